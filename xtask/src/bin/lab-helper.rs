@@ -1,0 +1,107 @@
+//! The workload in the lab's containers. Each mode prints `ready` once its signals are set up.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::os::fd::AsRawFd;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use nix::mount::{MsFlags, mount};
+use nix::sys::signal::{SigSet, Signal};
+use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1};
+use signal_hook::iterator::Signals;
+
+const USAGE: &str = "usage: lab-helper pause | clean | threads | drain SECONDS | stubborn \
+    | sigwait SECONDS | ignore | write-in-thread PATH | dead-fuse MOUNTPOINT";
+
+fn main() -> Result<()> {
+    let args: Vec<String> = std::env::args().skip(1).collect();
+    match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["pause" | "clean"] => drain(Duration::ZERO),
+        ["threads"] => {
+            for _ in 0..3 {
+                thread::spawn(|| idle());
+            }
+            drain(Duration::ZERO)
+        }
+        ["drain", time] => drain(seconds(time)?),
+        ["stubborn"] => drain(Duration::MAX),
+        ["sigwait", time] => sigwait(seconds(time)?),
+        ["ignore"] => ignore(),
+        ["write-in-thread", path] => write_in_thread(path),
+        ["dead-fuse", mountpoint] => dead_fuse(mountpoint),
+        _ => bail!(USAGE),
+    }
+}
+
+fn seconds(text: &str) -> Result<Duration> {
+    Ok(Duration::try_from_secs_f64(text.parse().context(USAGE)?)?)
+}
+
+fn idle() -> ! {
+    loop {
+        thread::park();
+    }
+}
+
+/// Takes a stop signal in a real handler, and returns `time` later.
+fn drain(time: Duration) -> Result<()> {
+    let mut signals = Signals::new([SIGTERM, SIGINT, SIGUSR1])?;
+    println!("ready");
+    signals.forever().next();
+    thread::sleep(time);
+    Ok(())
+}
+
+fn sigwait(time: Duration) -> Result<()> {
+    let signals = SigSet::from(Signal::SIGTERM);
+    signals.thread_block()?;
+    println!("ready");
+    signals.wait()?;
+    thread::sleep(time);
+    Ok(())
+}
+
+/// Setting SIG_IGN takes unsafe code, so a shell does it; the setting survives exec.
+fn ignore() -> Result<()> {
+    use std::os::unix::process::CommandExt;
+    let script = "trap '' TERM; echo ready; exec sleep 2147483647";
+    Err(std::process::Command::new("sh").args(["-c", script]).exec().into())
+}
+
+fn write_in_thread(path: &str) -> Result<()> {
+    let mut file = File::options().create(true).append(true).open(path)?;
+    thread::spawn(move || {
+        while file.write_all(b"line\n").is_ok() {
+            thread::sleep(Duration::from_millis(50));
+        }
+    });
+    drain(Duration::ZERO)
+}
+
+/// Mounts a FUSE file system whose server answers INIT and then nothing.
+fn dead_fuse(mountpoint: &str) -> Result<()> {
+    if std::env::var_os("TERMTRACE_GUEST").is_none() {
+        bail!("dead-fuse can wedge a machine, so it runs only in a guest");
+    }
+    let mut device = File::options().read(true).write(true).open("/dev/fuse")?;
+    let options = format!("fd={},rootmode=40000,user_id=0,group_id=0", device.as_raw_fd());
+    mount(Some("dead"), mountpoint, Some("fuse"), MsFlags::empty(), Some(options.as_str()))?;
+
+    let mut request = vec![0; 1 << 17];
+    let length = device.read(&mut request)?;
+    let unique = request[..length].get(8..16).context("short INIT request")?;
+    // fuse_out_header (length, error, unique), then fuse_init_out (major, minor, all defaults).
+    let mut reply = [0; 80];
+    reply[..4].copy_from_slice(&80u32.to_ne_bytes());
+    reply[8..16].copy_from_slice(unique);
+    reply[16..20].copy_from_slice(&7u32.to_ne_bytes());
+    reply[20..24].copy_from_slice(&31u32.to_ne_bytes());
+    device.write_all(&reply)?;
+    println!("ready");
+
+    // A request that was read cannot be taken back, so not even SIGKILL frees its caller.
+    while device.read(&mut request).is_ok() {}
+    idle()
+}

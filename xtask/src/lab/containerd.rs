@@ -1,0 +1,90 @@
+//! Configures, starts and restarts the lab's containerd.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering;
+
+use anyhow::{Result, ensure};
+
+use super::{Assets, Lab, PATIENCE, image, wait_for};
+use crate::tools::{run, write_script};
+
+const LOG: &str = "/var/log/containerd.log";
+
+impl Lab {
+    pub fn containerd_pid(&self) -> u32 {
+        self.containerd_pid.load(Ordering::Relaxed)
+    }
+
+    pub fn containerd_socket(&self) -> &Path {
+        &self.socket
+    }
+
+    /// Kills containerd, if it still runs, and starts it again. Shims and pods live on.
+    pub fn restart_containerd(&self) -> Result<()> {
+        let pid = self.containerd_pid();
+        self.sh(&format!("kill -KILL {pid} || true"))?;
+        wait_for("containerd to end", PATIENCE, || {
+            ensure!(!self.path(format!("/proc/{pid}")).exists(), "it still runs");
+            Ok(())
+        })?;
+        self.start_containerd()
+    }
+
+    pub fn containerd_log_tail(&self) -> String {
+        let log = self.node.read(LOG).unwrap_or_default();
+        let lines: Vec<&str> = log.lines().collect();
+        let tail = lines[lines.len().saturating_sub(25)..].join("\n");
+        format!("containerd's log ends:\n{tail}")
+    }
+
+    /// The folder that holds each running container's bundle.
+    pub(super) fn bundles(&self) -> PathBuf {
+        self.state_dir.join("io.containerd.runtime.v2.task/k8s.io")
+    }
+
+    pub(super) fn set_up_containerd(&self, assets: &Assets) -> Result<()> {
+        self.write_config(&assets.tools)?;
+        self.start_containerd()?;
+        run(self
+            .command("ctr")
+            .arg("--address")
+            .arg(&self.socket)
+            .args(["--namespace", "k8s.io", "images", "import"])
+            .arg(&assets.images))?;
+        // The CRI plugin learns of them from an event, a moment later.
+        for name in [image::PAUSE, image::APP, image::APP_SIGUSR1] {
+            wait_for(name, PATIENCE, || self.cri.require_image(name))?;
+        }
+        Ok(())
+    }
+
+    fn write_config(&self, tools: &Path) -> Result<()> {
+        let dir = self.path("/run/lab");
+        for folder in ["cni/bin", "cni/net.d", "pids", "sabotage-runtime", "sabotage-cni"] {
+            fs::create_dir_all(dir.join(folder))?;
+        }
+        for plugin in ["bridge", "host-local", "loopback"] {
+            symlink(tools.join("usr/lib/cni").join(plugin), dir.join("cni/bin").join(plugin))?;
+        }
+        write_script(&dir.join("cni/bin/lab-plugin"), include_str!("scripts/lab-plugin.sh"))?;
+        fs::write(dir.join("cni/net.d/lab.conflist"), include_str!("scripts/lab.conflist"))?;
+
+        let wrapper = include_str!("scripts/lab-runtime.sh")
+            .replace("@RUNC@", &tools.join("usr/sbin/runc").to_string_lossy())
+            .replace("@BUNDLES@", &self.bundles().to_string_lossy());
+        write_script(&dir.join("lab-runtime"), &wrapper)?;
+        let config = include_str!("scripts/containerd.toml")
+            .replace("@STATE@", &self.state_dir.to_string_lossy())
+            .replace("@SOCKET@", &self.socket.to_string_lossy())
+            .replace("@PAUSE@", image::PAUSE);
+        Ok(fs::write(dir.join("containerd.toml"), config)?)
+    }
+
+    fn start_containerd(&self) -> Result<()> {
+        let script = format!("exec containerd --config /run/lab/containerd.toml >> {LOG} 2>&1");
+        self.containerd_pid.store(self.spawn(&script)?, Ordering::Relaxed);
+        wait_for("containerd to answer", PATIENCE, || self.cri.require_ready())
+    }
+}

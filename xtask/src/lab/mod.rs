@@ -1,0 +1,197 @@
+//! A Kubernetes node without a kubelet: real containerd, runc and CNI plugins in private
+//! namespaces, driven over CRI as kubelet would. Many labs can run side by side.
+//!
+//! Pids and paths are the lab's own, unless a name says "host".
+
+mod containerd;
+mod cri;
+mod deletion;
+mod image;
+mod messages;
+mod node;
+mod pod;
+mod requests;
+mod sabotage;
+mod spec;
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use anyhow::{Context, Result, ensure};
+
+pub use deletion::Deletion;
+pub use messages::ExecSyncResponse;
+pub use nix::sys::signal::Signal;
+pub use node::{host_pid, signal};
+pub use pod::{Container, Pod};
+pub use spec::{CgroupNaming, ContainerSpec, PodSpec, Qos, VolumeKind};
+
+use crate::tools;
+use cri::Cri;
+use node::{Node, Supervisor};
+
+/// How long start-up steps may take. It allows for an emulated guest on a busy machine.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+/// What a lab is made from, in the cache.
+pub struct Assets {
+    /// Debian's packages, unpacked.
+    pub tools: PathBuf,
+    /// The container images, as an archive for `ctr`.
+    pub images: PathBuf,
+}
+
+/// Fetches and builds all that `Lab::start` needs. It does not need root.
+pub fn prepare() -> Result<Assets> {
+    // Always bookworm's: the threaded-cgroup hang needs runc 1.1.
+    let packages = ["containerd", "runc", "containernetworking-plugins", "busybox-static"];
+    let tools = tools::debian("bookworm", &packages)?;
+    let images = image::archive(&tools)?;
+    Ok(Assets { tools, images })
+}
+
+#[derive(Clone, Debug)]
+pub struct Builder {
+    state_dir: PathBuf,
+    socket: Option<PathBuf>,
+    cgroup_prefix: String,
+}
+
+impl Builder {
+    /// containerd's state folder, under /run. The default is /run/containerd.
+    pub fn state_dir(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.state_dir = dir.into();
+        self
+    }
+
+    /// containerd's socket, under /run. The default is containerd.sock in the state folder.
+    pub fn socket(mut self, path: impl Into<PathBuf>) -> Self {
+        self.socket = Some(path.into());
+        self
+    }
+
+    /// A cgroup to put above kubepods, as kubelet's `--cgroup-root` does.
+    pub fn cgroup_prefix(mut self, prefix: &str) -> Self {
+        self.cgroup_prefix = prefix.to_owned();
+        self
+    }
+
+    pub fn start(self) -> Result<Lab> {
+        ensure!(
+            tools::is_root(),
+            "the lab needs root, to make namespaces and run containers: use `cargo xtask` or sudo"
+        );
+        let socket = self.socket.unwrap_or_else(|| self.state_dir.join("containerd.sock"));
+        for path in [&self.state_dir, &socket] {
+            // Anywhere else could be the host's own file.
+            ensure!(path.starts_with("/run"), "{} is not under /run", path.display());
+        }
+        let assets = prepare()?;
+        let (node, supervisor) = Node::start(&assets.tools)?;
+        let lab = Lab {
+            cri: Cri::new(&node.path(&socket))?,
+            node,
+            socket,
+            state_dir: self.state_dir,
+            cgroup_prefix: self.cgroup_prefix,
+            containerd_pid: AtomicU32::new(0),
+            dropped: Arc::default(),
+            _supervisor: supervisor,
+        };
+        lab.set_up_containerd(&assets).with_context(|| lab.containerd_log_tail())?;
+        Ok(lab)
+    }
+}
+
+/// A running lab. Dropping it, or the end of this process, removes everything in it.
+pub struct Lab {
+    node: Node,
+    cri: Cri,
+    socket: PathBuf,
+    state_dir: PathBuf,
+    cgroup_prefix: String,
+    containerd_pid: AtomicU32,
+    dropped: Arc<AtomicBool>,
+    _supervisor: Supervisor,
+}
+
+impl Lab {
+    pub fn start() -> Result<Self> {
+        Self::builder().start()
+    }
+
+    pub fn builder() -> Builder {
+        Builder { state_dir: "/run/containerd".into(), socket: None, cgroup_prefix: String::new() }
+    }
+
+    /// A command that runs in all of the lab's namespaces. See also [`host_pid`] and [`signal`].
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        self.node.command(program)
+    }
+
+    /// A command that sees the lab's processes and files, but keeps the host's network.
+    pub fn observer(&self, program: impl AsRef<OsStr>) -> Command {
+        self.node.enter(&["--mount", "--pid"], program)
+    }
+
+    /// Runs `script` with `sh -e`, and returns its stdout without the final newline.
+    pub fn sh(&self, script: &str) -> Result<String> {
+        let output = tools::run(self.command("sh").args(["-ec", script]))?;
+        Ok(output.trim_end_matches('\n').to_owned())
+    }
+
+    /// Starts `script` as a child of the lab's pid 1, and returns the pid of its shell.
+    /// Its output goes to /var/log/spawned.log.
+    pub fn spawn(&self, script: &str) -> Result<u32> {
+        let script = format!("echo $$; exec >> /var/log/spawned.log 2>&1\n{script}");
+        let mut command = self.command("setsid");
+        let pid = tools::run(command.args(["-f", "sh", "-c", &script]).stdin(Stdio::null()))?;
+        pid.trim().parse().with_context(|| format!("cannot start {script:?}"))
+    }
+
+    /// Where this process finds a path of the lab.
+    pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
+        self.node.path(path)
+    }
+
+    /// The cgroup that holds the whole lab, as the host sees it.
+    pub fn host_cgroup(&self) -> &Path {
+        &self.node.cgroups.on_host[0]
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        self.dropped.store(true, Ordering::Relaxed);
+        if thread::panicking() {
+            eprintln!("{}", self.containerd_log_tail());
+        }
+    }
+}
+
+/// Repeats `attempt` until it succeeds. After `timeout`, fails with its last error.
+pub fn wait_for<T>(
+    what: &str,
+    timeout: Duration,
+    mut attempt: impl FnMut() -> Result<T>,
+) -> Result<T> {
+    let start = Instant::now();
+    loop {
+        match attempt() {
+            Ok(value) => return Ok(value),
+            Err(error) if start.elapsed() >= timeout => {
+                return Err(error.context(format!("waited {timeout:?} for {what}")));
+            }
+            Err(_) => thread::sleep(Duration::from_millis(20)),
+        }
+    }
+}
+
+fn new_uuid() -> Result<String> {
+    Ok(fs::read_to_string("/proc/sys/kernel/random/uuid")?.trim().to_owned())
+}

@@ -1,0 +1,11 @@
+//! Fetches, caches and runs the programs that the labs need.
+
+mod cache;
+mod conda;
+mod debian;
+mod process;
+
+pub use cache::{cache_dir, cached};
+pub use conda::conda;
+pub use debian::{Apt, apt_install, debian, host_suite};
+pub use process::{as_root, copy_into, is_root, libraries, run, sibling, which, write_script};
