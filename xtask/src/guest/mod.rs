@@ -1,9 +1,130 @@
-//! Runs a test executable on another kernel.
+//! Runs a test executable on another kernel, in an emulated machine that has only an initramfs.
+//! A test there may use cgroup v1, freeze file systems and hang mounts.
+
+mod console;
+mod initramfs;
+mod kernel;
+mod qemu;
+
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::Path;
+use std::process::Stdio;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant};
+use std::{fmt, thread};
+
+use anyhow::{Context, Result, bail};
+
+pub use kernel::Kernel;
+
+use console::Console;
 
 /// Set in a guest, to the name of its kernel.
 const GUEST_VARIABLE: &str = "TERMTRACE_GUEST";
+const TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
 /// Whether this process runs in a guest, where it may wedge the whole machine.
 pub fn in_guest() -> bool {
     std::env::var_os(GUEST_VARIABLE).is_some()
+}
+
+/// Fetches all that guests with these kernels need. It does not need root.
+pub fn prepare(kernels: &[Kernel]) -> Result<()> {
+    crate::lab::prepare()?;
+    qemu::command()?;
+    kernels.iter().try_for_each(|kernel| kernel.prepare().map(drop))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cgroups {
+    V2,
+    V1,
+    /// The controllers on v1, and an empty v2 tree at /sys/fs/cgroup/unified.
+    Hybrid,
+}
+
+impl Cgroups {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::V2 => "v2",
+            Self::V1 => "v1",
+            Self::Hybrid => "hybrid",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Guest {
+    pub kernel: Kernel,
+    pub cgroups: Cgroups,
+}
+
+impl fmt::Display for Guest {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "Linux {}, cgroup {}", self.kernel.name(), self.cgroups.name())
+    }
+}
+
+impl Guest {
+    /// Boots, runs `test_binary` with `args` and streams its output to stderr. It does not need root.
+    /// Fails unless at least one test ran and all passed, within 15 minutes.
+    pub fn run_tests(&self, test_binary: &Path, args: &[&str]) -> Result<()> {
+        self.run_tests_within(test_binary, args, TIMEOUT)
+    }
+
+    pub fn run_tests_within(
+        &self,
+        test_binary: &Path,
+        args: &[&str],
+        timeout: Duration,
+    ) -> Result<()> {
+        let kernel = self.kernel.prepare()?;
+        let initramfs = initramfs::pack(self, &kernel, test_binary, args)?;
+        let (output, input) = io::pipe()?;
+        let mut qemu = qemu::command()?
+            // Not KVM: it is often absent, and can hang when nested.
+            .args(["-accel", "tcg,thread=multi", "-cpu", "max", "-smp", "2", "-m", "3G"])
+            .args(["-nodefaults", "-nic", "none", "-display", "none", "-no-reboot"])
+            .args(["-serial", "stdio", "-kernel"])
+            .arg(kernel.join("vmlinuz"))
+            .arg("-initrd")
+            .arg(initramfs.path())
+            .args(["-append", "console=ttyS0 quiet mitigations=off oops=panic panic=-1"])
+            .stdin(Stdio::null())
+            .stdout(input.try_clone()?)
+            .stderr(input)
+            .spawn()
+            .context("starting QEMU")?;
+        let verdict = self.watch(lines(output), timeout);
+        // A guest with a wedged file system may never finish powering off.
+        qemu.kill()?;
+        qemu.wait()?;
+        verdict.with_context(|| format!("in the guest with {self}"))
+    }
+
+    fn watch(&self, lines: Receiver<String>, timeout: Duration) -> Result<()> {
+        let start = Instant::now();
+        let mut console = Console::default();
+        while !console.finished() {
+            match lines.recv_timeout(timeout.saturating_sub(start.elapsed())) {
+                Ok(line) if start.elapsed() < timeout => {
+                    eprintln!("[{} {}] {line}", self.kernel.name(), self.cgroups.name());
+                    console.read(&line);
+                }
+                Err(RecvTimeoutError::Disconnected) => break,
+                _ => bail!("timed out after {timeout:?}"),
+            }
+        }
+        console.verdict()
+    }
+}
+
+/// Reads on a thread, so that a silent guest can time out.
+fn lines(output: impl Read + Send + 'static) -> Receiver<String> {
+    let (sender, receiver) = mpsc::channel();
+    thread::spawn(move || {
+        let mut lines = BufReader::new(output).split(b'\n').map_while(Result::ok);
+        lines.try_for_each(|line| sender.send(String::from_utf8_lossy(&line).trim_end().to_owned()))
+    });
+    receiver
 }

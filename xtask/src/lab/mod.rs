@@ -48,11 +48,15 @@ pub struct Assets {
 
 /// Fetches and builds all that `Lab::start` needs. It does not need root.
 pub fn prepare() -> Result<Assets> {
-    // Always bookworm's: the threaded-cgroup hang needs runc 1.1.
-    let packages = ["containerd", "runc", "containernetworking-plugins", "busybox-static"];
-    let tools = tools::debian("bookworm", &packages)?;
+    let tools = tools_dir()?;
     let images = image::archive(&tools)?;
     Ok(Assets { tools, images })
+}
+
+pub(crate) fn tools_dir() -> Result<PathBuf> {
+    // Always bookworm's: the threaded-cgroup hang needs runc 1.1.
+    let packages = ["containerd", "runc", "containernetworking-plugins", "busybox-static"];
+    tools::debian("bookworm", &packages)
 }
 
 #[derive(Clone, Debug)]

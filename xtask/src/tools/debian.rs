@@ -58,14 +58,15 @@ impl Apt {
         self.unpack_archives(dir)
     }
 
-    /// Unpacks `package` of `suite` into `dir`, with the dependencies that this machine lacks.
-    pub fn unpack_with_deps(&self, suite: &str, package: &str, dir: &Path) -> Result<()> {
-        eprintln!("fetching {package} and its dependencies");
+    /// Unpacks `packages` of `suite` into `dir`, with the dependencies that this machine lacks.
+    pub fn unpack_with_deps(&self, suite: &str, packages: &[&str], dir: &Path) -> Result<()> {
+        eprintln!("fetching {}, with dependencies", packages.join(", "));
         run(self
             .command("apt-get")
             .args(["install", "--download-only", "--reinstall", "--yes"])
             .args(["--no-install-recommends", "-o", "Dir::State::status=/var/lib/dpkg/status"])
-            .args(["--target-release", suite, package]))?;
+            .args(["--target-release", suite])
+            .args(packages))?;
         self.unpack_archives(dir)
     }
 

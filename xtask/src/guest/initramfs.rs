@@ -1,0 +1,108 @@
+//! Packs a guest's whole file system.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::Result;
+use tempfile::NamedTempFile;
+
+use super::{GUEST_VARIABLE, Guest};
+use crate::lab;
+use crate::tools::{cache_dir, copy_into, libraries, run, sibling, which, write_script};
+
+/// Taken from this machine, because busybox lacks them or their options.
+const HOST_PROGRAMS: [&str; 9] = [
+    "unshare",
+    "nsenter",
+    "setsid",
+    "setpriv",
+    "mount",
+    "umount",
+    "losetup",
+    "fsfreeze",
+    "mkfs.ext4",
+];
+
+/// The part of the lab's tools that it runs; the rest would double the size.
+const LAB_PROGRAMS: [&str; 8] = [
+    "bin/busybox",
+    "usr/bin/containerd",
+    "usr/bin/containerd-shim-runc-v2",
+    "usr/bin/ctr",
+    "usr/sbin/runc",
+    "usr/lib/cni/bridge",
+    "usr/lib/cni/host-local",
+    "usr/lib/cni/loopback",
+];
+
+const ETC: [(&str, &str); 5] = [
+    ("hostname", "guest\n"),
+    ("hosts", "127.0.0.1 localhost guest\n"),
+    ("resolv.conf", ""),
+    ("passwd", "root:x:0:0::/:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n"),
+    ("group", "root:x:0:\nnogroup:x:65534:\n"),
+];
+
+pub fn pack(guest: &Guest, kernel: &Path, tests: &Path, args: &[&str]) -> Result<NamedTempFile> {
+    let assets = lab::prepare()?;
+    let busybox = assets.tools.join("bin/busybox");
+    let tree = tempfile::tempdir()?;
+    let root = tree.path();
+
+    add_system(root, &busybox)?;
+    for module in fs::read_dir(kernel.join("modules"))? {
+        let module = module?;
+        copy_into(root, &module.path(), Path::new("modules").join(module.file_name()))?;
+    }
+    // With the cache filled, a lab in the guest has nothing to fetch or build.
+    let in_cache =
+        |path: &Path| anyhow::Ok(Path::new("cache").join(path.strip_prefix(cache_dir())?));
+    copy_into(root, &assets.images, in_cache(&assets.images)?)?;
+    for program in LAB_PROGRAMS.map(|program| assets.tools.join(program)) {
+        add_program(root, &program, in_cache(&program)?)?;
+    }
+    add_program(root, tests, "opt/tests")?;
+    for name in ["termtrace", "lab-helper"] {
+        add_program(root, &sibling(name)?, format!("opt/{name}"))?;
+    }
+
+    let quoted: Vec<String> =
+        args.iter().map(|a| format!("'{}'", a.replace('\'', r"'\''"))).collect();
+    let init = include_str!("init.sh")
+        .replace("@CGROUPS@", guest.cgroups.name())
+        .replace("@GUEST@", &format!("{GUEST_VARIABLE}={}", guest.kernel.name()))
+        .replace("@ARGS@", &quoted.join(" "));
+    write_script(&root.join("init"), &init)?;
+
+    let archive = NamedTempFile::new()?;
+    run(Command::new("sh")
+        .args(["-c", r#"find . | "$0" cpio -o -H newc -R 0:0"#])
+        .arg(busybox)
+        .current_dir(root)
+        .stdout(archive.reopen()?))?;
+    Ok(archive)
+}
+
+fn add_system(root: &Path, busybox: &Path) -> Result<()> {
+    copy_into(root, busybox, "bin/busybox")?;
+    for applet in run(Command::new(busybox).arg("--list"))?.lines().filter(|a| *a != "busybox") {
+        symlink("busybox", root.join("bin").join(applet))?;
+    }
+    // busybox's shell would prefer its own applets to the programs on PATH.
+    add_program(root, &which("dash")?, "bin/sh")?;
+    for name in HOST_PROGRAMS {
+        add_program(root, &which(name)?, format!("usr/bin/{name}"))?;
+    }
+    fs::create_dir(root.join("etc"))?;
+    for (name, text) in ETC {
+        fs::write(root.join("etc").join(name), text)?;
+    }
+    Ok(())
+}
+
+fn add_program(root: &Path, program: &Path, to: impl AsRef<Path>) -> Result<()> {
+    copy_into(root, program, to)?;
+    libraries(program)?.iter().try_for_each(|library| copy_into(root, library, library))
+}
