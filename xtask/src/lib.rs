@@ -1,5 +1,8 @@
-//! termtrace's test labs, and the tools they are built from.
+//! termtrace's test labs, the faults that they can make, and the tools they are built from.
 
+pub mod faults;
 pub mod guest;
 pub mod lab;
+pub mod otel_tui;
 pub mod tools;
+pub mod tracer;

@@ -59,11 +59,14 @@ pub(crate) fn tools_dir() -> Result<PathBuf> {
     tools::debian("bookworm", &packages)
 }
 
+pub const CONTAINERD_ROOT: &str = "/var/lib/containerd";
+
 #[derive(Clone, Debug)]
 pub struct Builder {
     state_dir: PathBuf,
     socket: Option<PathBuf>,
     cgroup_prefix: String,
+    root_on_disk: bool,
 }
 
 impl Builder {
@@ -82,6 +85,12 @@ impl Builder {
     /// A cgroup to put above kubepods, as kubelet's `--cgroup-root` does.
     pub fn cgroup_prefix(mut self, prefix: &str) -> Self {
         self.cgroup_prefix = prefix.to_owned();
+        self
+    }
+
+    /// Puts [`CONTAINERD_ROOT`], and so the snapshots, on ext4 in place of tmpfs: for guests only.
+    pub fn root_on_disk(mut self) -> Self {
+        self.root_on_disk = true;
         self
     }
 
@@ -107,6 +116,9 @@ impl Builder {
             dropped: Arc::default(),
             _supervisor: supervisor,
         };
+        if self.root_on_disk {
+            lab.mount_disk(CONTAINERD_ROOT)?;
+        }
         lab.set_up_containerd(&assets).with_context(|| lab.containerd_log_tail())?;
         Ok(lab)
     }
@@ -130,7 +142,12 @@ impl Lab {
     }
 
     pub fn builder() -> Builder {
-        Builder { state_dir: "/run/containerd".into(), socket: None, cgroup_prefix: String::new() }
+        Builder {
+            state_dir: "/run/containerd".into(),
+            socket: None,
+            cgroup_prefix: String::new(),
+            root_on_disk: false,
+        }
     }
 
     /// A command that runs in all of the lab's namespaces. See also [`host_pid`] and [`signal`].
@@ -161,6 +178,12 @@ impl Lab {
     /// Where this process finds a path of the lab.
     pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
         self.node.path(path)
+    }
+
+    fn mount_disk(&self, path: &str) -> Result<()> {
+        ensure!(crate::guest::in_guest(), "loop devices belong to the whole machine: use a guest");
+        let image = format!("/run/{}.img", new_uuid()?);
+        self.sh(&format!("mkdir -p {path}; truncate -s 128M {image}; mkfs.ext4 -q {image}; mount -o loop {image} {path}")).map(drop)
     }
 
     /// The cgroup that holds the whole lab, as the host sees it.

@@ -144,8 +144,12 @@ impl Lab {
                 volume.plugin_dir, volume.name
             );
             fs::create_dir_all(self.path(&path))?;
-            if volume.kind == VolumeKind::Tmpfs {
-                run(self.command("mount").args(["-t", "tmpfs", "tmpfs", &path]))?;
+            match volume.kind {
+                VolumeKind::Tmpfs => {
+                    drop(run(self.command("mount").args(["-t", "tmpfs", "tmpfs", &path]))?)
+                }
+                VolumeKind::Disk => self.mount_disk(&path)?,
+                VolumeKind::Dir => {}
             }
             paths.push(path.into());
         }

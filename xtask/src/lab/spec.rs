@@ -17,6 +17,8 @@ pub enum CgroupNaming {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum VolumeKind {
     Tmpfs,
+    /// ext4 on a loop device: for guests only.
+    Disk,
     Dir,
 }
 

@@ -1,4 +1,4 @@
-//! The lab itself works. Needs root.
+//! The lab itself works.
 
 use std::fs;
 use std::path::Path;

@@ -1,0 +1,38 @@
+//! termtrace's probes. `cargo xtask build-ebpf` compiles them to `tracer-user/probes.o`.
+//!
+//! All are raw tracepoints or fexit programs: neither needs tracefs, and neither depends on the
+//! layout of a formatted record, which differs between kernels.
+
+#![no_std]
+#![no_main]
+#![allow(unsafe_code, reason = "BPF helpers and map values are raw pointers")]
+
+/// Logs through aya-log when the tracer runs at debug level.
+macro_rules! diagnose {
+    ($ctx:expr, $($message:tt)*) => {
+        if $crate::kernel::fact(tracer_ebpf::config::Fact::Debug) != 0 {
+            aya_log_ebpf::debug!($ctx, $($message)*);
+        }
+    };
+}
+
+mod capture;
+mod cgroup;
+mod exec;
+mod exit;
+mod kernel;
+mod maps;
+mod signal;
+mod socket;
+mod task;
+
+// SAFETY: the loader reads this section, and nothing else has the name.
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    // The verifier refuses a program that can get here.
+    loop {}
+}

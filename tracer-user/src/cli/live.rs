@@ -1,0 +1,304 @@
+//! The live loop: probes and the node in, reports out.
+
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use rustix::time::ClockId;
+use tokio::io::unix::AsyncFd;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::mpsc;
+
+use super::Error;
+use crate::export::metrics::Health;
+use crate::export::recording;
+use crate::kernel::{self, Probes, Role, TtrpcHook};
+use crate::model::observation::{Event, Observation};
+use crate::model::report::Report;
+use crate::model::time::{MILLISECOND, Nanos, SECOND, WallClock, nanos};
+use crate::node::workers::{Answer, Workers};
+use crate::node::{self, Runtimes, Survey, clock, procfs};
+use crate::teardown::{Engine, Output, Settings};
+
+/// The ring is polled, since a wake-up for each event would be most of the tracer's cost.
+const IDLE_POLL: Nanos = 250 * MILLISECOND;
+const BUSY_POLL: Nanos = 10 * MILLISECOND;
+const BUSY_FOR: Nanos = SECOND;
+/// Any process can hint at a new daemon by its name, so looking for one is rationed.
+const LEAST_BETWEEN_SURVEYS: Nanos = 2 * SECOND;
+const HOUSEKEEPING: Nanos = 60 * SECOND;
+
+#[derive(clap::Args, Clone, Copy)]
+pub struct ProbeArgs {
+    /// Use this hook for the shims' sockets, and not the first that attaches
+    #[arg(long, value_enum, value_name = "HOOK")]
+    pub ttrpc_hook: Option<TtrpcHook>,
+    /// Size of the kernel's event ring, in KiB; rounded up to a power of two
+    #[arg(long, value_name = "KIB", default_value_t = 4096, value_parser = clap::value_parser!(u32).range(4..=1 << 20))]
+    pub ring_size: u32,
+}
+
+impl ProbeArgs {
+    pub fn attach(self) -> Result<Probes, kernel::Error> {
+        Probes::attach(kernel::Options {
+            ttrpc_hook: self.ttrpc_hook,
+            ring_bytes: self.ring_size.next_power_of_two() << 10,
+        })
+    }
+}
+
+pub const SYSCALL_COST: &str = "the syscall hook slows every system call on this node while termtrace runs, small ones by a third or more";
+
+pub fn block_on<T>(work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .map_err(Error::System)?
+        .block_on(work)
+}
+
+pub struct Live {
+    doorbell: AsyncFd<OwnedFd>,
+    probes: Probes,
+    engine: Engine,
+    output: Output,
+    workers: Workers,
+    answers: mpsc::Receiver<Answer>,
+    stop_signals: [Signal; 3],
+    recorder: Option<(PathBuf, recording::Writer)>,
+    /// Why the recording stopped early.
+    pub recording_error: Option<Error>,
+    wall: WallClock,
+    busy_until: Nanos,
+    events_lost: u64,
+    /// A look for new daemons is wanted and, if true, for all pods as well.
+    wanted_survey: Option<bool>,
+    last_survey: Nanos,
+    last_housekeeping: Nanos,
+}
+
+impl Live {
+    pub fn start(probes: ProbeArgs, settings: Settings) -> Result<Self, Error> {
+        let stop = |kind| signal(kind).map_err(Error::System);
+        let stop_signals = [
+            stop(SignalKind::interrupt())?,
+            stop(SignalKind::terminate())?,
+            stop(SignalKind::hangup())?,
+        ];
+        kernel::preflight::require_all()?;
+        let runtimes = Runtimes::running();
+        if runtimes.is_empty() {
+            return Err(node::NoRuntime.into());
+        }
+        let probes = probes.attach()?;
+        if probes.ttrpc_hook == TtrpcHook::Syscall {
+            log::warn!("{SYSCALL_COST}");
+        }
+        let (sender, answers) = mpsc::channel(1024);
+        let mut live = Self {
+            doorbell: probes.doorbell().map_err(Error::System)?,
+            probes,
+            engine: Engine::new(settings),
+            output: Output::default(),
+            workers: Workers::start(runtimes.clone(), sender).map_err(Error::System)?,
+            answers,
+            stop_signals,
+            recorder: None,
+            recording_error: None,
+            wall: WallClock::default(),
+            busy_until: 0,
+            events_lost: 0,
+            wanted_survey: None,
+            last_survey: 0,
+            last_housekeeping: clock::now(),
+        };
+        // Before the survey, so that no pod falls between the two.
+        live.follow(&runtimes);
+        Ok(live)
+    }
+
+    /// Finds the pods that are already there, and says that tracing has begun.
+    pub fn begin(&mut self, recorder: Option<(PathBuf, recording::Writer)>) {
+        self.recorder = recorder;
+        let at = clock::now();
+        self.check_wall_clock(at);
+        let (runtimes, survey) = node::survey();
+        self.follow(&runtimes);
+        self.adopt(at, survey);
+        self.observe(at, Event::Ready { ttrpc_hook: self.probes.ttrpc_hook.to_string() });
+    }
+
+    /// Waits for reports, or for a while. `None` once it is time to stop.
+    pub async fn next(&mut self, until: Nanos) -> Option<Vec<Report>> {
+        let now = clock::now();
+        if now >= until {
+            return None;
+        }
+        let poll = now + if now < self.busy_until { BUSY_POLL } else { IDLE_POLL };
+        let wake = self.engine.next_tick().map_or(poll, |tick| tick.min(poll)).min(until);
+        let [interrupt, terminate, hangup] = &mut self.stop_signals;
+        let answer = tokio::select! {
+            biased;
+            _ = interrupt.recv() => return None,
+            _ = terminate.recv() => return None,
+            _ = hangup.recv() => return None,
+            answer = self.answers.recv() => answer,
+            ready = self.doorbell.readable() => {
+                ready.into_iter().for_each(|mut guard| guard.clear_ready());
+                None
+            }
+            () = tokio::time::sleep(Duration::from_nanos(wake.saturating_sub(now))) => None,
+        };
+        self.turn(answer);
+        Some(self.take_reports())
+    }
+
+    pub fn finish(&mut self) -> Vec<Report> {
+        self.turn(None);
+        self.observe(clock::now(), Event::End);
+        let reports = self.take_reports();
+        self.recorder = None;
+        reports
+    }
+
+    fn turn(&mut self, first: Option<Answer>) {
+        // Answers are taken before the ring is read and observed after it, so that the events
+        // that explain a state always come first.
+        let answers: Vec<Answer> = first
+            .into_iter()
+            .chain(std::iter::from_fn(|| self.answers.try_recv().ok()).take(1024))
+            .collect();
+        let now = clock::now();
+        let caught_up = self.read_ring(now);
+        for answer in answers {
+            match answer {
+                Answer::Observation(Observation { at, event }) => self.observe(at, event),
+                Answer::Runtimes(runtimes) => self.follow(&runtimes),
+                Answer::Survey(at, survey) => self.adopt(at, survey),
+            }
+        }
+        if caught_up && self.engine.next_tick().is_some_and(|tick| tick <= now) {
+            self.check_losses(now);
+            self.check_wall_clock(now);
+            self.observe(now, Event::Tick);
+        }
+        self.keep_up_with_the_node(now);
+    }
+
+    fn read_ring(&mut self, now: Nanos) -> bool {
+        const MOST_ROUNDS: usize = 16;
+        let mut observations = Vec::new();
+        for _ in 0..MOST_ROUNDS {
+            let (records, is_empty) = self.probes.drain(&mut observations);
+            if !observations.is_empty() {
+                self.busy_until = now + BUSY_FOR;
+            }
+            observations.drain(..).for_each(|Observation { at, event }| self.observe(at, event));
+            if records > 0 {
+                self.check_ring_losses(now);
+            }
+            if is_empty {
+                return true;
+            }
+        }
+        false
+    }
+
+    fn observe(&mut self, at: Nanos, event: Event) {
+        if let Event::Found(identity) | Event::Identified(identity) = &event {
+            identity.pid.into_iter().for_each(|pid| self.probes.watch(pid, Role::Init));
+            identity.shim.into_iter().for_each(|pid| self.probes.watch(pid, Role::Shim));
+        }
+        let observation = Observation { at, event };
+        self.record(|writer| writer.write(&observation));
+        self.engine.observe(&observation, &mut self.output);
+        self.output.requests.drain(..).for_each(|request| self.workers.ask(request));
+    }
+
+    /// A full disk ends the recording, not the tracing.
+    fn record(&mut self, write: impl FnOnce(&mut recording::Writer) -> std::io::Result<()>) {
+        if let Some(Err(source)) = self.recorder.as_mut().map(|(_, writer)| write(writer))
+            && let Some((path, _)) = self.recorder.take()
+        {
+            let error = Error::Record { path, source };
+            log::warn!("{error}; tracing goes on without it");
+            self.recording_error = Some(error);
+        }
+    }
+
+    /// Whatever has been reported is in the recording too.
+    fn take_reports(&mut self) -> Vec<Report> {
+        if !self.output.reports.is_empty() {
+            self.record(recording::Writer::flush);
+        }
+        std::mem::take(&mut self.output.reports)
+    }
+
+    fn follow(&mut self, runtimes: &Runtimes) {
+        self.probes.trust_namespaces(&runtimes.trusted_namespaces());
+        runtimes.daemons.iter().for_each(|daemon| self.probes.watch(daemon.pid, Role::Daemon));
+        runtimes.shims.iter().for_each(|shim| self.probes.watch(shim.member.pid, Role::Shim));
+    }
+
+    fn adopt(&mut self, at: Nanos, survey: Survey) {
+        survey.into_events().for_each(|event| self.observe(at, event));
+    }
+
+    fn check_ring_losses(&mut self, now: Nanos) {
+        if self.probes.ring_overflowed() {
+            self.check_losses(now);
+        }
+    }
+
+    fn check_losses(&mut self, now: Nanos) {
+        let lost = self.probes.losses().events();
+        if lost > self.events_lost {
+            self.observe(now, Event::Lost { count: lost - self.events_lost });
+            (self.events_lost, self.wanted_survey) = (lost, Some(true));
+        }
+    }
+
+    fn check_wall_clock(&mut self, at: Nanos) {
+        let (now, unix_nanos) = (clock::now(), clock::unix_nanos());
+        let expected = self.wall.time(now).duration_since(std::time::UNIX_EPOCH).map_or(0, nanos);
+        if expected.abs_diff(unix_nanos) > SECOND {
+            if self.wall != WallClock::default() {
+                log::warn!(
+                    "the wall clock was set; times follow it, and durations are not affected"
+                );
+            }
+            self.wall = WallClock::anchored(now, unix_nanos);
+            self.observe(at, Event::Clock { unix_nanos: unix_nanos.saturating_sub(now - at) });
+        }
+    }
+
+    fn keep_up_with_the_node(&mut self, now: Nanos) {
+        if self.probes.take_daemon_change() {
+            self.wanted_survey.get_or_insert(false);
+        }
+        if now >= self.last_survey + LEAST_BETWEEN_SURVEYS
+            && let Some(all_pods) = self.wanted_survey.take()
+        {
+            self.last_survey = now;
+            self.workers.survey(all_pods);
+        }
+        if now >= self.last_housekeeping + HOUSEKEEPING {
+            self.last_housekeeping = now;
+            self.probes.forget_unless(procfs::exists);
+            self.check_losses(now);
+            self.record(recording::Writer::flush);
+        }
+    }
+
+    pub fn health(&self) -> Health {
+        let own = [("node-requests", self.workers.dropped), ("containers", self.engine.dropped())];
+        let pages = procfs::text("/proc/self/statm")
+            .and_then(|sizes| sizes.split(' ').nth(1)?.parse::<u64>().ok());
+        Health {
+            dropped: self.probes.losses().by_reason().into_iter().chain(own).collect(),
+            cpu_time: clock::read(ClockId::ProcessCPUTime),
+            probe_time: self.probes.run_time(),
+            resident_bytes: pages.unwrap_or(0) * rustix::param::page_size() as u64,
+        }
+    }
+}

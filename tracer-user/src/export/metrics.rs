@@ -1,0 +1,202 @@
+//! The histograms and gauges. Labels come from fixed sets of names, which bounds their number.
+
+use std::collections::BTreeMap;
+use std::time::{Instant, SystemTime};
+
+use crate::model::cause::{Cause, StepName};
+use crate::model::report::{Report, Teardown};
+use crate::model::time::Nanos;
+
+/// Upper bounds in seconds, from 1 ms to an hour.
+pub const BOUNDS: [f64; 21] = [
+    0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 20.0, 35.0, 60.0,
+    120.0, 300.0, 600.0, 1800.0, 3600.0,
+];
+
+pub type Labels = Vec<(&'static str, &'static str)>;
+
+#[derive(Clone, Debug, Default)]
+pub struct Histogram {
+    /// One more than [`BOUNDS`], for what is above the last.
+    pub buckets: [u64; BOUNDS.len() + 1],
+    pub sum: f64,
+}
+
+impl Histogram {
+    fn record(&mut self, duration: Nanos) {
+        let seconds = duration as f64 / 1e9;
+        self.buckets[BOUNDS.partition_point(|bound| *bound < seconds)] += 1;
+        self.sum += seconds;
+    }
+}
+
+pub enum Points {
+    Histogram(Vec<(Labels, Histogram)>),
+    Gauge(Vec<(Labels, f64)>),
+    Counter(Vec<(Labels, f64)>),
+}
+
+pub struct Metric {
+    pub name: &'static str,
+    pub unit: &'static str,
+    pub description: &'static str,
+    pub points: Points,
+}
+
+/// The tracer's own losses and cost.
+#[derive(Clone, Debug, Default)]
+pub struct Health {
+    pub dropped: Vec<(&'static str, u64)>,
+    pub cpu_time: Nanos,
+    pub probe_time: Nanos,
+    pub resident_bytes: u64,
+}
+
+struct StuckStep {
+    labels: (StepName, Cause),
+    age_when_told: Nanos,
+    told: Instant,
+}
+
+pub struct Metrics {
+    pub started: SystemTime,
+    pub health: Option<Health>,
+    pub spans_dropped: u64,
+    teardowns: BTreeMap<Labels, Histogram>,
+    steps: BTreeMap<Labels, Histogram>,
+    /// By sandbox, while its teardown lasts.
+    stuck: BTreeMap<String, Vec<StuckStep>>,
+    /// So that a series goes to 0 and does not just vanish.
+    ever_stuck: BTreeMap<(StepName, Cause), f64>,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        Self {
+            started: SystemTime::now(),
+            health: None,
+            spans_dropped: 0,
+            teardowns: BTreeMap::new(),
+            steps: BTreeMap::new(),
+            stuck: BTreeMap::new(),
+            ever_stuck: BTreeMap::new(),
+        }
+    }
+}
+
+impl Metrics {
+    pub fn add(&mut self, report: &Report) {
+        match report {
+            Report::StepEnded { step, duration, .. } => self
+                .steps
+                .entry(vec![("termtrace.step", step.name())])
+                .or_default()
+                .record(*duration),
+            Report::Stuck { teardown, .. } | Report::Progress(teardown) => self.set_stuck(teardown),
+            Report::Finished(teardown) => {
+                self.set_stuck(teardown);
+                if teardown.is_measured() {
+                    let cause = teardown
+                        .diagnosis
+                        .as_ref()
+                        .map(|diagnosis| ("termtrace.cause", diagnosis.cause.name()));
+                    let labels = [("termtrace.outcome", teardown.outcome.name())]
+                        .into_iter()
+                        .chain(cause)
+                        .collect();
+                    self.teardowns.entry(labels).or_default().record(teardown.duration);
+                }
+            }
+            Report::Ready { .. } | Report::Lost { .. } => {}
+        }
+    }
+
+    fn set_stuck(&mut self, teardown: &Teardown) {
+        self.stuck.remove(&teardown.sandbox);
+        for finding in &teardown.findings {
+            let labels = (finding.step.name, finding.diagnosis.cause);
+            self.ever_stuck.insert(labels, 0.0);
+            let step =
+                StuckStep { labels, age_when_told: finding.step.duration, told: Instant::now() };
+            self.stuck.entry(teardown.sandbox.clone()).or_default().push(step);
+        }
+    }
+
+    pub fn snapshot(&self) -> Vec<Metric> {
+        let metric = |name, unit, description, points| Metric { name, unit, description, points };
+        let histograms = |all: &BTreeMap<Labels, Histogram>| {
+            Points::Histogram(all.clone().into_iter().collect())
+        };
+        let (mut counts, mut oldest) = (self.ever_stuck.clone(), 0f64);
+        for step in self.stuck.values().flatten() {
+            *counts.entry(step.labels).or_default() += 1.0;
+            oldest =
+                oldest.max(step.age_when_told as f64 / 1e9 + step.told.elapsed().as_secs_f64());
+        }
+        let by_cause = counts.iter().map(|((step, cause), count)| {
+            (vec![("termtrace.step", step.name()), ("termtrace.cause", cause.name())], *count)
+        });
+        let stuck = if counts.is_empty() { vec![(Labels::new(), 0.0)] } else { by_cause.collect() };
+        let single = |value| vec![(Labels::new(), value)];
+        let mut metrics = vec![
+            metric(
+                "termtrace.teardown.duration",
+                "s",
+                "Pod teardowns that were seen whole",
+                histograms(&self.teardowns),
+            ),
+            metric(
+                "termtrace.step.duration",
+                "s",
+                "Teardown steps that have ended",
+                histograms(&self.steps),
+            ),
+            metric(
+                "termtrace.steps.stuck",
+                "{step}",
+                "Steps that are stuck now",
+                Points::Gauge(stuck),
+            ),
+            metric(
+                "termtrace.steps.stuck.oldest_age",
+                "s",
+                "Age of the oldest stuck step",
+                Points::Gauge(single(oldest)),
+            ),
+        ];
+        if let Some(health) = &self.health {
+            let dropped = health.dropped.iter().copied().chain([("spans", self.spans_dropped)]);
+            let dropped = dropped
+                .map(|(reason, count)| (vec![("termtrace.reason", reason)], count as f64))
+                .collect();
+            let seconds = |time: Nanos| Points::Counter(single(time as f64 / 1e9));
+            metrics.extend([
+                metric(
+                    "termtrace.dropped",
+                    "{item}",
+                    "What the tracer lost or left out",
+                    Points::Counter(dropped),
+                ),
+                metric(
+                    "termtrace.cpu.time",
+                    "s",
+                    "CPU time of the tracer's process",
+                    seconds(health.cpu_time),
+                ),
+                metric(
+                    "termtrace.probe.time",
+                    "s",
+                    "Time in the probes, while kernel.bpf_stats_enabled is set",
+                    seconds(health.probe_time),
+                ),
+                metric(
+                    "termtrace.memory.usage",
+                    "By",
+                    "Resident memory of the tracer",
+                    Points::Gauge(single(health.resident_bytes as f64)),
+                ),
+            ]);
+        }
+        metrics
+    }
+}

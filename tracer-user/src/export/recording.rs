@@ -1,0 +1,190 @@
+//! Recordings: JSON Lines, a header and then every observation of a run.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
+use std::path::Path;
+
+use flate2::Compression;
+use flate2::bufread::MultiGzDecoder;
+use flate2::write::GzEncoder;
+use serde::{Deserialize, Serialize};
+
+use crate::model::observation::Observation;
+
+const FORMAT: &str = "termtrace-recording";
+/// Raise this for a change that an older termtrace would misread. Every older version must still open.
+pub const VERSION: u64 = 1;
+/// The evidence about one pod is bounded well below this.
+const LONGEST_LINE: u64 = 4 << 20;
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+
+/// The settings that decide what a run reports.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RunSettings {
+    pub stuck_after_ns: u64,
+    pub namespace: Option<String>,
+    pub pod: Option<String>,
+    pub node: String,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Header<S> {
+    format: String,
+    version: u64,
+    #[serde(default)]
+    termtrace: String,
+    #[serde(default)]
+    settings: S,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReadError {
+    #[error("{0}")]
+    Io(#[from] io::Error),
+    #[error("it is not a termtrace recording{0}")]
+    NotARecording(&'static str),
+    #[error(
+        "it has format version {version}, from termtrace {writer}, and this termtrace reads up to version {VERSION}: upgrade it"
+    )]
+    Newer { version: u64, writer: String },
+    #[error("line {line} is damaged: {reason}")]
+    Damaged { line: u64, reason: String },
+}
+
+pub struct Writer {
+    /// The gzip encoder ends its stream when it is dropped.
+    file: Box<dyn Write>,
+}
+
+impl Writer {
+    /// Readable by its owner alone, as it names the node's pods and processes.
+    pub fn create(path: &Path, settings: &RunSettings) -> io::Result<Self> {
+        use std::os::unix::fs::OpenOptionsExt;
+        let file =
+            File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?;
+        let compressed = path.extension().is_some_and(|extension| extension == "gz");
+        let file: Box<dyn Write> = match compressed {
+            true => Box::new(BufWriter::new(GzEncoder::new(file, Compression::fast()))),
+            false => Box::new(BufWriter::new(file)),
+        };
+        let mut writer = Self { file };
+        writer.line(&Header {
+            format: FORMAT.into(),
+            version: VERSION,
+            termtrace: env!("CARGO_PKG_VERSION").into(),
+            settings,
+        })?;
+        writer.flush()?;
+        Ok(writer)
+    }
+
+    pub fn write(&mut self, observation: &Observation) -> io::Result<()> {
+        self.line(observation)
+    }
+
+    /// What was written before this survives a crash, in a compressed file too.
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
+    }
+
+    fn line(&mut self, value: &impl Serialize) -> io::Result<()> {
+        serde_json::to_writer(&mut self.file, value)?;
+        self.file.write_all(b"\n")
+    }
+}
+
+pub struct Reader {
+    input: Box<dyn BufRead>,
+    line: Vec<u8>,
+    line_number: u64,
+    pub settings: RunSettings,
+}
+
+impl Reader {
+    /// Goes by the content, not the name.
+    pub fn new(input: impl Read + 'static) -> Result<Self, ReadError> {
+        let mut input = BufReader::with_capacity(1 << 16, input);
+        let start = input.fill_buf()?;
+        if start.starts_with(b"\xff\xfe") || start.starts_with(b"\xfe\xff") {
+            return Err(ReadError::NotARecording(
+                " in UTF-8: it is UTF-16, as PowerShell's `>` writes. Convert it, or copy the original",
+            ));
+        }
+        let input: Box<dyn BufRead> = match start.starts_with(&GZIP_MAGIC) {
+            true => Box::new(BufReader::with_capacity(1 << 16, MultiGzDecoder::new(input))),
+            false => Box::new(input),
+        };
+        let mut reader =
+            Self { input, line: Vec::new(), line_number: 0, settings: RunSettings::default() };
+        reader.settings = reader.header()?;
+        Ok(reader)
+    }
+
+    fn header(&mut self) -> Result<RunSettings, ReadError> {
+        match self.next_line() {
+            Ok(true) => {}
+            Ok(false) => return Err(ReadError::NotARecording(": it is empty")),
+            Err(_) => return Err(ReadError::NotARecording("")),
+        }
+        let line = self.line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&self.line);
+        let header = serde_json::from_slice::<Header<serde_json::Value>>(line)
+            .ok()
+            .filter(|header| header.format == FORMAT);
+        let Some(header) = header else {
+            let is_output = serde_json::from_slice::<serde_json::Value>(line)
+                .is_ok_and(|first| first["type"] == "ready");
+            return Err(ReadError::NotARecording(if is_output {
+                ": it looks like the output of `-o json`. Use `trace --record FILE`"
+            } else {
+                ""
+            }));
+        };
+        if header.version > VERSION {
+            return Err(ReadError::Newer { version: header.version, writer: header.termtrace });
+        }
+        serde_json::from_value(header.settings).map_err(|error| self.damaged(error.to_string()))
+    }
+
+    /// `None` at the end, which includes a last line or a gzip stream that is cut short.
+    pub fn read(&mut self) -> Result<Option<Observation>, ReadError> {
+        if !self.next_line()? {
+            return Ok(None);
+        }
+        match serde_json::from_slice(&self.line) {
+            Ok(observation) => Ok(Some(observation)),
+            Err(error) => {
+                let damage = self.damaged(error.to_string());
+                if error.is_data() || self.next_line()? { Err(damage) } else { Ok(None) }
+            }
+        }
+    }
+
+    /// Skips blank lines.
+    fn next_line(&mut self) -> Result<bool, ReadError> {
+        loop {
+            self.line.clear();
+            self.line_number += 1;
+            match self.input.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut self.line) {
+                Ok(0) => return Ok(false),
+                Ok(len) if len as u64 == LONGEST_LINE => {
+                    return Err(self.damaged("it is longer than 4 MiB".into()));
+                }
+                Ok(_)
+                    if self
+                        .line
+                        .strip_prefix(BYTE_ORDER_MARK)
+                        .unwrap_or(&self.line)
+                        .trim_ascii()
+                        .is_empty() => {}
+                Ok(_) => return Ok(true),
+                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(false),
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+
+    fn damaged(&self, reason: String) -> ReadError {
+        ReadError::Damaged { line: self.line_number, reason }
+    }
+}

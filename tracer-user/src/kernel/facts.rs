@@ -1,0 +1,97 @@
+//! Fills in the facts that the probes need about the running kernel.
+
+use tracer_ebpf::config::{FACTS, Fact};
+
+use super::Error;
+use super::arch::SYSCALLS;
+use super::btf::Btf;
+
+/// Each with its names, newest first.
+const OFFSETS: &[(Fact, &[&str])] = &[
+    (Fact::TaskTgid, &["task_struct.tgid"]),
+    (Fact::TaskParent, &["task_struct.real_parent"]),
+    (Fact::TaskLeader, &["task_struct.group_leader"]),
+    (Fact::TaskPid, &["task_struct.thread_pid"]),
+    (Fact::TaskNsproxy, &["task_struct.nsproxy"]),
+    (Fact::TaskSignal, &["task_struct.signal"]),
+    (Fact::TaskSighand, &["task_struct.sighand"]),
+    (Fact::TaskBlocked, &["task_struct.blocked"]),
+    (Fact::TaskRealBlocked, &["task_struct.real_blocked"]),
+    (Fact::TaskExitCode, &["task_struct.exit_code"]),
+    (Fact::TaskExitState, &["task_struct.exit_state"]),
+    (Fact::TaskMm, &["task_struct.mm"]),
+    (Fact::TaskFiles, &["task_struct.files"]),
+    (Fact::NsproxyMountNs, &["nsproxy.mnt_ns"]),
+    (Fact::MountNsInode, &["mnt_namespace.ns.inum"]),
+    (Fact::PidLevel, &["pid.level"]),
+    (Fact::PidNumbers, &["pid.numbers"]),
+    (Fact::UpidNumber, &["upid.nr"]),
+    (Fact::UpidNs, &["upid.ns"]),
+    (Fact::PidNsInode, &["pid_namespace.ns.inum"]),
+    (Fact::SignalLive, &["signal_struct.live"]),
+    (Fact::SignalFlags, &["signal_struct.flags"]),
+    (Fact::SignalExitCode, &["signal_struct.group_exit_code"]),
+    (Fact::SignalPending, &["signal_struct.shared_pending.signal"]),
+    (Fact::SighandActions, &["sighand_struct.action"]),
+    (Fact::ActionHandler, &["k_sigaction.sa.sa_handler"]),
+    (Fact::SiginfoCode, &["kernel_siginfo.si_code"]),
+    (Fact::MmArgStart, &["mm_struct.arg_start"]),
+    (Fact::MmArgEnd, &["mm_struct.arg_end"]),
+    (Fact::MmEnvStart, &["mm_struct.env_start"]),
+    (Fact::MmEnvEnd, &["mm_struct.env_end"]),
+    (Fact::BinprmFilename, &["linux_binprm.filename"]),
+    (Fact::SockFamily, &["sock.__sk_common.skc_family"]),
+    (Fact::SockSocket, &["sock.sk_socket"]),
+    (Fact::SocketSock, &["socket.sk"]),
+    (Fact::SocketFile, &["socket.file"]),
+    (Fact::FileInode, &["file.f_inode"]),
+    (Fact::FilePrivate, &["file.private_data"]),
+    (Fact::InodeNumber, &["inode.i_ino"]),
+    (Fact::InodeMode, &["inode.i_mode"]),
+    (Fact::UnixAddress, &["unix_sock.addr"]),
+    (Fact::UnixPeer, &["unix_sock.peer"]),
+    (Fact::AddressLength, &["unix_address.len"]),
+    (Fact::AddressName, &["unix_address.name"]),
+    (Fact::MessageIter, &["msghdr.msg_iter"]),
+    (Fact::IterType, &["iov_iter.iter_type", "iov_iter.type"]),
+    (Fact::IterOffset, &["iov_iter.iov_offset"]),
+    (Fact::IterBuffer, &["iov_iter.__iov", "iov_iter.iov"]),
+    (Fact::FilesTable, &["files_struct.fdt"]),
+    (Fact::TableFiles, &["fdtable.fd"]),
+    (Fact::RegsSyscall, &[SYSCALLS.number]),
+    (Fact::RegsFirst, &[SYSCALLS.first_argument]),
+    (Fact::RegsSecond, &[SYSCALLS.second_argument]),
+];
+
+/// The kernel's fixed inode for the initial pid namespace.
+const INITIAL_PID_NS: u64 = 0xEFFF_FFFC;
+
+pub fn resolve(btf: &Btf, pid_ns: u64, debug: bool) -> Result<[u32; FACTS], Error> {
+    let size = |name| btf.size(name).ok_or(Error::UnknownLayout(name));
+    let iterator = |variant| btf.enum_value("iter_type", variant);
+    let others = [
+        (Fact::UpidSize, size("upid")?),
+        (Fact::ActionSize, size("k_sigaction")?),
+        (Fact::IterTypeMask, if btf.offset("iov_iter.iter_type").is_some() { 0xff } else { 0xfe }),
+        (Fact::IterIovec, iterator("ITER_IOVEC").ok_or(Error::UnknownLayout("ITER_IOVEC"))?),
+        // Before Linux 6.0 there is no such iterator, and no type equals this.
+        (Fact::IterUbuf, iterator("ITER_UBUF").unwrap_or(u32::MAX)),
+        (Fact::SysWrite, SYSCALLS.write),
+        (Fact::SysWritev, SYSCALLS.writev),
+        (Fact::SysSendto, SYSCALLS.sendto),
+        (Fact::SysSendmsg, SYSCALLS.sendmsg),
+        (Fact::TracerPidNs, if pid_ns == INITIAL_PID_NS { 0 } else { pid_ns as u32 }),
+        (Fact::Debug, debug.into()),
+    ];
+    debug_assert_eq!(OFFSETS.len() + others.len(), FACTS);
+
+    let mut facts = [0; FACTS];
+    for (fact, names) in OFFSETS {
+        facts[*fact as usize] =
+            names.iter().find_map(|name| btf.offset(name)).ok_or(Error::UnknownLayout(names[0]))?;
+    }
+    for (fact, value) in others {
+        facts[fact as usize] = value;
+    }
+    Ok(facts)
+}

@@ -1,0 +1,12 @@
+//! The data that flows between the modules: observations into the core, reports out of it.
+
+pub mod cause;
+pub mod evidence;
+pub mod identity;
+pub mod observation;
+pub mod report;
+pub mod time;
+
+pub type Pid = u32;
+
+pub const SIGKILL: u32 = 9;

@@ -1,0 +1,136 @@
+//! What the core concludes. The exporters give it its shapes: text, JSON and spans.
+
+use std::time::SystemTime;
+
+use super::Pid;
+use super::cause::{Cause, Outcome, StepName, StepState, Trigger};
+use super::identity::PodName;
+use super::observation::RpcError;
+use super::time::Nanos;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Report {
+    Ready {
+        pods: usize,
+        ttrpc_hook: String,
+    },
+    Lost {
+        count: u64,
+    },
+    /// A step has become stuck, or its cause has changed.
+    Stuck {
+        finding: Finding,
+        teardown: Teardown,
+    },
+    /// A teardown that has been stuck has moved, or is stuck still. Sent with back-off.
+    Progress(Teardown),
+    /// A step with a known start has ended. Each comes once.
+    StepEnded {
+        pod: PodName,
+        step: StepName,
+        duration: Nanos,
+    },
+    Finished(Teardown),
+}
+
+impl Report {
+    pub fn pod(&self) -> Option<&PodName> {
+        match self {
+            Self::Ready { .. } | Self::Lost { .. } => None,
+            Self::StepEnded { pod, .. } => Some(pod),
+            Self::Stuck { teardown, .. } | Self::Progress(teardown) | Self::Finished(teardown) => {
+                Some(&teardown.pod)
+            }
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Diagnosis {
+    pub cause: Cause,
+    /// One sentence that names the culprit.
+    pub summary: String,
+    pub evidence: Vec<String>,
+    pub remedy: String,
+    /// The causes that remain when the evidence cannot decide.
+    pub candidates: Vec<Cause>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Finding {
+    pub step: Step,
+    pub diagnosis: Diagnosis,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Teardown {
+    pub pod: PodName,
+    pub sandbox: String,
+    pub trace_id: [u8; 16],
+    pub outcome: Outcome,
+    pub trigger: Trigger,
+    pub partial: bool,
+    pub start: SystemTime,
+    pub duration: Nanos,
+    pub steps: Vec<Step>,
+    /// Steps that cannot begin yet.
+    pub waiting: Vec<&'static str>,
+    /// The steps that are stuck now, earliest first.
+    pub findings: Vec<Finding>,
+    /// Why the outcome is not clean.
+    pub diagnosis: Option<Diagnosis>,
+}
+
+impl Teardown {
+    /// Whether its duration is that of a whole teardown.
+    pub fn is_measured(&self) -> bool {
+        self.outcome != Outcome::Unfinished && !self.partial
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ContainerName {
+    pub id: String,
+    pub name: String,
+    pub is_sandbox: bool,
+    pub pid: Option<Pid>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Step {
+    pub name: StepName,
+    pub container: Option<ContainerName>,
+    /// When it began or, if `dated` is false, when it was first seen.
+    pub start: SystemTime,
+    pub dated: bool,
+    /// So far, while it has not ended.
+    pub duration: Nanos,
+    pub state: StepState,
+    pub attempts: u32,
+    /// A grace that ended in SIGKILL.
+    pub ran_out: bool,
+    /// A few words on what happened, such as `SIGTERM, handled`.
+    pub detail: String,
+    pub operations: Vec<Operation>,
+}
+
+impl Step {
+    pub fn ended(&self) -> bool {
+        matches!(self.state, StepState::Done | StepState::Recovered)
+    }
+}
+
+/// A shim call, or the run of a runtime, a plugin or `umount`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Operation {
+    pub kind: OperationKind,
+    pub start: SystemTime,
+    /// `None` while there is no reply or exit.
+    pub duration: Option<Nanos>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum OperationKind {
+    Call { method: String, signal: u32, error: Option<RpcError>, traceparent: Option<String> },
+    Run { program: String, action: &'static str, pid: Pid, failure: Option<String> },
+}

@@ -1,0 +1,168 @@
+//! A container's OCI bundle. `config.json` also holds the environment and the command, which are
+//! skipped unread.
+
+use std::collections::HashMap;
+
+use serde::Deserialize;
+
+use super::cgroups::Cgroups;
+use super::names;
+use super::procfs::{self, Status};
+use super::root::Root;
+use crate::model::Pid;
+use crate::model::identity::{Identity, PodName, Sandbox};
+
+const TASKS: &str = "io.containerd.runtime.v2.task";
+/// Runtimes whose workloads run behind another kernel.
+const VIRTUALISING: [&str; 4] = ["runsc", "kata", "firecracker", "krun"];
+
+#[derive(Deserialize)]
+struct Config {
+    #[serde(default)]
+    annotations: HashMap<String, String>,
+    #[serde(default)]
+    linux: Linux,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Linux {
+    cgroups_path: String,
+    namespaces: Vec<Namespace>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Namespace {
+    r#type: String,
+    path: String,
+}
+
+/// A shim works in the bundle of the container that it was started for.
+pub fn of_shim(shim: Pid) -> Option<String> {
+    let folder = procfs::link(shim, "cwd")?;
+    Some(folder.strip_suffix(" (deleted)").unwrap_or(&folder).to_owned())
+}
+
+pub fn container_of(bundle: &str) -> &str {
+    names::file_name(bundle)
+}
+
+/// The folder that holds all bundles, from one shim's: `STATE/PLUGIN/NAMESPACE/ID`. This is how
+/// each distribution's state folder is found.
+pub fn folder_beside(shim_bundle: &str) -> String {
+    let namespace = names::parent(shim_bundle);
+    format!("{}/{TASKS}/{}", names::parent(names::parent(namespace)), names::file_name(namespace))
+}
+
+pub struct Reader<'a> {
+    pub root: Root,
+    pub mount_ns: u64,
+    pub cgroups: &'a Cgroups,
+}
+
+impl Reader<'_> {
+    /// `None` if the bundle is gone, or is not a pod's.
+    pub fn identify(
+        &self,
+        bundle: &str,
+        shim_of: impl Fn(&str) -> Option<Pid>,
+    ) -> Option<Identity> {
+        let id = container_of(bundle);
+        let config: Config =
+            serde_json::from_str(&self.root.text(&format!("{bundle}/config.json"))?).ok()?;
+        let annotation =
+            |name| config.annotations.get(&format!("io.kubernetes.cri.{name}")).cloned();
+        let sandbox = annotation("sandbox-id")?;
+        let is_sandbox = sandbox == id;
+        let shim = shim_of(id).or_else(|| shim_of(&sandbox));
+
+        let configured = names::cgroup_directory(&config.linux.cgroups_path);
+        let pod_cgroup = names::parent(&configured);
+        let uid_in_path = names::pod_uid(names::file_name(pod_cgroup));
+        let log_folder =
+            || names::pod_of_log_folder(names::file_name(&annotation("sandbox-log-directory")?));
+        let pod = PodName {
+            namespace: annotation("sandbox-namespace").unwrap_or_default(),
+            name: annotation("sandbox-name").unwrap_or_default(),
+            uid: annotation("sandbox-uid")
+                .or(uid_in_path.clone())
+                .or_else(|| Some(log_folder()?.uid))
+                .unwrap_or_default(),
+        };
+        let has_pod_cgroup =
+            uid_in_path.is_some() || (!pod.uid.is_empty() && pod_cgroup.ends_with(&pod.uid));
+        // Another container joins the sandbox's namespace through /proc, which names no mount.
+        let netns = config.linux.namespaces.iter().find(|namespace| namespace.r#type == "network");
+        let netns = netns
+            .map(|netns| netns.path.clone())
+            .filter(|path| !path.is_empty() && !path.starts_with("/proc/"));
+
+        let runtime = self.root.text(&format!("{bundle}/runtime")).filter(|name| !name.is_empty());
+        let runtime =
+            runtime.or_else(|| shim.and_then(runtime_of_shim)).unwrap_or_else(|| "runc".into());
+        let virtualised = VIRTUALISING.iter().any(|name| names::file_name(&runtime).contains(name));
+        let pid = if virtualised { None } else { self.first_process(bundle, &configured) };
+        let pipe = |descriptor| procfs::inode_in(&procfs::link(pid?, descriptor)?, "pipe");
+        Some(Identity {
+            id: id.into(),
+            name: if is_sandbox {
+                "sandbox".into()
+            } else {
+                annotation("container-name").unwrap_or_default()
+            },
+            sandbox: Sandbox {
+                id: sandbox,
+                pod,
+                mount_ns: self.mount_ns,
+                cgroup: has_pod_cgroup.then(|| pod_cgroup.into()),
+                netns,
+            },
+            bundle: bundle.into(),
+            pid,
+            shim,
+            runtime,
+            virtualised,
+            pipes: ["fd/1", "fd/2"].into_iter().filter_map(pipe).collect(),
+            cgroup: Some(pid.and_then(|pid| self.actual_cgroup(pid, id)).unwrap_or(configured)),
+        })
+    }
+
+    /// `init.pid` is in the runtime's pid namespace, and stays when the pid has been reused.
+    pub fn first_process(&self, bundle: &str, cgroup: &str) -> Option<Pid> {
+        let written: Pid = self.root.text(&format!("{bundle}/init.pid"))?.trim().parse().ok()?;
+        let depth = Status::read(self.root.pid)?.nested_pids.len().saturating_sub(1);
+        if depth == 0 {
+            return belongs_to(&Status::read(written)?, container_of(bundle)).then_some(written);
+        }
+        let has_written_pid = |pid: &Pid| {
+            Status::read(*pid).is_some_and(|status| status.nested_pids.get(depth) == Some(&written))
+        };
+        self.cgroups.tree(cgroup)?.pids.into_iter().find(has_written_pid)
+    }
+
+    /// Where the runtime really put it. `/proc` gives the path from another root than the mount's.
+    fn actual_cgroup(&self, pid: Pid, id: &str) -> Option<String> {
+        let path = procfs::cgroups(pid).into_iter().find(|path| path.contains(id))?;
+        let end =
+            path.find(id).and_then(|at| Some(at + path[at..].find('/')?)).unwrap_or(path.len());
+        let mut suffixes = path[..end].match_indices('/').map(|(at, _)| &path[at..end]);
+        suffixes
+            .find(|suffix| !suffix.starts_with("/..") && self.cgroups.exists(suffix))
+            .map(str::to_owned)
+    }
+}
+
+/// With cgroup v1, a process that is exiting shows in the root cgroup.
+pub fn belongs_to(process: &Status, container: &str) -> bool {
+    let paths = procfs::cgroups(process.pid);
+    paths.iter().any(|path| path.contains(container))
+        || (!process.has_memory && process.parent > 2 && paths.len() > 1)
+}
+
+/// `containerd-shim-runsc-v1` runs `runsc`.
+fn runtime_of_shim(shim: Pid) -> Option<String> {
+    let program = procfs::link(shim, "exe")?;
+    let name = names::file_name(&program).strip_prefix("containerd-shim-")?;
+    Some(name.rsplit_once("-v").map_or(name, |(runtime, _)| runtime).to_owned())
+}

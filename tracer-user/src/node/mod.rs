@@ -1,0 +1,141 @@
+//! The node: who is who, and evidence on request. It changes nothing, and keeps nothing open.
+
+pub mod bounded;
+mod bundle;
+mod cgroups;
+pub mod clock;
+mod cni;
+mod examine;
+mod holders;
+mod mounts;
+pub mod names;
+mod processes;
+pub mod procfs;
+mod root;
+mod runtime_facts;
+mod runtimes;
+mod sockets;
+mod survey;
+mod volumes;
+pub mod workers;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::model::Pid;
+use crate::model::evidence::{Leftovers, PodState, Subject};
+use crate::model::identity::{Identity, Sandbox};
+use cgroups::Cgroups;
+use examine::Examiner;
+use mounts::Mounts;
+use procfs::Table;
+pub use runtimes::{Member, Runtimes};
+pub use survey::Survey;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{}. {}", Self::PROBLEM, Self::FIX)]
+pub struct NoRuntime;
+
+impl NoRuntime {
+    pub const PROBLEM: &str =
+        "no container runtime is running: there is no containerd process and no shim";
+    pub const FIX: &str =
+        "Run termtrace on a Kubernetes node, in the host's pid namespace (hostPID: true in a pod)";
+}
+
+/// As the downward API gives it to a pod, or else the host's name, which is the kubelet's default.
+pub fn name() -> String {
+    let given = ["NODE_NAME", "K8S_NODE_NAME"]
+        .into_iter()
+        .find_map(|variable| std::env::var(variable).ok().filter(|name| !name.is_empty()));
+    given.unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().to_lowercase())
+}
+
+/// The runtimes, and the pods that they have.
+pub fn survey() -> (Runtimes, Survey) {
+    let table = Table::read();
+    let runtimes = Runtimes::find(&table);
+    let survey = survey::survey(&table, &runtimes);
+    (runtimes, survey)
+}
+
+pub fn examine(subjects: &[Subject]) -> Vec<PodState> {
+    let table = Table::read();
+    let runtimes = Runtimes::find(&table);
+    let mut examiners = BTreeMap::new();
+    let pod = |subject: &Subject| {
+        let (sandbox, mount_ns) = (subject.sandbox.id.clone(), subject.sandbox.mount_ns);
+        let examiner = examiners.entry(mount_ns).or_insert_with(|| {
+            runtimes.root(mount_ns).map(|root| Examiner::new(&table, &runtimes, root, mount_ns))
+        });
+        match examiner {
+            // Everything is read through one process: if that has gone, things only seemed absent.
+            Some(Some(examiner)) => {
+                let state = examiner.pod(subject);
+                PodState {
+                    unreadable: procfs::namespace(examiner.root.pid, "mnt").is_none(),
+                    ..state
+                }
+            }
+            Some(None) => PodState { sandbox, unreadable: true, ..PodState::default() },
+            None => PodState { sandbox, ..PodState::default() },
+        }
+    };
+    subjects.iter().map(pod).collect()
+}
+
+impl Runtimes {
+    pub fn running() -> Self {
+        Self::find(&Table::read())
+    }
+
+    /// What keeps a deletion from reaching any pod.
+    pub fn problems(&self) -> Vec<String> {
+        let is_stopped = |member: &&Member| {
+            procfs::Status::read(member.pid).is_some_and(|status| status.is_stopped())
+        };
+        let stopped = self.daemons.iter().chain(&self.kubelets).filter(is_stopped);
+        let absent = self.daemons.is_empty().then(|| "containerd is not running".to_owned());
+        stopped
+            .map(|member| format!("{} (pid {}) is stopped", member.name, member.pid))
+            .chain(absent)
+            .collect()
+    }
+
+    pub fn identify(&self, container: &str, shim: Pid) -> Option<Identity> {
+        let bundle = format!("{}/{container}", bundle::folder_beside(&bundle::of_shim(shim)?));
+        let mount_ns = self.node_of(shim, procfs::namespace(shim, "mnt")?);
+        let root = root::Root { pid: shim };
+        bundle::Reader { root, mount_ns, cgroups: &Cgroups::of(root) }
+            .identify(&bundle, |_| Some(shim))
+    }
+
+    pub fn glance(&self, sandboxes: &[Sandbox]) -> Vec<Leftovers> {
+        let mut views = BTreeMap::new();
+        let leftovers = |sandbox: &Sandbox| {
+            let view = views.entry(sandbox.mount_ns).or_insert_with(|| {
+                let root = self.root(sandbox.mount_ns)?;
+                Some((Mounts::of(root.pid)?, Cgroups::of(root)))
+            });
+            let (mounts, cgroups) = view.as_ref()?;
+            Some(Leftovers {
+                sandbox: sandbox.id.clone(),
+                netns: sandbox
+                    .netns
+                    .as_ref()
+                    .is_some_and(|path| mounts.at_netns(path).next().is_some()),
+                volumes: volumes::mounts_of(mounts, &sandbox.pod.uid).count(),
+                cgroup: sandbox.cgroup.as_ref().is_some_and(|path| cgroups.exists(path)),
+            })
+        };
+        sandboxes.iter().filter_map(leftovers).collect()
+    }
+
+    pub fn bundle_folders(&self) -> BTreeSet<String> {
+        self.shims.iter().map(|shim| bundle::folder_beside(&shim.bundle)).collect()
+    }
+
+    /// `v2`, `v1` or `hybrid`, as the first runtime sees it.
+    pub fn cgroup_version(&self) -> Option<&'static str> {
+        Some(Cgroups::of(self.root(*self.nodes().first()?)?).version())
+    }
+}

@@ -1,0 +1,69 @@
+//! What an OCI runtime says of itself: its version, and the errors in its log.
+
+use std::io::Read;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::root::Root;
+use super::{bounded, clock, procfs};
+use crate::model::Pid;
+use crate::model::evidence::LoggedError;
+
+const VERSION_LIMIT: Duration = Duration::from_millis(400);
+
+/// Such as `runc 1.1.12`. Runs the runtime with `--version`, which changes nothing; a runtime's
+/// binary has no reliable place for the number.
+pub fn version(root: Root, shim: Option<Pid>, runtime: &str) -> Option<String> {
+    let environment = procfs::risky_text(shim.unwrap_or(root.pid), "environ").unwrap_or_default();
+    let search_path = environment
+        .split('\0')
+        .find_map(|pair| pair.strip_prefix("PATH="))
+        .unwrap_or("/usr/sbin:/usr/bin");
+    let program = match runtime.starts_with('/') {
+        true => runtime.to_owned(),
+        false => search_path
+            .split(':')
+            .map(|folder| format!("{folder}/{runtime}"))
+            .find(|path| root.exists(path))?,
+    };
+    let mut command = Command::new(format!("/proc/{}/root{program}", root.pid));
+    command.arg("--version").env_clear().env("PATH", search_path).current_dir("/");
+    let mut child =
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().ok()?;
+    let output = child.stdout.take()?;
+    let read = move || std::io::read_to_string(output.take(4096)).ok();
+    let text = bounded::within(VERSION_LIMIT, format!("{program} --version"), read);
+    // It is termtrace's own child. One that is blocked in the kernel is reaped whenever it ends.
+    let _ = child.kill();
+    bounded::within(VERSION_LIMIT, format!("the exit of {program}"), move || child.wait());
+    let text = text??;
+    let (name, number) = text.lines().next()?.split_once(" version ")?;
+    Some(format!("{name} {number}"))
+}
+
+/// The last line of the bundle's `log.json`, if it tells of a failed kill or delete. The log also
+/// holds failed execs, which quote their command, so only known phrases are taken.
+pub fn logged_error(root: Root, bundle: &str) -> Option<LoggedError> {
+    const OF_A_TEARDOWN: [&str; 4] =
+        ["unable to signal", "cgroup.procs", "Failed to remove paths", "unable to remove"];
+    #[derive(Deserialize)]
+    struct Line {
+        level: String,
+        msg: String,
+    }
+    let path = format!("{bundle}/log.json");
+    let log = root.text(&path)?;
+    let errors = log
+        .lines()
+        .rev()
+        .filter_map(|line| serde_json::from_str::<Line>(line).ok())
+        .filter(|line| line.level == "error");
+    let mut of_teardown = errors
+        .take(8)
+        .filter(|line| !line.msg.contains("exec") && !line.msg.contains("container process"));
+    let text =
+        of_teardown.find(|line| OF_A_TEARDOWN.iter().any(|phrase| line.msg.contains(phrase)))?.msg;
+    Some(LoggedError { text, at: clock::monotonic(root.modified(&path)?) })
+}

@@ -1,0 +1,44 @@
+//! What every fault is put through.
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use super::{Fault, Maker};
+use crate::lab::Lab;
+use crate::tracer::{self, Tracer, is_about};
+
+/// The step, the cause and the culprit must be right when traced live, and again for a `why` that
+/// starts afterwards. Lifting the fault must give `recovered`.
+pub fn check(lab: &Lab, make: Maker) -> Result<()> {
+    let tracer = Tracer::start(lab)?;
+    let fault = make(lab, "victim")?;
+    fault.verify(&tracer.stuck(&fault.pod)?).context("traced live")?;
+
+    let args: &[&str] = if fault.leaves_state { &[] } else { &["default/victim", "--wait"] };
+    let (code, found) = tracer::why(lab, args)?;
+    ensure!(code == 1 && found.len() == 1, "why exited with {code}: {found:#?}");
+    fault.verify(&found[0]).context("found by why")?;
+
+    (fault.lift)(lab)?;
+    let teardown = tracer.teardown(&fault.pod)?;
+    ensure!(teardown["outcome"] == "recovered" && teardown["cause"] == fault.cause, "{teardown:#}");
+    let trace = tracer.stop()?;
+    ensure!(trace.of_type("stuck").count() == 1, "more than one finding: {:#?}", trace.objects);
+    Ok(())
+}
+
+impl Fault {
+    pub fn verify(&self, finding: &Value) -> Result<()> {
+        let names_pod =
+            is_about(finding, "stuck", &self.pod) && finding["pod"]["name"] == *self.pod.name;
+        let is_right = finding["step"] == self.step
+            && finding["cause"] == self.cause
+            && finding["container"].as_str() == self.container;
+        ensure!(names_pod && is_right, "expected {} at {}, got {finding:#}", self.cause, self.step);
+        let text = format!("{} {} {}", finding["summary"], finding["evidence"], finding["remedy"]);
+        let missing: Vec<_> =
+            self.culprits.iter().filter(|culprit| !text.contains(*culprit)).collect();
+        ensure!(missing.is_empty(), "the finding does not name {missing:?}: {finding:#}");
+        Ok(())
+    }
+}

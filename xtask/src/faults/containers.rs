@@ -1,0 +1,106 @@
+//! Faults that hold up a container's own steps.
+
+use anyhow::Result;
+
+use super::{Fault, healthy, idler, pid, pod_running, until};
+use crate::lab::{Lab, Pod};
+
+/// What KubeVirt's `isolateEmulatorThread` does. runc 1.1 then cannot list the container's processes.
+pub fn threaded_cgroup(lab: &Lab, name: &str) -> Result<Fault> {
+    let pod = lab.run_pod(&pod_running(name, &["threads"]))?;
+    let (cgroup, main_thread) = (pod.containers[0].cgroup.display(), pod.containers[0].pid);
+    let child = format!("{cgroup}/housekeeping");
+    lab.sh(&format!("mkdir {child}; echo threaded > {child}/cgroup.type; echo {main_thread} > {child}/cgroup.threads"))?;
+    let fault = Fault::deleting(lab, pod, "delete", "threaded-cgroup");
+    Ok(fault
+        .naming([format!("rmdir {child}"), "runc 1.1".into()])
+        .lifted_by(format!("rmdir {child}")))
+}
+
+/// Has the runtime's wrapper run `script` in place of each `kill` of this container.
+fn sabotaged_kill(
+    lab: &Lab,
+    pod: Pod,
+    id: String,
+    script: &str,
+    cause: &'static str,
+) -> Result<Fault> {
+    lab.sabotage_runtime(&id, &format!("if [ $verb = kill ]; then {script}; fi"))?;
+    Ok(Fault::deleting(lab, pod, "signal", cause)
+        .leaving_no_state()
+        .lifted_with(move |lab| lab.repair_runtime(&id)))
+}
+
+/// A stand-in for gVisor's shim under containerd 2.0: the sandbox's Kill is answered, and nothing is done.
+pub fn kill_misdirected(lab: &Lab, name: &str) -> Result<Fault> {
+    let pod = lab.run_pod(&healthy(name))?;
+    let (id, pause) = (pod.sandbox_id.clone(), pod.sandbox_pid);
+    let fault = sabotaged_kill(lab, pod, id, "exit 0", "kill-misdirected")?;
+    Ok(Fault { container: Some("sandbox"), ..fault }.naming([format!("kill -KILL {pause}")]))
+}
+
+pub fn runtime_kill_error(lab: &Lab, name: &str) -> Result<Fault> {
+    let pod = lab.run_pod(&healthy(name).grace(1))?;
+    let id = pod.containers[0].id.clone();
+    let fault = sabotaged_kill(
+        lab,
+        pod,
+        id,
+        "echo 'state store is corrupt' >&2; exit 1",
+        "runtime-kill-error",
+    )?;
+    Ok(fault.naming(["state store is corrupt".into(), "runc 1.1".into()]))
+}
+
+/// The kernel itself refuses the signal: the wrapper sends it as a user who may not.
+pub fn signal_denied(lab: &Lab, name: &str) -> Result<Fault> {
+    let pod = lab.run_pod(&healthy(name).grace(1))?;
+    let (id, init) = (pod.containers[0].id.clone(), pod.containers[0].pid);
+    let script = format!(
+        "exec setpriv --reuid 65534 --inh-caps -all --ambient-caps -all busybox kill {init}"
+    );
+    Ok(sabotaged_kill(lab, pod, id, &script, "signal-denied")?
+        .naming(["Operation not permitted".into(), pid(init)]))
+}
+
+pub fn unreaped_zombie(lab: &Lab, name: &str) -> Result<Fault> {
+    let pod = lab.run_pod(&healthy(name))?;
+    let parent =
+        lab.spawn(&format!("exec nsenter --target {} --pid sleep 9999", pod.containers[0].pid))?;
+    let child = until(lab, &format!("grep -oE '[0-9]+' /proc/{parent}/task/{parent}/children"))?;
+    lab.sh(&format!("kill -STOP {parent}"))?;
+    let fault = Fault::deleting(lab, pod, "exit", "unreaped-zombie");
+    Ok(fault
+        .naming([format!("nsenter (pid {parent})"), format!("pid {child}")])
+        .lifted_by(format!("kill -CONT {parent}")))
+}
+
+pub fn stdio_held_open(lab: &Lab, name: &str) -> Result<Fault> {
+    let pod = lab.run_pod(&healthy(name))?;
+    let holder = idler(lab, &format!("exec 7> /proc/{}/fd/1", pod.containers[0].pid))?;
+    let fault = Fault::deleting(lab, pod, "delete", "stdio-held-open");
+    Ok(fault
+        .naming([format!("sleep (pid {holder})"), "descriptor 7".into()])
+        .lifted_by(format!("kill {holder}")))
+}
+
+pub fn rootfs_busy(lab: &Lab, name: &str) -> Result<Fault> {
+    let pod = lab.run_pod(&healthy(name))?;
+    let rootfs = format!("{}/rootfs", pod.containers[0].bundle.display());
+    let holder = idler(lab, &format!("cd {rootfs}/bin"))?;
+    let fault = Fault::deleting(lab, pod, "delete", "rootfs-busy");
+    Ok(fault.naming([format!("sleep (pid {holder})"), rootfs]).lifted_by(format!("kill {holder}")))
+}
+
+/// A process joins the container's cgroup after the runtime has killed all that was in it.
+pub fn container_cgroup_busy(lab: &Lab, name: &str) -> Result<Fault> {
+    let pod = lab.run_pod(&healthy(name))?;
+    let (id, cgroup) =
+        (pod.containers[0].id.clone(), pod.containers[0].cgroup.display().to_string());
+    let stray = idler(lab, "true")?;
+    // runc 1.1's own `kill --all` would end it; later ones leave it, as this does.
+    lab.sabotage_runtime(&id, r#"case "$*" in *"kill --all"*) exit 0 ;; esac"#)?;
+    lab.sh(&format!("echo {stray} > {cgroup}/cgroup.procs"))?;
+    let fault = Fault::deleting(lab, pod, "delete", "cgroup-busy");
+    Ok(fault.naming([format!("sleep (pid {stray})"), cgroup]).lifted_by(format!("kill {stray}")))
+}

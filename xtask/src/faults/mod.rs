@@ -1,0 +1,99 @@
+//! Real faults, one for each cause. Each makes a pod, breaks something and deletes the pod.
+
+mod check;
+mod containers;
+mod daemons;
+pub mod machine;
+mod remains;
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::lab::{ContainerSpec, Lab, Pod, PodSpec};
+pub use check::check;
+pub use containers::*;
+pub use daemons::*;
+pub use remains::*;
+
+/// Makes a fault in a pod of this name.
+pub type Maker = fn(&Lab, &str) -> Result<Fault>;
+
+type Lift = Box<dyn Fn(&Lab) -> Result<()> + Send + Sync>;
+
+/// A pod whose deletion hangs, and what termtrace must say of it.
+pub struct Fault {
+    pub pod: Pod,
+    pub step: &'static str,
+    pub cause: &'static str,
+    pub container: Option<&'static str>,
+    /// Text that the finding must hold: a pid, a path, the runtime's words.
+    pub culprits: Vec<String>,
+    /// False if only a retry shows the cause, so that a late comer needs `why --wait`.
+    pub leaves_state: bool,
+    pub lift: Lift,
+}
+
+impl Fault {
+    /// Deletes the pod. A call that hangs is made again after a few seconds, not the kubelet's two minutes.
+    fn deleting(lab: &Lab, pod: Pod, step: &'static str, cause: &'static str) -> Self {
+        let retry = Duration::from_secs(if crate::guest::in_guest() { 40 } else { 12 });
+        lab.delete_pod_retrying(&pod, if step == "network" { Duration::MAX } else { retry });
+        Self::of(pod, step, cause)
+    }
+
+    fn of(pod: Pod, step: &'static str, cause: &'static str) -> Self {
+        let is_pods_step = matches!(step, "network" | "volumes" | "pod-cgroup");
+        Self {
+            pod,
+            step,
+            cause,
+            container: (!is_pods_step).then_some("app"),
+            culprits: Vec::new(),
+            leaves_state: true,
+            lift: Box::new(|_| Ok(())),
+        }
+    }
+
+    fn naming<const N: usize>(self, culprits: [String; N]) -> Self {
+        Self { culprits: culprits.into(), ..self }
+    }
+
+    fn lifted_by(self, script: String) -> Self {
+        self.lifted_with(move |lab| lab.sh(&script).map(drop))
+    }
+
+    fn lifted_with(self, lift: impl Fn(&Lab) -> Result<()> + Send + Sync + 'static) -> Self {
+        Self { lift: Box::new(lift), ..self }
+    }
+
+    fn leaving_no_state(self) -> Self {
+        Self { leaves_state: false, ..self }
+    }
+}
+
+/// A pod with one container, `app`, that runs `lab-helper` in this mode.
+pub fn pod_running(name: &str, mode: &[&str]) -> PodSpec {
+    PodSpec::new(name).container(ContainerSpec::new("app", &[&["lab-helper"], mode].concat()))
+}
+
+/// A pod that stops cleanly, unless something is done to it.
+pub fn healthy(name: &str) -> PodSpec {
+    pod_running(name, &["clean"])
+}
+
+fn pid(number: u32) -> String {
+    format!("pid {number}")
+}
+
+/// Starts a process on the node that runs `prepare` and then idles, and waits for that.
+fn idler(lab: &Lab, prepare: &str) -> Result<u32> {
+    let pid = lab.spawn(&format!("{prepare} && exec sleep 9999"))?;
+    until(lab, &format!("grep -qx sleep /proc/{pid}/comm"))?;
+    Ok(pid)
+}
+
+/// Waits until a command succeeds on the node.
+pub fn until(lab: &Lab, condition: &str) -> Result<String> {
+    crate::lab::wait_for(condition, crate::tracer::patience(), || lab.sh(condition))
+}

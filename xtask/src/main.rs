@@ -1,0 +1,76 @@
+//! `cargo xtask`: everything that a contributor runs.
+
+mod demo;
+mod ebpf;
+mod test;
+
+use std::path::Path;
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(
+    bin_name = "cargo xtask",
+    about = "Builds termtrace's probes, and runs its demo and tests"
+)]
+enum Task {
+    /// Trace four real pods, three of them in trouble, on a private containerd
+    Demo(demo::Args),
+    /// Run every test: unit, on real containerd, and in guests on other kernels
+    Test(test::Args),
+    /// Compile the probes to tracer-user/probes.o, setting up the tools for that
+    BuildEbpf(ebpf::Args),
+}
+
+fn main() -> ExitCode {
+    let result = match Task::parse() {
+        Task::Demo(args) => demo::run(args),
+        Task::Test(args) => test::run(args),
+        Task::BuildEbpf(args) => ebpf::run(args),
+    };
+    result.map_or_else(
+        |error| {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+fn workspace() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is in the workspace")
+}
+
+/// `cargo` in the workspace.
+fn cargo(args: &[&str]) -> Command {
+    let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
+    cargo.current_dir(workspace()).args(args);
+    // Build scripts watch the variables that `cargo run` sets, and would all run again.
+    for (name, _) in std::env::vars_os().filter(|(name, _)| {
+        name.to_str().is_some_and(|name| {
+            name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")
+        })
+    }) {
+        cargo.env_remove(name);
+    }
+    cargo
+}
+
+/// Runs a command with its output on the terminal.
+fn show(command: &mut Command) -> Result<()> {
+    let program = command.get_program().display().to_string();
+    let status = command.status().with_context(|| format!("starting {program}"))?;
+    ensure!(status.success(), "{program} ended with {status}");
+    Ok(())
+}
+
+fn announce(step: &str) {
+    eprintln!("==> {step}");
+}
+
+fn build_binaries() -> Result<()> {
+    announce("Building termtrace");
+    show(&mut cargo(&["build", "--locked", "--workspace"]))
+}

@@ -1,0 +1,36 @@
+//! Each cause that is safe to make on this machine: live, with `why`, and lifted.
+
+use xtask::faults;
+use xtask::lab::Lab;
+
+macro_rules! scenarios {
+    ($($fault:ident),* $(,)?) => {$(
+        #[test]
+        fn $fault() -> anyhow::Result<()> {
+            faults::check(&Lab::start()?, faults::$fault)
+        }
+    )*};
+}
+
+scenarios! {
+    absent_kubelet,
+    cni_del_blocked,
+    cni_del_error,
+    container_cgroup_busy,
+    exit_not_reported,
+    hung_runtime,
+    kill_misdirected,
+    mount_in_volume,
+    mount_on_netns,
+    node_plugin_error,
+    pod_cgroup_busy,
+    rootfs_busy,
+    runtime_kill_error,
+    signal_denied,
+    stdio_held_open,
+    stopped_containerd,
+    stopped_shim,
+    threaded_cgroup,
+    unreaped_zombie,
+    volume_busy,
+}
