@@ -33,7 +33,7 @@ pub fn waiting_shim(case: &Case) -> Option<Diagnosis> {
     let pid = case
         .shim
         .map(|shim| shim.process.pid)
-        .or(case.container.filter(|_| case.state.unreadable)?.shim)?;
+        .or_else(|| case.container.filter(|_| case.state.unreadable)?.shim)?;
     let name = case.shim.map_or(format!("with pid {pid}"), |shim| shim.process.to_string());
     let old_child =
         || case.shim?.children.iter().find(|child| ran_for_step(case, child.process.pid));
@@ -181,14 +181,7 @@ pub fn idle_containerd(case: &Case) -> Option<Diagnosis> {
         _ => return None,
     };
     let evidence = "the shim has answered every request".to_owned();
-    Some(
-        Diagnosis::new(
-            Cause::DaemonStalled,
-            format!("{daemon} {neglect}."),
-            restart_daemon(daemon),
-        )
-        .with([evidence]),
-    )
+    Some(Diagnosis::new(Cause::DaemonStalled, format!("{daemon} {neglect}."), restart_daemon(daemon)).with([evidence]).by_elimination())
 }
 
 fn restart_daemon(daemon: &Process) -> String {
@@ -256,5 +249,5 @@ pub fn stalled_kubelet(case: &Case) -> Option<Diagnosis> {
         format!("{summary}, and the {} step waits for it.", case.step),
         remedy,
     );
-    Some(diagnosis.with(super::unknown::leftovers(case.state)))
+    Some(diagnosis.with(super::unknown::leftovers(case.state)).by_elimination())
 }

@@ -54,7 +54,11 @@ pub fn stuck(case: &Case) -> Diagnosis {
 
 impl Diagnosis {
     fn new(cause: Cause, summary: String, remedy: String) -> Self {
-        Self { cause, summary, remedy, evidence: Vec::new(), candidates: Vec::new() }
+        Self { cause, summary, remedy, evidence: Vec::new(), candidates: Vec::new(), is_indirect: false }
+    }
+
+    fn by_elimination(self) -> Self {
+        Self { is_indirect: true, ..self }
     }
 
     fn with(mut self, evidence: impl IntoIterator<Item = String>) -> Self {

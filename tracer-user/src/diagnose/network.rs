@@ -97,7 +97,7 @@ pub fn cni_del_error(case: &Case) -> Option<Diagnosis> {
     } else {
         format!(" Its network uses {}.", pending.join(", "))
     };
-    match case.events_complete {
+    let diagnosis = match case.events_complete {
         true => error(
             format!(
                 "The sandbox is dead, but containerd does not run its CNI plugins' DEL.{chain}"
@@ -114,5 +114,6 @@ pub fn cni_del_error(case: &Case) -> Option<Diagnosis> {
                 "Restore the plugin's daemon, configuration or credentials; `termtrace why --wait` names the one that fails. {RESTORE}"
             ),
         ),
-    }
+    };
+    diagnosis.map(Diagnosis::by_elimination)
 }

@@ -11,7 +11,7 @@ pub fn frozen_cgroup(case: &Case) -> Option<Diagnosis> {
     case.at(&[Signal, Exit, Delete])?;
     let present = case.present?;
     let frozen = present.frozen.first()?;
-    let held = case.init().or(present.cgroup.as_ref()?.processes.first())?;
+    let held = case.init().or_else(|| present.cgroup.as_ref()?.processes.first())?;
     let thaw: Vec<String> = present
         .frozen
         .iter()

@@ -26,8 +26,7 @@ pub fn unknown(case: &Case) -> Diagnosis {
     };
     Diagnosis {
         candidates,
-        ..Diagnosis::new(Cause::Unknown, summary, remedy).with(everything(case))
-    }
+        ..Diagnosis::new(Cause::Unknown, summary, remedy).with(everything(case)).by_elimination() }
 }
 
 /// The causes that leave nothing on the node between two retries.

@@ -95,5 +95,5 @@ pub fn node_plugin_error(case: &Case) -> Option<Diagnosis> {
             driver.name
         ),
     );
-    Some(diagnosis.with([socket.to_owned()]))
+    Some(Diagnosis { is_indirect: driver.listening, ..diagnosis.with([socket.to_owned()]) })
 }

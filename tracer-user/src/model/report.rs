@@ -54,6 +54,8 @@ pub struct Diagnosis {
     pub remedy: String,
     /// The causes that remain when the evidence cannot decide.
     pub candidates: Vec<Cause>,
+    /// It rests on nothing being in the way, which is also how a step looks between two retries.
+    pub is_indirect: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]

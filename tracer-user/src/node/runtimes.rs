@@ -127,6 +127,10 @@ impl Runtimes {
             .map(|pid| Root { pid })
     }
 
+    pub fn is_shim(&self, pid: Pid) -> bool {
+        self.shims.iter().any(|shim| shim.member.pid == pid)
+    }
+
     /// The shim that was started for this container or sandbox.
     pub fn shim_of(&self, id: &str) -> Option<Pid> {
         self.shims

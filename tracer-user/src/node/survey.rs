@@ -9,6 +9,7 @@ use super::procfs::Table;
 use super::root::Root;
 use super::runtimes::Runtimes;
 use super::{bundle, cni, names, volumes};
+use crate::model::Pid;
 use crate::model::identity::{Identity, PodName, Sandbox};
 use crate::model::observation::Event;
 
@@ -105,10 +106,11 @@ impl Remains<'_> {
             // The kubelet makes the cgroup and mounts the volumes before the sandbox, and the log
             // folder with it. A cgroup with containers in it may be another runtime's.
             let tree = pod_cgroups.get(uid).and_then(|path| cgroups.tree(path));
-            let is_container =
-                |child: &String| names::container_id(names::file_name(child)).is_some();
-            let occupied = tree.is_some_and(|tree| {
-                !tree.children.iter().any(is_container) && tree.pids.len() + tree.children.len() > 0
+            let is_container = |child: &String| names::container_id(names::file_name(child)).is_some();
+            let is_shims_child = |pid: &Pid| table.get(*pid).is_some_and(|status| self.runtimes.is_shim(status.parent));
+            let occupied = tree.is_some_and(|tree| match tree.pids.is_empty() {
+                true => !tree.children.is_empty() && !tree.children.iter().any(is_container),
+                false => !tree.pids.iter().any(is_shims_child),
             });
             let has_volumes = volumes::mounts_of(&self.mounts, uid).next().is_some();
             if logged.contains_key(uid) || occupied || has_volumes {

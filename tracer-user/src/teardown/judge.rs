@@ -15,6 +15,8 @@ use crate::model::time::{MILLISECOND, Nanos, SECOND, WallClock};
 const EVIDENCE_WAIT: Nanos = 1800 * MILLISECOND;
 /// A shim's Shutdown follows its last Delete within this, if it comes at all.
 const SHUTDOWN_WAIT: Nanos = SECOND;
+/// containerd's back-off; the kubelet's is shorter.
+const LONGEST_RETRY_PAUSE: Nanos = 300 * SECOND;
 const FIRST_REMINDER: Nanos = 15 * SECOND;
 const LONGEST_REMINDER: Nanos = 900 * SECOND;
 
@@ -39,6 +41,8 @@ pub struct Sample {
 
 pub struct Alarm {
     pub raised: Nanos,
+    /// When the evidence last gave this diagnosis.
+    confirmed: Nanos,
     pub diagnosis: Diagnosis,
 }
 
@@ -259,7 +263,7 @@ impl Tracked {
         }
         if !is_dated && !self.alarms.contains_key(&step.id) {
             // A state with no date must persist, and the longer the less it explains.
-            let least_age = if is_unknown { settings.undated_after.max(2 * SECOND) } else { 0 };
+            let least_age = if diagnosis.is_indirect { settings.undated_after.max(2 * SECOND) } else { 0 };
             if !persists || now < step.start.at.saturating_add(least_age) {
                 return false;
             }
@@ -272,18 +276,15 @@ impl Tracked {
     }
 
     fn raise(&mut self, step: &Span, diagnosis: Diagnosis, context: Context, out: &mut Output) {
-        let earlier = self.alarms.get(&step.id).map(|alarm| (alarm.raised, alarm.diagnosis.cause));
+        let (now, earlier) = (context.now, self.alarms.get(&step.id));
+        let is_news = earlier.is_none_or(|alarm| alarm.diagnosis.cause != diagnosis.cause);
         // Once a fault is lifted, the step waits for its next retry with nothing left to see.
-        if earlier.is_some_and(|(_, cause)| cause != Cause::Unknown)
-            && diagnosis.cause == Cause::Unknown
-        {
+        let outweighs = |alarm: &Alarm| !alarm.diagnosis.is_indirect && now < alarm.confirmed + LONGEST_RETRY_PAUSE;
+        if is_news && diagnosis.is_indirect && earlier.is_some_and(|alarm| diagnosis.cause == Cause::Unknown || outweighs(alarm)) {
             return;
         }
-        let is_news = earlier.is_none_or(|(_, cause)| cause != diagnosis.cause);
-        self.alarms.insert(
-            step.id.clone(),
-            Alarm { raised: earlier.map_or(context.now, |(raised, _)| raised), diagnosis },
-        );
+        let raised = earlier.map_or(now, |alarm| alarm.raised);
+        self.alarms.insert(step.id.clone(), Alarm { raised, confirmed: now, diagnosis });
         if is_news {
             self.reminder = (context.now + FIRST_REMINDER, FIRST_REMINDER);
             let teardown = self.teardown(&self.steps(context), context, false);

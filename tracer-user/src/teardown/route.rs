@@ -37,12 +37,10 @@ impl Registry {
             }
             Event::OomKilled { pid } => self.of_init(*pid, |container| container.oom_killed = true),
             Event::OomEvent { container } => {
-                drop(self.update(container, |container| {
-                    container.oom_killed |= container.killed.is_some()
-                }))
+                self.update(container, |container| container.oom_killed |= container.killed.is_some());
             }
             Event::ExitEvent { container, status } => {
-                drop(self.update(container, |container| container.on_exit_reported(at, *status)))
+                self.update(container, |container| container.on_exit_reported(at, *status));
             }
 
             Event::RuntimeStarted { pid, program, command } => {
@@ -95,7 +93,7 @@ impl Registry {
                     Exchange { call: call.clone(), sent: at, answered: None, error: None };
                 self.of_shim(id, |slot| match call.method {
                     Method::Delete => *slot = None,
-                    _ => drop(slot.get_or_insert(shutdown)),
+                    _ => *slot = slot.take().or(Some(shutdown)),
                 });
             }
             _ => {}

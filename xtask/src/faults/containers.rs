@@ -92,7 +92,7 @@ pub fn rootfs_busy(lab: &Lab, name: &str) -> Result<Fault> {
     Ok(fault.naming([format!("sleep (pid {holder})"), rootfs]).lifted_by(format!("kill {holder}")))
 }
 
-/// A process joins the container's cgroup after the runtime has killed all that was in it.
+/// A host process is in the container's cgroup. runc 1.1 gives up on the cgroup without an error.
 pub fn container_cgroup_busy(lab: &Lab, name: &str) -> Result<Fault> {
     let pod = lab.run_pod(&healthy(name))?;
     let (id, cgroup) =
@@ -101,6 +101,6 @@ pub fn container_cgroup_busy(lab: &Lab, name: &str) -> Result<Fault> {
     // runc 1.1's own `kill --all` would end it; later ones leave it, as this does.
     lab.sabotage_runtime(&id, r#"case "$*" in *"kill --all"*) exit 0 ;; esac"#)?;
     lab.sh(&format!("echo {stray} > {cgroup}/cgroup.procs"))?;
-    let fault = Fault::deleting(lab, pod, "delete", "cgroup-busy");
+    let fault = Fault::deleting(lab, pod, "pod-cgroup", "cgroup-busy");
     Ok(fault.naming([format!("sleep (pid {stray})"), cgroup]).lifted_by(format!("kill {stray}")))
 }

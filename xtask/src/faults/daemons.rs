@@ -34,11 +34,12 @@ pub fn exit_not_reported(lab: &Lab, name: &str) -> Result<Fault> {
     let mut pod = lab.run_pod(&PodSpec::new(name).grace(1))?;
     let mut app =
         lab.create_container(&pod, &ContainerSpec::new("app", &["lab-helper", "clean"]))?;
+    let decoy = super::idler(lab, "true")?;
     let script = r#"case $verb in
-        create) "$RUNC" "$@" || exit; mv $bundle/init.pid $bundle/true.pid; printf 4000000 > $bundle/init.pid; exit ;;
+        create) "$RUNC" "$@" || exit; mv $bundle/init.pid $bundle/true.pid; printf DECOY > $bundle/init.pid; exit ;;
         start) mv $bundle/true.pid $bundle/init.pid; cat $bundle/init.pid > /run/lab/pids/$id ;;
     esac"#;
-    lab.sabotage_runtime(&app.id, script)?;
+    lab.sabotage_runtime(&app.id, &script.replace("DECOY", &decoy.to_string()))?;
     lab.start_container(&mut app)?;
     let (shim, init) = (pod.shim_pid, app.pid);
     pod.containers.push(app);

@@ -1,1 +1,53 @@
-//! x
+//! Tests that need another kernel, or that would wedge this machine. `cargo xtask test` boots the
+//! guests, and picks the modules that fit each.
+
+mod hooks;
+
+mod v1 {
+    use anyhow::Result;
+    use xtask::faults::{check, machine};
+    use xtask::lab::Lab;
+
+    #[test]
+    fn frozen_cgroup() -> Result<()> {
+        check(&Lab::start()?, machine::frozen_cgroup)
+    }
+
+    #[test]
+    fn rootfs_sync_slow() -> Result<()> {
+        check(&Lab::builder().root_on_disk().start()?, machine::rootfs_sync_slow)
+    }
+}
+
+mod v2 {
+    use anyhow::Result;
+    use xtask::faults::{check, machine, pod_running};
+    use xtask::lab::Lab;
+    use xtask::tracer::{Tracer, patience};
+
+    #[test]
+    fn uninterruptible_task() -> Result<()> {
+        check(&Lab::start()?, machine::uninterruptible_task)
+    }
+
+    #[test]
+    fn volume_unmount_hang() -> Result<()> {
+        check(&Lab::start()?, machine::volume_unmount_hang)
+    }
+
+    /// The kernel's own OOM killer. Only a guest has the memory controller to give.
+    #[test]
+    fn an_oom_kill_is_seen_and_is_no_alarm() -> Result<()> {
+        let lab = Lab::start()?;
+        let tracer = Tracer::start(&lab)?;
+        let pod = lab.run_pod(&pod_running("hungry", &["clean"]))?;
+        let app = &pod.containers[0];
+        lab.sh(&format!("echo 0 > {}/memory.max", app.cgroup.display()))?;
+        xtask::faults::until(&lab, &format!("test ! -e {}", app.bundle.display()))?;
+        lab.delete_pod(&pod).wait(patience())?;
+        let teardown = tracer.teardown(&pod)?;
+        assert_eq!((&teardown["outcome"], &teardown["steps"][0]["detail"]), (&"clean".into(), &"killed for want of memory".into()), "{teardown:#}");
+        assert!(tracer.stop()?.recording.contains("oom_killed"));
+        Ok(())
+    }
+}

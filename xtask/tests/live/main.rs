@@ -1,4 +1,43 @@
 //! The real binary and probes, against real containerd and runc. Each test has a lab of its own.
 
 mod causes;
+mod collector;
+mod commands;
+mod identity;
 mod lab;
+mod load;
+mod look_alikes;
+mod otlp;
+mod secrets;
+mod teardowns;
+mod why;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use serde_json::Value;
+use xtask::lab::{Lab, Pod};
+use xtask::tracer::{Tracer, patience};
+
+/// Longer than `--stuck-after` and the two seconds that a finding may take.
+const LONG_ENOUGH_TO_ALARM: Duration = Duration::from_secs(7);
+
+/// Deletes the pod, and gives its `teardown` object.
+fn delete(lab: &Lab, tracer: &Tracer, pod: &Pod) -> Result<Value> {
+    lab.delete_pod(pod).wait(patience())?;
+    tracer.teardown(pod)
+}
+
+/// Such as `app/signal`, sorted.
+fn steps(teardown: &Value) -> Vec<String> {
+    let name = |step: &Value| format!("{}/{}", step["container"].as_str().unwrap_or("pod"), step["name"].as_str().unwrap_or("?"));
+    let mut names: Vec<String> = teardown["steps"].as_array().into_iter().flatten().map(name).collect();
+    names.sort();
+    names
+}
+
+/// The outcome, the cause and whether it is partial, such as `forced shutdown-overrun`.
+fn verdict(teardown: &Value) -> String {
+    let partial = (teardown["partial"] == true).then_some("partial");
+    [teardown["outcome"].as_str(), teardown["cause"].as_str(), partial].into_iter().flatten().collect::<Vec<_>>().join(" ")
+}

@@ -185,12 +185,12 @@ fn tls(destination: &Destination) -> Result<ClientConfig, ConfigError> {
             .try_for_each(|certificate| roots.add(certificate))
             .map_err(|error| file.invalid(error))?,
         None if destination.uri.scheme_str() == Some("https") => {
-            drop(roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs))
+            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
         }
         None => {}
     }
-    let builder =
-        ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+    #[allow(deprecated, reason = "only for its lack of post-quantum key exchange; aws-lc is far heavier to build")]
+    let builder = ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
     let builder = builder
         .with_safe_default_protocol_versions()
         .expect("ring supports them")

@@ -1,0 +1,38 @@
+//! The probes on this guest's kernel, with each ttrpc hook that it has.
+
+use anyhow::Result;
+use xtask::lab::{ContainerSpec, Lab, PodSpec};
+use xtask::tracer::{Tracer, patience, termtrace};
+
+const SECRET: &str = "hunter2-7f3a9c";
+
+#[test]
+fn every_hook_sees_the_same_teardown_and_fexit_comes_first() -> Result<()> {
+    let has_sock_send = std::fs::exists("/sys/kernel/tracing/events/sock/sock_send_length")?;
+    let lab = Lab::start()?;
+    let app = ContainerSpec::new("app", &["sleep", "9999"]).env("CERTIFICATE", &SECRET.repeat(1200));
+    let old = lab.run_pod(&PodSpec::new("old").grace(2).container(app.clone()))?;
+
+    let mut tracers = vec![("fexit", Tracer::start(&lab)?)];
+    for hook in ["syscall"].into_iter().chain(has_sock_send.then_some("sock-send")) {
+        tracers.push((hook, Tracer::start_with(termtrace(&lab)?, &["--ttrpc-hook", hook])?));
+    }
+    let new = lab.run_pod(&PodSpec::new("new").grace(2).container(app))?;
+    lab.exec_sync(&new.containers[0].id, &["echo", SECRET], 60)?;
+    for pod in [&old, &new] {
+        lab.delete_pod(pod).wait(patience())?;
+    }
+
+    for (hook, tracer) in tracers {
+        for pod in [&old, &new] {
+            let teardown = tracer.teardown(pod)?;
+            let seen = (teardown["cause"].as_str(), teardown["steps"].as_array().map(Vec::len));
+            assert_eq!(seen, (Some("stop-signal-unhandled"), Some(12)), "{hook}: {teardown:#}");
+        }
+        let trace = tracer.stop()?;
+        eprintln!("{hook}: {}", trace.log.trim());
+        assert_eq!((trace.objects[0]["ttrpc_hook"].as_str(), trace.of_type("stuck").count()), (Some(hook), 0));
+        assert!(!trace.recording.contains("hunter2") && !trace.log.contains("dropped (ttrpc"), "{hook}: {}", trace.log);
+    }
+    Ok(())
+}

@@ -1,0 +1,79 @@
+//! Coming after the pod has hung.
+
+use anyhow::Result;
+use xtask::faults::{self, healthy, until};
+use xtask::lab::Lab;
+use xtask::tracer::{Tracer, is_about, termtrace, why};
+
+use crate::verdict;
+
+#[test]
+fn a_pod_is_found_by_any_of_its_names() -> Result<()> {
+    let lab = Lab::start()?;
+    let bystander = lab.run_pod(&healthy("web-7d9f").namespace("prod"))?;
+    let fault = faults::threaded_cgroup(&lab, "vm-2ngnb")?;
+    let (pod, app) = (&fault.pod, &fault.pod.containers[0]);
+    until(&lab, &format!("grep -q cgroup.procs {}/log.json", app.bundle.display()))?;
+
+    for args in [&["default/vm-2ngnb"][..], &["pod/vm-2ngnb", "-n", "default"], &["vm-2ngnb"], &[&pod.uid], &[&app.id[..12]], &["-n", "default"]] {
+        let (code, found) = why(&lab, args)?;
+        assert_eq!((code, found.len(), found[0]["since"].is_null()), (1, 1, true), "{args:?}");
+        fault.verify(&found[0])?;
+    }
+    assert_eq!(why(&lab, &["-n", "prod"])?, (0, vec![]));
+    let (code, found) = why(&lab, &["prod/web-7d9f"])?;
+    assert!(code == 0 && is_about(&found[0], "running", &bystander), "{found:#?}");
+
+    let slip = termtrace(&lab)?.args(["why", "prod/web"]).output()?;
+    assert_eq!((slip.status.code(), slip.stdout.len()), (Some(2), 0));
+    assert!(String::from_utf8(slip.stderr)?.contains("Did you mean prod/web-7d9f?"));
+    Ok(())
+}
+
+#[test]
+fn what_the_present_state_cannot_decide_is_said_so() -> Result<()> {
+    let lab = Lab::start()?;
+    let fault = faults::exit_not_reported(&lab, "silent")?;
+    until(&lab, &format!("test ! -e /proc/{}", fault.pod.containers[0].pid))?;
+    let (code, found) = why(&lab, &[])?;
+    assert_eq!((code, &found[0]["step"], &found[0]["cause"]), (1, &"report".into(), &"unknown".into()), "{found:#?}");
+    assert!(found[0]["candidates"].as_array().unwrap().contains(&"exit-not-reported".into()));
+    assert!(found[0]["remedy"].as_str().unwrap().contains("--wait"));
+    Ok(())
+}
+
+#[test]
+fn trace_reports_pods_that_were_stuck_before_it_came() -> Result<()> {
+    let lab = Lab::start()?;
+    let makers = [faults::threaded_cgroup, faults::unreaped_zombie, faults::cni_del_error, faults::volume_busy];
+    let early = Tracer::start(&lab)?;
+    let faults = makers.iter().enumerate().map(|(number, make)| make(&lab, &format!("old-{number}"))).collect::<Result<Vec<_>>>()?;
+    let first = faults.iter().map(|fault| early.stuck(&fault.pod)).collect::<Result<Vec<_>>>()?;
+    early.stop()?;
+
+    let tracer = Tracer::start(&lab)?;
+    for (fault, first) in faults.iter().zip(first) {
+        let finding = tracer.stuck(&fault.pod)?;
+        fault.verify(&finding)?;
+        assert_eq!(finding["trace_id"], first["trace_id"], "{} continues its trace", fault.cause);
+        (fault.lift)(&lab)?;
+    }
+    for fault in &faults {
+        assert_eq!(verdict(&tracer.teardown(&fault.pod)?), format!("recovered {} partial", fault.cause));
+    }
+    tracer.stop().map(drop)
+}
+
+/// If termtrace kept anything open, the lab could not unmount it or remove it.
+#[test]
+fn nothing_of_a_pod_stays_open() -> Result<()> {
+    let lab = Lab::start()?;
+    let tracer = Tracer::start(&lab)?;
+    for fault in [faults::volume_busy(&lab, "volume")?, faults::rootfs_busy(&lab, "rootfs")?] {
+        tracer.stuck(&fault.pod)?;
+    }
+    let pid = lab.sh("grep -lx termtrace /proc/[0-9]*/comm | cut -d/ -f3")?;
+    // A descriptor may be open for the moment of one read.
+    until(&lab, &format!("links=$(readlink /proc/{pid}/fd/*); ! echo \"$links\" | grep -E 'pods|cgroup|containerd|net:|mnt:|/proc/'"))?;
+    tracer.stop().map(drop)
+}
