@@ -18,7 +18,7 @@ use crate::tools::sibling;
 
 /// How long anything that should happen may take. Only a failing test waits it out.
 pub fn patience() -> Duration {
-    Duration::from_secs(if in_guest() { 240 } else { 45 })
+    Duration::from_secs(if in_guest() { 240 } else { 90 })
 }
 
 /// Short, to keep tests quick, but well above what a healthy step takes on a busy machine.

@@ -181,7 +181,15 @@ pub fn idle_containerd(case: &Case) -> Option<Diagnosis> {
         _ => return None,
     };
     let evidence = "the shim has answered every request".to_owned();
-    Some(Diagnosis::new(Cause::DaemonStalled, format!("{daemon} {neglect}."), restart_daemon(daemon)).with([evidence]).by_elimination())
+    Some(
+        Diagnosis::new(
+            Cause::DaemonStalled,
+            format!("{daemon} {neglect}."),
+            restart_daemon(daemon),
+        )
+        .with([evidence])
+        .by_elimination(),
+    )
 }
 
 fn restart_daemon(daemon: &Process) -> String {

@@ -54,7 +54,14 @@ pub fn stuck(case: &Case) -> Diagnosis {
 
 impl Diagnosis {
     fn new(cause: Cause, summary: String, remedy: String) -> Self {
-        Self { cause, summary, remedy, evidence: Vec::new(), candidates: Vec::new(), is_indirect: false }
+        Self {
+            cause,
+            summary,
+            remedy,
+            evidence: Vec::new(),
+            candidates: Vec::new(),
+            is_indirect: false,
+        }
     }
 
     fn by_elimination(self) -> Self {

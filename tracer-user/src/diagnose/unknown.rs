@@ -26,7 +26,8 @@ pub fn unknown(case: &Case) -> Diagnosis {
     };
     Diagnosis {
         candidates,
-        ..Diagnosis::new(Cause::Unknown, summary, remedy).with(everything(case)).by_elimination() }
+        ..Diagnosis::new(Cause::Unknown, summary, remedy).with(everything(case)).by_elimination()
+    }
 }
 
 /// The causes that leave nothing on the node between two retries.

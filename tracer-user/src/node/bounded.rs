@@ -1,16 +1,17 @@
 //! Runs a read that may never return, such as that of a blocked process's `cmdline`.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::Duration;
 
 /// Threads that may be stuck at once. Past this, risky reads are not tried.
 const MOST_THREADS: usize = 16;
 
-/// What those threads are reading. A second read of the same thing would only hang as well.
-static IN_FLIGHT: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+/// What those threads are reading, and whether each is overdue. A second read of the same thing
+/// would only hang as well.
+static IN_FLIGHT: Mutex<BTreeMap<String, bool>> = Mutex::new(BTreeMap::new());
 
-fn in_flight() -> MutexGuard<'static, BTreeSet<String>> {
+fn in_flight() -> MutexGuard<'static, BTreeMap<String, bool>> {
     IN_FLIGHT.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -22,9 +23,10 @@ pub fn within<T: Send + 'static>(
 ) -> Option<T> {
     {
         let mut subjects = in_flight();
-        if subjects.len() >= MOST_THREADS || !subjects.insert(subject.clone()) {
+        if subjects.len() >= MOST_THREADS || subjects.contains_key(&subject) {
             return None;
         }
+        subjects.insert(subject.clone(), false);
     }
     let (sender, receiver) = mpsc::sync_channel(1);
     let own = subject.clone();
@@ -37,12 +39,20 @@ pub fn within<T: Send + 'static>(
     if spawned.is_err() {
         in_flight().remove(&subject);
     }
-    receiver.recv_timeout(limit).ok()
+    let result = receiver.recv_timeout(limit).ok();
+    if result.is_none() {
+        in_flight().entry(subject).and_modify(|overdue| *overdue = true);
+    }
+    result
 }
 
-/// What is still being read, for the evidence.
+/// The reads that were given up and still hang, for the evidence.
 pub fn unanswered() -> Vec<String> {
-    in_flight().iter().map(|subject| format!("{subject} did not answer in time")).collect()
+    in_flight()
+        .iter()
+        .filter(|(_, overdue)| **overdue)
+        .map(|(subject, _)| format!("{subject} did not answer in time"))
+        .collect()
 }
 
 #[cfg(test)]

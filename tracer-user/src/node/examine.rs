@@ -4,7 +4,7 @@ use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeSet, HashMap};
 
 use super::cgroups::Cgroups;
-use super::holders::Holds;
+use super::holders::{self, Holds};
 use super::mounts::{Entry, Mounts};
 use super::procfs::{self, Status, Table};
 use super::root::Root;
@@ -219,10 +219,11 @@ impl<'a> Examiner<'a> {
         let others = || siblings.iter().filter(|sibling| sibling.id != known.id);
         let mut pipes = known.pipes.clone();
         if pipes.is_empty() {
-            pipes = procfs::descriptors(shim)
-                .filter_map(|(_, link)| procfs::inode_in(&link, "pipe"))
-                .collect();
-            pipes.retain(|pipe| others().all(|sibling| !sibling.pipes.contains(pipe)));
+            pipes = holders::pipes_read_by(shim);
+            let inherited = self.daemon.map(holders::pipes_read_by).unwrap_or_default();
+            pipes.retain(|pipe| {
+                !inherited.contains(pipe) && others().all(|sibling| !sibling.pipes.contains(pipe))
+            });
         }
         let is_runtimes = |pid| {
             let mut line =

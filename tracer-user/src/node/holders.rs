@@ -120,6 +120,16 @@ impl Holds {
     }
 }
 
+/// Standard input is left out: it comes from whatever started the process.
+pub fn pipes_read_by(pid: Pid) -> Vec<u64> {
+    let pipes = procfs::descriptors(pid)
+        .filter_map(|(number, link)| Some((number, procfs::inode_in(&link, "pipe")?)));
+    pipes
+        .filter(|(number, _)| *number > 2 && !is_writable(pid, *number))
+        .map(|(_, pipe)| pipe)
+        .collect()
+}
+
 fn is_writable(pid: Pid, descriptor: u32) -> bool {
     const ACCESS_MODE: u32 = 3;
     let info = procfs::text(&format!("/proc/{pid}/fdinfo/{descriptor}")).unwrap_or_default();

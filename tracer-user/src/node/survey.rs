@@ -106,8 +106,11 @@ impl Remains<'_> {
             // The kubelet makes the cgroup and mounts the volumes before the sandbox, and the log
             // folder with it. A cgroup with containers in it may be another runtime's.
             let tree = pod_cgroups.get(uid).and_then(|path| cgroups.tree(path));
-            let is_container = |child: &String| names::container_id(names::file_name(child)).is_some();
-            let is_shims_child = |pid: &Pid| table.get(*pid).is_some_and(|status| self.runtimes.is_shim(status.parent));
+            let is_container =
+                |child: &String| names::container_id(names::file_name(child)).is_some();
+            let is_shims_child = |pid: &Pid| {
+                table.get(*pid).is_some_and(|status| self.runtimes.is_shim(status.parent))
+            };
             let occupied = tree.is_some_and(|tree| match tree.pids.is_empty() {
                 true => !tree.children.is_empty() && !tree.children.iter().any(is_container),
                 false => !tree.pids.iter().any(is_shims_child),

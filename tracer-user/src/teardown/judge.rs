@@ -263,7 +263,8 @@ impl Tracked {
         }
         if !is_dated && !self.alarms.contains_key(&step.id) {
             // A state with no date must persist, and the longer the less it explains.
-            let least_age = if diagnosis.is_indirect { settings.undated_after.max(2 * SECOND) } else { 0 };
+            let least_age =
+                if diagnosis.is_indirect { settings.undated_after.max(2 * SECOND) } else { 0 };
             if !persists || now < step.start.at.saturating_add(least_age) {
                 return false;
             }
@@ -279,8 +280,13 @@ impl Tracked {
         let (now, earlier) = (context.now, self.alarms.get(&step.id));
         let is_news = earlier.is_none_or(|alarm| alarm.diagnosis.cause != diagnosis.cause);
         // Once a fault is lifted, the step waits for its next retry with nothing left to see.
-        let outweighs = |alarm: &Alarm| !alarm.diagnosis.is_indirect && now < alarm.confirmed + LONGEST_RETRY_PAUSE;
-        if is_news && diagnosis.is_indirect && earlier.is_some_and(|alarm| diagnosis.cause == Cause::Unknown || outweighs(alarm)) {
+        let outweighs = |alarm: &Alarm| {
+            !alarm.diagnosis.is_indirect && now < alarm.confirmed + LONGEST_RETRY_PAUSE
+        };
+        if is_news
+            && diagnosis.is_indirect
+            && earlier.is_some_and(|alarm| diagnosis.cause == Cause::Unknown || outweighs(alarm))
+        {
             return;
         }
         let raised = earlier.map_or(now, |alarm| alarm.raised);

@@ -37,7 +37,9 @@ impl Registry {
             }
             Event::OomKilled { pid } => self.of_init(*pid, |container| container.oom_killed = true),
             Event::OomEvent { container } => {
-                self.update(container, |container| container.oom_killed |= container.killed.is_some());
+                self.update(container, |container| {
+                    container.oom_killed |= container.killed.is_some()
+                });
             }
             Event::ExitEvent { container, status } => {
                 self.update(container, |container| container.on_exit_reported(at, *status));

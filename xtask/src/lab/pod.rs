@@ -158,6 +158,10 @@ impl Lab {
 
     fn run_sandbox(&self, mut pod: Pod) -> Result<Pod> {
         fs::create_dir_all(self.path(&pod.log_dir))?;
+        // The kubelet makes the pod's cgroup. A runtime that ignores slice names puts nothing in it.
+        if pod.cgroup_parent.ends_with(".slice") {
+            fs::create_dir_all(self.path(&pod.cgroup))?;
+        }
         pod.sandbox_id = self.cri.create("RunPodSandbox", requests::run_sandbox(&pod))?;
         pod.sandbox_pid = self.first_pid(&pod.sandbox_id)?;
         pod.shim_pid = self.parent_of(pod.sandbox_pid)?;

@@ -10,7 +10,8 @@ const SECRET: &str = "hunter2-7f3a9c";
 fn every_hook_sees_the_same_teardown_and_fexit_comes_first() -> Result<()> {
     let has_sock_send = std::fs::exists("/sys/kernel/tracing/events/sock/sock_send_length")?;
     let lab = Lab::start()?;
-    let app = ContainerSpec::new("app", &["sleep", "9999"]).env("CERTIFICATE", &SECRET.repeat(1200));
+    let app =
+        ContainerSpec::new("app", &["sleep", "9999"]).env("CERTIFICATE", &SECRET.repeat(1200));
     let old = lab.run_pod(&PodSpec::new("old").grace(2).container(app.clone()))?;
 
     let mut tracers = vec![("fexit", Tracer::start(&lab)?)];
@@ -31,8 +32,15 @@ fn every_hook_sees_the_same_teardown_and_fexit_comes_first() -> Result<()> {
         }
         let trace = tracer.stop()?;
         eprintln!("{hook}: {}", trace.log.trim());
-        assert_eq!((trace.objects[0]["ttrpc_hook"].as_str(), trace.of_type("stuck").count()), (Some(hook), 0));
-        assert!(!trace.recording.contains("hunter2") && !trace.log.contains("dropped (ttrpc"), "{hook}: {}", trace.log);
+        assert_eq!(
+            (trace.objects[0]["ttrpc_hook"].as_str(), trace.of_type("stuck").count()),
+            (Some(hook), 0)
+        );
+        assert!(
+            !trace.recording.contains("hunter2") && !trace.log.contains("dropped (ttrpc"),
+            "{hook}: {}",
+            trace.log
+        );
     }
     Ok(())
 }

@@ -46,7 +46,11 @@ mod v2 {
         xtask::faults::until(&lab, &format!("test ! -e {}", app.bundle.display()))?;
         lab.delete_pod(&pod).wait(patience())?;
         let teardown = tracer.teardown(&pod)?;
-        assert_eq!((&teardown["outcome"], &teardown["steps"][0]["detail"]), (&"clean".into(), &"killed for want of memory".into()), "{teardown:#}");
+        assert_eq!(
+            (&teardown["outcome"], &teardown["steps"][0]["detail"]),
+            (&"clean".into(), &"killed for want of memory".into()),
+            "{teardown:#}"
+        );
         assert!(tracer.stop()?.recording.contains("oom_killed"));
         Ok(())
     }

@@ -49,9 +49,14 @@ pub struct Collector {
 impl Collector {
     /// With a folder, it speaks TLS with a new certificate that it leaves there as `cert.pem`.
     pub fn start(tls: Option<&Path>) -> Result<Self> {
-        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+        let runtime =
+            tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))?;
-        let endpoint = format!("{}://{}", if tls.is_some() { "https" } else { "http" }, listener.local_addr()?);
+        let endpoint = format!(
+            "{}://{}",
+            if tls.is_some() { "https" } else { "http" },
+            listener.local_addr()?
+        );
         let acceptor = tls.map(acceptor).transpose()?;
         let received = Arc::<Mutex<Received>>::default();
         let shared = Arc::clone(&received);
@@ -59,7 +64,11 @@ impl Collector {
             while let Ok((stream, _)) = listener.accept().await {
                 match &acceptor {
                     None => serve(stream, Arc::clone(&shared)),
-                    Some(acceptor) => acceptor.accept(stream).await.into_iter().for_each(|stream| serve(stream, Arc::clone(&shared))),
+                    Some(acceptor) => acceptor
+                        .accept(stream)
+                        .await
+                        .into_iter()
+                        .for_each(|stream| serve(stream, Arc::clone(&shared))),
                 }
             }
         });
@@ -86,25 +95,46 @@ fn acceptor(folder: &Path) -> Result<TlsAcceptor> {
     let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out cert.pem -subj /CN=lab \
         -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
     run(Command::new("openssl").args(request.split(' ')).current_dir(folder))?;
-    let (certificate, key) = (CertificateDer::from_pem_file(folder.join("cert.pem"))?, PrivateKeyDer::from_pem_file(folder.join("key.pem"))?);
+    let (certificate, key) = (
+        CertificateDer::from_pem_file(folder.join("cert.pem"))?,
+        PrivateKeyDer::from_pem_file(folder.join("key.pem"))?,
+    );
     #[allow(deprecated, reason = "the provider that termtrace itself uses")]
-    let builder = ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
-    let mut config = builder.with_safe_default_protocol_versions()?.with_no_client_auth().with_single_cert(vec![certificate], key)?;
+    let builder =
+        ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+    let mut config = builder
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(vec![certificate], key)?;
     config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
     Ok(Arc::new(config).into())
 }
 
-fn serve(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, received: Arc<Mutex<Received>>) {
+fn serve(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    received: Arc<Mutex<Received>>,
+) {
     let service = hyper::service::service_fn(move |request| answer(request, Arc::clone(&received)));
-    tokio::spawn(async move { auto::Builder::new(TokioExecutor::new()).serve_connection(TokioIo::new(stream), service).await });
+    tokio::spawn(async move {
+        auto::Builder::new(TokioExecutor::new())
+            .serve_connection(TokioIo::new(stream), service)
+            .await
+    });
 }
 
-async fn answer(request: Request<Incoming>, received: Arc<Mutex<Received>>) -> Result<Response<http_body_util::combinators::BoxBody<Bytes, Infallible>>> {
+async fn answer(
+    request: Request<Incoming>,
+    received: Arc<Mutex<Received>>,
+) -> Result<Response<http_body_util::combinators::BoxBody<Bytes, Infallible>>> {
     const GRPC_PREFIX: usize = 5;
     let (head, body) = request.into_parts();
     let mut body = body.collect().await?.to_bytes();
     let is_grpc = head.headers["content-type"] == "application/grpc";
-    let is_gzip = if is_grpc { body.split_to(GRPC_PREFIX)[0] == 1 } else { head.headers.contains_key("content-encoding") };
+    let is_gzip = if is_grpc {
+        body.split_to(GRPC_PREFIX)[0] == 1
+    } else {
+        head.headers.contains_key("content-encoding")
+    };
     if is_gzip {
         let mut plain = Vec::new();
         flate2::read::GzDecoder::new(&body[..]).read_to_end(&mut plain)?;
@@ -124,7 +154,10 @@ async fn answer(request: Request<Incoming>, received: Arc<Mutex<Received>>) -> R
             }
         }
         "/v1/metrics" | "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export" => {
-            let scopes = ExportMetricsServiceRequest::decode(body)?.resource_metrics.into_iter().flat_map(|metrics| metrics.scope_metrics);
+            let scopes = ExportMetricsServiceRequest::decode(body)?
+                .resource_metrics
+                .into_iter()
+                .flat_map(|metrics| metrics.scope_metrics);
             received.metrics = scopes.flat_map(|scope| scope.metrics).collect();
         }
         _ => return Ok(Response::builder().status(404).body(Full::default().boxed())?),
@@ -134,6 +167,7 @@ async fn answer(request: Request<Incoming>, received: Arc<Mutex<Received>>) -> R
         return Ok(Response::new(Full::default().boxed()));
     }
     let trailers = HeaderMap::from_iter([("grpc-status".parse()?, "0".parse()?)]);
-    let body = Full::new(Bytes::from_static(&[0; GRPC_PREFIX])).with_trailers(async { Some(Ok(trailers)) });
+    let body = Full::new(Bytes::from_static(&[0; GRPC_PREFIX]))
+        .with_trailers(async { Some(Ok(trailers)) });
     Ok(Response::builder().header("content-type", "application/grpc").body(body.boxed())?)
 }

@@ -12,7 +12,10 @@ use crate::delete;
 /// Runs termtrace after `setup`, in mount and pid namespaces of its own.
 fn isolated(setup: &str, command: &str) -> Result<(Option<i32>, String)> {
     let script = format!("{setup} \"$0\" {command} 2>&1");
-    let output = Command::new("unshare").args(["--mount", "--pid", "--fork", "--mount-proc", "sh", "-ec", &script]).arg(tracer::binary()?).output()?;
+    let output = Command::new("unshare")
+        .args(["--mount", "--pid", "--fork", "--mount-proc", "sh", "-ec", &script])
+        .arg(tracer::binary()?)
+        .output()?;
     Ok((output.status.code(), String::from_utf8(output.stdout)?))
 }
 
@@ -24,9 +27,15 @@ fn what_is_missing_is_named_with_the_way_to_get_it() -> Result<()> {
         ("mount -t tmpfs none /sys/kernel/btf;", "no BTF", "CONFIG_DEBUG_INFO_BTF", true),
         ("", "no container runtime", "hostPID", false),
     ] {
-        for (command, code) in [("trace", 2), ("check", 1), ("why", 2)].into_iter().filter(|(command, _)| *command != "why" || !why_works) {
+        for (command, code) in [("trace", 2), ("check", 1), ("why", 2)]
+            .into_iter()
+            .filter(|(command, _)| *command != "why" || !why_works)
+        {
             let (status, text) = isolated(setup, command)?;
-            assert!(status == Some(code) && text.contains(problem) && text.contains(fix), "{command}: {status:?} {text}");
+            assert!(
+                status == Some(code) && text.contains(problem) && text.contains(fix),
+                "{command}: {status:?} {text}"
+            );
         }
     }
     Ok(())
@@ -38,7 +47,10 @@ fn check_finds_the_runtime_and_its_pods() -> Result<()> {
     lab.run_pod(&healthy("web"))?;
     let output = termtrace(&lab)?.args(["check", "-o", "json"]).output()?;
     let report = &json_lines(&output.stdout)?[0];
-    assert!(output.status.success() && report["ok"] == true && report["ttrpc_hook"].is_string(), "{report:#}");
+    assert!(
+        output.status.success() && report["ok"] == true && report["ttrpc_hook"].is_string(),
+        "{report:#}"
+    );
     assert!(report.to_string().contains("1, in /run/k3s/containerd/"), "{report:#}");
     Ok(())
 }
@@ -59,11 +71,18 @@ fn only_the_selected_pods_are_shown_live_and_in_the_replay() -> Result<()> {
 fn a_timed_run_ends_with_the_table_and_a_compressed_recording_of_it() -> Result<()> {
     let lab = Lab::start()?;
     let (pod, binary) = (lab.run_pod(&healthy("web"))?, tracer::binary()?.display().to_string());
-    lab.spawn(&format!("{binary} trace --duration 10s --record /run/run.gz > /run/live.txt && touch /run/ended"))?;
+    lab.spawn(&format!(
+        "{binary} trace --duration 10s --record /run/run.gz > /run/live.txt && touch /run/ended"
+    ))?;
     until(&lab, "grep -q Tracing /run/live.txt")?;
     lab.delete_pod(&pod);
     let text = until(&lab, "test -e /run/ended && cat /run/live.txt")?;
-    assert!(text.contains("default/web  clean in") && text.contains("p99") && !text.contains(['\x1b', '█']), "{text}");
+    assert!(
+        text.contains("default/web  clean in")
+            && text.contains("p99")
+            && !text.contains(['\x1b', '█']),
+        "{text}"
+    );
     assert_eq!(lab.sh(&format!("gzip -t /run/run.gz; {binary} replay /run/run.gz"))?, text);
     Ok(())
 }

@@ -33,7 +33,11 @@ fn ten_faults_among_fifty_healthy_teardowns_each_go_to_the_right_pod() -> Result
     let pods = healthy_pods(&lab, 50)?;
     // The default, as fifty teardowns on a small machine take seconds.
     let tracer = Tracer::start_with(termtrace(&lab)?, &["--stuck-after", "10s"])?;
-    let faults = TEN_FAULTS.iter().enumerate().map(|(number, make)| make(&lab, &format!("faulty-{number}"))).collect::<Result<Vec<_>>>()?;
+    let faults = TEN_FAULTS
+        .iter()
+        .enumerate()
+        .map(|(number, make)| make(&lab, &format!("faulty-{number}")))
+        .collect::<Result<Vec<_>>>()?;
     let deletions: Vec<_> = pods.iter().map(|pod| lab.delete_pod(pod)).collect();
 
     for fault in &faults {
@@ -46,9 +50,17 @@ fn ten_faults_among_fifty_healthy_teardowns_each_go_to_the_right_pod() -> Result
     let (_, found) = tracer::why(&lab, &[])?;
     let with_state: Vec<_> = faults.iter().filter(|fault| fault.leaves_state).collect();
     assert_eq!(found.len(), with_state.len(), "{found:#?}");
-    assert!(with_state.iter().all(|fault| found.iter().any(|finding| fault.verify(finding).is_ok())), "{found:#?}");
+    assert!(
+        with_state.iter().all(|fault| found.iter().any(|finding| fault.verify(finding).is_ok())),
+        "{found:#?}"
+    );
     let trace = tracer.stop()?;
-    assert_eq!((trace.of_type("stuck").count(), trace.of_type("teardown").count()), (10, 60), "{:#?}", trace.of_type("stuck").collect::<Vec<_>>());
+    assert_eq!(
+        (trace.of_type("stuck").count(), trace.of_type("teardown").count()),
+        (10, 60),
+        "{:#?}",
+        trace.of_type("stuck").collect::<Vec<_>>()
+    );
     Ok(())
 }
 
@@ -72,9 +84,14 @@ fn lost_events_are_counted_and_raise_no_false_alarm() -> Result<()> {
     fault.verify(&tracer.stuck(&fault.pod)?)?;
     std::thread::sleep(LONG_ENOUGH_TO_ALARM);
     let trace = tracer.stop()?;
-    let stuck: BTreeSet<_> = trace.of_type("stuck").map(|finding| finding["pod"]["name"].to_string()).collect();
+    let stuck: BTreeSet<_> =
+        trace.of_type("stuck").map(|finding| finding["pod"]["name"].to_string()).collect();
     assert_eq!(Vec::from_iter(stuck), ["\"held\""]);
-    assert!(trace.of_type("lost").count() > 0 && trace.log.contains("dropped (ring-full)"), "{}", trace.log);
+    assert!(
+        trace.of_type("lost").count() > 0 && trace.log.contains("dropped (ring-full)"),
+        "{}",
+        trace.log
+    );
     Ok(())
 }
 
@@ -84,7 +101,8 @@ fn a_step_is_not_reported_before_its_time() -> Result<()> {
     let lab = Lab::start()?;
     let tracer = Tracer::start(&lab)?;
     let finding = tracer.stuck(&faults::kill_misdirected(&lab, "victim")?.pod)?;
-    let age = SystemTime::now().duration_since(humantime::parse_rfc3339(finding["since"].as_str().unwrap())?)?;
+    let age = SystemTime::now()
+        .duration_since(humantime::parse_rfc3339(finding["since"].as_str().unwrap())?)?;
     assert!(age >= humantime::parse_duration(tracer::stuck_after())?, "{age:?}");
     Ok(())
 }

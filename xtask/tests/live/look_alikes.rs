@@ -37,7 +37,9 @@ fn restarts_crashes_and_init_containers_are_no_teardown() -> Result<()> {
     let lab = Lab::start()?;
     let tracer = Tracer::start(&lab)?;
     let mut pod = lab.run_pod(&PodSpec::new("flaky"))?;
-    let gone = |container: xtask::lab::Container| until(&lab, &format!("test ! -e {}", container.bundle.display()));
+    let gone = |container: xtask::lab::Container| {
+        until(&lab, &format!("test ! -e {}", container.bundle.display()))
+    };
     gone(start(&lab, &pod, "init", &["true"])?)?;
     gone(start(&lab, &pod, "app", &["false"])?)?;
     // A failed liveness probe, and it even takes a SIGKILL.
@@ -58,7 +60,9 @@ fn exec_probes_their_timeouts_and_reloads_are_silent() -> Result<()> {
     let lab = Lab::start()?;
     let tracer = Tracer::start(&lab)?;
     let workers = "trap : HUP; trap 'exit 0' TERM; while :; do sleep 9 & sleep 0.05; kill $!; done";
-    let pod = lab.run_pod(&PodSpec::new("probed").container(ContainerSpec::new("app", &["sh", "-c", workers])))?;
+    let pod = lab.run_pod(
+        &PodSpec::new("probed").container(ContainerSpec::new("app", &["sh", "-c", workers])),
+    )?;
     let app = &pod.containers[0];
     for _ in 0..10 {
         assert_eq!(lab.exec_sync(&app.id, &["false"], 10)?.exit_code, 1);
@@ -78,7 +82,8 @@ fn a_long_drain_within_its_grace_is_silent() -> Result<()> {
     let lab = Lab::start()?;
     let tracer = Tracer::start(&lab)?;
     let spec = pod_running("draining", &["drain", "12"]).grace(600);
-    let pod = lab.run_pod(&spec.container(ContainerSpec::new("waiter", &["lab-helper", "sigwait", "12"])))?;
+    let pod = lab
+        .run_pod(&spec.container(ContainerSpec::new("waiter", &["lab-helper", "sigwait", "12"])))?;
     let deletion = lab.delete_pod(&pod);
     expect_silence(&lab, &tracer)?;
     deletion.wait(patience())?;
@@ -100,7 +105,10 @@ fn a_kubelet_restart_begins_the_grace_again() -> Result<()> {
 fn another_stop_signal_is_taken_from_the_request() -> Result<()> {
     let lab = Lab::start()?;
     let tracer = Tracer::start(&lab)?;
-    let pod = lab.run_pod(&PodSpec::new("usr1").container(ContainerSpec::new("app", &["lab-helper", "clean"]).stop_signal_image()))?;
+    let pod = lab.run_pod(
+        &PodSpec::new("usr1")
+            .container(ContainerSpec::new("app", &["lab-helper", "clean"]).stop_signal_image()),
+    )?;
     assert_eq!(expect_clean(&lab, tracer, &pod)?["steps"][0]["detail"], "SIGUSR1, handled");
     Ok(())
 }
@@ -110,7 +118,9 @@ fn another_stop_signal_is_taken_from_the_request() -> Result<()> {
 fn a_container_that_is_signalled_late_joins_the_same_teardown() -> Result<()> {
     let lab = Lab::start()?;
     let tracer = Tracer::start(&lab)?;
-    let pod = lab.run_pod(&healthy("meshed").container(ContainerSpec::new("sidecar", &["lab-helper", "clean"])))?;
+    let pod = lab.run_pod(
+        &healthy("meshed").container(ContainerSpec::new("sidecar", &["lab-helper", "clean"])),
+    )?;
     lab.stop_container(&pod.containers[0].id, 30)?;
     expect_silence(&lab, &tracer)?;
     assert_eq!(steps(&expect_clean(&lab, tracer, &pod)?).len(), 17);
@@ -121,7 +131,8 @@ fn a_container_that_is_signalled_late_joins_the_same_teardown() -> Result<()> {
 fn a_completed_job_is_a_clean_teardown() -> Result<()> {
     let lab = Lab::start()?;
     let tracer = Tracer::start(&lab)?;
-    let pod = lab.run_pod(&PodSpec::new("job").container(ContainerSpec::new("app", &["sleep", "1"])))?;
+    let pod =
+        lab.run_pod(&PodSpec::new("job").container(ContainerSpec::new("app", &["sleep", "1"])))?;
     until(&lab, &format!("test ! -e {}", pod.containers[0].bundle.display()))?;
     assert_eq!(expect_clean(&lab, tracer, &pod)?["trigger"], "completed");
     Ok(())
@@ -131,14 +142,19 @@ fn a_completed_job_is_a_clean_teardown() -> Result<()> {
 fn a_sandbox_recreated_in_place_keeps_its_volumes_and_cgroup() -> Result<()> {
     let lab = Lab::start()?;
     let tracer = Tracer::start(&lab)?;
-    let old = lab.run_pod(&healthy("phoenix").volume("token", "kubernetes.io~projected", VolumeKind::Tmpfs))?;
+    let old = lab.run_pod(&healthy("phoenix").volume(
+        "token",
+        "kubernetes.io~projected",
+        VolumeKind::Tmpfs,
+    ))?;
     lab.stop_container(&old.containers[0].id, 30)?;
     lab.stop_sandbox(&old.sandbox_id)?;
     let new = lab.recreate_sandbox(&old)?;
     sleep(LONG_ENOUGH_TO_ALARM);
     assert_eq!(tracer::why(&lab, &[])?, (0, vec![]));
     lab.delete_pod(&new).wait(patience())?;
-    let second = tracer.wait("the second teardown", |object| object["sandbox_id"] == *new.sandbox_id)?;
+    let second =
+        tracer.wait("the second teardown", |object| object["sandbox_id"] == *new.sandbox_id)?;
     let first = tracer.teardown(&old)?;
     assert_eq!([verdict(&first), verdict(&second)], ["clean", "clean"]);
     assert_ne!(first["trace_id"], second["trace_id"]);
@@ -153,7 +169,10 @@ fn a_name_that_comes_back_is_another_pod() -> Result<()> {
     let (old, new) = (lab.run_pod(&healthy("db-0"))?, lab.run_pod(&healthy("db-0"))?);
     assert_eq!(verdict(&delete(&lab, &tracer, &old)?), "clean");
     let (code, found) = tracer::why(&lab, &["db-0"])?;
-    assert!(code == 0 && found.len() == 1 && tracer::is_about(&found[0], "running", &new), "{found:#?}");
+    assert!(
+        code == 0 && found.len() == 1 && tracer::is_about(&found[0], "running", &new),
+        "{found:#?}"
+    );
     assert_eq!(tracer.stop()?.objects.len(), 2);
     Ok(())
 }
@@ -162,7 +181,11 @@ fn a_name_that_comes_back_is_another_pod() -> Result<()> {
 fn a_brief_freeze_zombie_or_busy_mount_passes() -> Result<()> {
     let lab = Lab::start()?;
     let tracer = Tracer::start(&lab)?;
-    let pod = lab.run_pod(&healthy("hiccup").volume("token", "kubernetes.io~projected", VolumeKind::Tmpfs))?;
+    let pod = lab.run_pod(&healthy("hiccup").volume(
+        "token",
+        "kubernetes.io~projected",
+        VolumeKind::Tmpfs,
+    ))?;
     let (app, shim) = (&pod.containers[0], pod.shim_pid);
     let freeze = format!("{}/cgroup.freeze", app.cgroup.display());
     lab.sh(&format!("echo 1 > {freeze}; sleep 0.3; echo 0 > {freeze}"))?;
@@ -177,7 +200,10 @@ fn a_brief_freeze_zombie_or_busy_mount_passes() -> Result<()> {
 fn a_tracer_that_starts_in_mid_drain_claims_nothing_of_what_it_missed() -> Result<()> {
     let lab = Lab::start()?;
     let pod = lab.run_pod(&pod_running("late", &["stubborn"]).grace(12))?;
-    lab.sabotage_runtime(&pod.containers[0].id, r#"[ $verb != kill ] || { "$RUNC" "$@"; status=$?; touch /run/signalled; exit $status; }"#)?;
+    lab.sabotage_runtime(
+        &pod.containers[0].id,
+        r#"[ $verb != kill ] || { "$RUNC" "$@"; status=$?; touch /run/signalled; exit $status; }"#,
+    )?;
     lab.delete_pod(&pod);
     until(&lab, "test -e /run/signalled")?;
     let tracer = Tracer::start(&lab)?;

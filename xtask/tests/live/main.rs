@@ -30,8 +30,15 @@ fn delete(lab: &Lab, tracer: &Tracer, pod: &Pod) -> Result<Value> {
 
 /// Such as `app/signal`, sorted.
 fn steps(teardown: &Value) -> Vec<String> {
-    let name = |step: &Value| format!("{}/{}", step["container"].as_str().unwrap_or("pod"), step["name"].as_str().unwrap_or("?"));
-    let mut names: Vec<String> = teardown["steps"].as_array().into_iter().flatten().map(name).collect();
+    let name = |step: &Value| {
+        format!(
+            "{}/{}",
+            step["container"].as_str().unwrap_or("pod"),
+            step["name"].as_str().unwrap_or("?")
+        )
+    };
+    let mut names: Vec<String> =
+        teardown["steps"].as_array().into_iter().flatten().map(name).collect();
     names.sort();
     names
 }
@@ -39,5 +46,9 @@ fn steps(teardown: &Value) -> Vec<String> {
 /// The outcome, the cause and whether it is partial, such as `forced shutdown-overrun`.
 fn verdict(teardown: &Value) -> String {
     let partial = (teardown["partial"] == true).then_some("partial");
-    [teardown["outcome"].as_str(), teardown["cause"].as_str(), partial].into_iter().flatten().collect::<Vec<_>>().join(" ")
+    [teardown["outcome"].as_str(), teardown["cause"].as_str(), partial]
+        .into_iter()
+        .flatten()
+        .collect::<Vec<_>>()
+        .join(" ")
 }

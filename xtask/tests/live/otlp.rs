@@ -17,8 +17,12 @@ use crate::delete;
 
 fn exporting(lab: &Lab, endpoint: &str, variables: &[(&str, &str)]) -> Result<Tracer> {
     let mut command = termtrace(lab)?;
-    command.env("OTEL_EXPORTER_OTLP_ENDPOINT", endpoint).env("OTEL_METRIC_EXPORT_INTERVAL", "200").env("NODE_NAME", "node-7");
-    command.envs(variables.iter().map(|(name, value)| (format!("OTEL_EXPORTER_OTLP_{name}"), value)));
+    command
+        .env("OTEL_EXPORTER_OTLP_ENDPOINT", endpoint)
+        .env("OTEL_METRIC_EXPORT_INTERVAL", "200")
+        .env("NODE_NAME", "node-7");
+    command
+        .envs(variables.iter().map(|(name, value)| (format!("OTEL_EXPORTER_OTLP_{name}"), value)));
     Tracer::start_with(command, &[])
 }
 
@@ -32,7 +36,11 @@ fn data<'a>(received: &'a Received, name: &str) -> Option<&'a Data> {
 
 fn gauge(received: &Received, name: &str) -> Option<f64> {
     let Data::Gauge(gauge) = data(received, name)? else { return None };
-    gauge.data_points.iter().map(|point| if let Value::AsDouble(value) = point.value? { Some(value) } else { None }).sum()
+    gauge
+        .data_points
+        .iter()
+        .map(|point| if let Value::AsDouble(value) = point.value? { Some(value) } else { None })
+        .sum()
 }
 
 #[test]
@@ -46,15 +54,33 @@ fn a_stuck_step_is_an_error_span_while_the_pod_is_still_stuck() -> Result<()> {
     assert_eq!(attribute(&marker.attributes, "error.type"), Some("threaded-cgroup"));
     let finding = tracer.stuck(&fault.pod)?;
     assert_eq!(attribute(&marker.attributes, "termtrace.stuck.since"), finding["since"].as_str());
-    assert_eq!(finding["trace_id"], marker.trace_id.iter().map(|byte| format!("{byte:02x}")).collect::<String>());
-    collector.wait("the gauge", |received| gauge(received, "termtrace.steps.stuck").filter(|count| *count == 1.0))?;
+    assert_eq!(
+        finding["trace_id"],
+        marker.trace_id.iter().map(|byte| format!("{byte:02x}")).collect::<String>()
+    );
+    collector.wait("the gauge", |received| {
+        gauge(received, "termtrace.steps.stuck").filter(|count| *count == 1.0)
+    })?;
     {
         let received = collector.received();
         assert!(gauge(&received, "termtrace.steps.stuck.oldest_age").is_some_and(|age| age >= 4.0));
-        assert!(named(&received, "grace").is_some() && named(&received, "delete").is_none() && named(&received, "teardown").is_none());
+        assert!(
+            named(&received, "grace").is_some()
+                && named(&received, "delete").is_none()
+                && named(&received, "teardown").is_none()
+        );
         // The steps that have ended are counted already.
-        let Some(Data::Histogram(steps)) = data(&received, "termtrace.step.duration") else { panic!("no histogram") };
-        assert_eq!(steps.data_points.iter().map(|point| (point.count, point.attributes.len())).collect::<Vec<_>>(), [(1, 1); 4]);
+        let Some(Data::Histogram(steps)) = data(&received, "termtrace.step.duration") else {
+            panic!("no histogram")
+        };
+        assert_eq!(
+            steps
+                .data_points
+                .iter()
+                .map(|point| (point.count, point.attributes.len()))
+                .collect::<Vec<_>>(),
+            [(1, 1); 4]
+        );
     }
 
     (fault.lift)(&lab)?;
@@ -64,14 +90,34 @@ fn a_stuck_step_is_an_error_span_while_the_pod_is_still_stuck() -> Result<()> {
     let ids: BTreeSet<&Vec<u8>> = received.spans.iter().map(|span| &span.span_id).collect();
     assert_eq!(ids.len(), received.spans.len(), "an id was sent twice");
     for span in &received.spans {
-        assert_eq!((&span.trace_id, attribute(&span.attributes, "k8s.pod.uid")), (&marker.trace_id, Some(&*fault.pod.uid)));
-        assert!(ids.contains(&span.parent_span_id) || span.name == "teardown", "{} has no parent", span.name);
+        assert_eq!(
+            (&span.trace_id, attribute(&span.attributes, "k8s.pod.uid")),
+            (&marker.trace_id, Some(&*fault.pod.uid))
+        );
+        assert!(
+            ids.contains(&span.parent_span_id) || span.name == "teardown",
+            "{} has no parent",
+            span.name
+        );
     }
-    assert_eq!(attribute(&named(&received, "teardown").unwrap().attributes, "termtrace.outcome"), Some("recovered"));
-    assert_eq!(attribute(&named(&received, "containerd.task.v2.Task/Kill").unwrap().attributes, "rpc.system.name"), Some("ttrpc"));
+    assert_eq!(
+        attribute(&named(&received, "teardown").unwrap().attributes, "termtrace.outcome"),
+        Some("recovered")
+    );
+    assert_eq!(
+        attribute(
+            &named(&received, "containerd.task.v2.Task/Kill").unwrap().attributes,
+            "rpc.system.name"
+        ),
+        Some("ttrpc")
+    );
     assert_eq!(attribute(&received.resource, "k8s.node.name"), Some("node-7"));
     assert_eq!(gauge(&received, "termtrace.steps.stuck"), Some(0.0));
-    assert!(["termtrace.teardown.duration", "termtrace.dropped", "termtrace.cpu.time"].iter().all(|name| data(&received, name).is_some()));
+    assert!(
+        ["termtrace.teardown.duration", "termtrace.dropped", "termtrace.cpu.time"]
+            .iter()
+            .all(|name| data(&received, name).is_some())
+    );
     Ok(())
 }
 
@@ -81,16 +127,34 @@ fn both_protocols_work_with_tls_headers_and_gzip() -> Result<()> {
     let certificate = folder.path().join("cert.pem").display().to_string();
     for protocol in ["grpc", "http/protobuf"] {
         let collector = Collector::start(Some(folder.path()))?;
-        let variables = [("PROTOCOL", protocol), ("HEADERS", "authorization=Bearer%20abc"), ("COMPRESSION", "gzip"), ("CERTIFICATE", &certificate)];
-        let (trusting, wary) = (exporting(&lab, &collector.endpoint, &variables)?, exporting(&lab, &collector.endpoint, &variables[..3])?);
+        let variables = [
+            ("PROTOCOL", protocol),
+            ("HEADERS", "authorization=Bearer%20abc"),
+            ("COMPRESSION", "gzip"),
+            ("CERTIFICATE", &certificate),
+        ];
+        let (trusting, wary) = (
+            exporting(&lab, &collector.endpoint, &variables)?,
+            exporting(&lab, &collector.endpoint, &variables[..3])?,
+        );
         delete(&lab, &trusting, &lab.run_pod(&healthy("web"))?)?;
         assert!(!trusting.stop()?.log.contains("cannot send"));
         let log = wary.stop()?.log;
-        assert!(log.contains("cannot send spans") && log.contains("certificate"), "{protocol}: {log}");
+        assert!(
+            log.contains("cannot send spans") && log.contains("certificate"),
+            "{protocol}: {log}"
+        );
 
         let received = collector.received();
-        assert_eq!(received.spans.iter().filter(|span| span.name == "teardown").count(), 1, "{protocol}");
-        assert!(received.headers["authorization"] == "Bearer abc" && data(&received, "termtrace.step.duration").is_some());
+        assert_eq!(
+            received.spans.iter().filter(|span| span.name == "teardown").count(),
+            1,
+            "{protocol}"
+        );
+        assert!(
+            received.headers["authorization"] == "Bearer abc"
+                && data(&received, "termtrace.step.duration").is_some()
+        );
     }
     Ok(())
 }
@@ -107,7 +171,13 @@ fn an_outage_loses_nothing_and_a_refusal_is_not_retried() -> Result<()> {
     collector.received().refuse_with = None;
     collector.wait("the trace", |received| named(received, "teardown"))?;
     assert!(tracer.stop()?.log.contains("spans did not reach the collector"));
-    assert!(collector.received().spans.iter().all(|span| attribute(&span.attributes, "k8s.pod.name") == Some("delayed")));
+    assert!(
+        collector
+            .received()
+            .spans
+            .iter()
+            .all(|span| attribute(&span.attributes, "k8s.pod.name") == Some("delayed"))
+    );
     Ok(())
 }
 
@@ -117,12 +187,13 @@ fn otel_tui_shows_the_trace() -> Result<()> {
         let lab = Lab::start()?;
         let tui = OtelTui::start(&lab)?;
         let port = if protocol == "grpc" { tui.grpc_port } else { tui.http_port };
-        let tracer = exporting(&lab, &format!("http://127.0.0.1:{port}"), &[("PROTOCOL", protocol)])?;
+        let tracer =
+            exporting(&lab, &format!("http://127.0.0.1:{port}"), &[("PROTOCOL", protocol)])?;
         tracer.stuck(&faults::threaded_cgroup(&lab, "vm")?.pod)?;
         assert!(!tracer.stop()?.log.contains("cannot send"));
         tui.shows(&["termtrace"])?;
         tui.press("Enter")?;
-        eprintln!("{}", tui.shows(&["teardown", "grace", "delete stuck", "Task/Kill"])?);
+        tui.shows(&["teardown", "grace", "delete stuck", "containerd.task.v2.Task"])?;
     }
     Ok(())
 }

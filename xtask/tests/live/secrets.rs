@@ -16,7 +16,9 @@ fn nothing_leaks(hook: &[&str]) -> Result<()> {
     let tracer = Tracer::start_with(command, &[&["--verbose"], hook].concat())?;
 
     // The large one makes Exec's frame continue in writes that have no header.
-    let app = ContainerSpec::new("app", &["sh", "-c", "exec lab-helper clean", SECRET]).env("TOKEN", SECRET).env("CERTIFICATE", &SECRET.repeat(1200));
+    let app = ContainerSpec::new("app", &["sh", "-c", "exec lab-helper clean", SECRET])
+        .env("TOKEN", SECRET)
+        .env("CERTIFICATE", &SECRET.repeat(1200));
     let pod = lab.run_pod(&PodSpec::new("vault").container(app))?;
     let app = &pod.containers[0];
     let echoed = lab.exec_sync(&app.id, &["sh", "-c", "echo $0 ${#CERTIFICATE}", SECRET], 30)?;
@@ -27,15 +29,31 @@ fn nothing_leaks(hook: &[&str]) -> Result<()> {
     assert!(format!("{:?}", lab.start_container(&mut failing).unwrap_err()).contains(SECRET));
 
     // A finding gathers evidence about the container, and reads the runtime's log.
-    lab.sh(&format!("mkdir {0}/child; echo threaded > {0}/child/cgroup.type", app.cgroup.display()))?;
+    lab.sh(&format!(
+        "mkdir {0}/child; echo threaded > {0}/child/cgroup.type",
+        app.cgroup.display()
+    ))?;
     lab.delete_pod(&pod);
     assert_eq!(tracer.stuck(&pod)?["cause"], "threaded-cgroup");
     let why = termtrace(&lab)?.args(["why", "--verbose"]).output()?;
     let trace = tracer.stop()?;
-    assert!(trace.log.contains("signal 15 sent to"), "the probes' diagnostics are missing:\n{}", trace.log);
-    assert!(!trace.log.contains("ttrpc-garbage"), "the large frame was lost track of:\n{}", trace.log);
+    assert!(
+        trace.log.contains("signal 15 sent to"),
+        "the probes' diagnostics are missing:\n{}",
+        trace.log
+    );
+    assert!(
+        !trace.log.contains("ttrpc-garbage"),
+        "the large frame was lost track of:\n{}",
+        trace.log
+    );
 
-    let outputs = [format!("{:?}", trace.objects), trace.recording, format!("{:?}", collector.received().spans), String::from_utf8(why.stdout)?];
+    let outputs = [
+        format!("{:?}", trace.objects),
+        trace.recording,
+        format!("{:?}", collector.received().spans),
+        String::from_utf8(why.stdout)?,
+    ];
     assert!(outputs.iter().all(|output| output.contains("vault")));
     for output in outputs.iter().chain([&trace.log, &String::from_utf8(why.stderr)?]) {
         assert!(!output.contains("hunter2"), "{output}");

@@ -8,8 +8,19 @@ use xtask::tracer::{Tracer, termtrace};
 use crate::{delete, steps, verdict};
 
 const EVERY_STEP: [&str; 13] = [
-    "app/delete", "app/exit", "app/grace", "app/report", "app/signal", "pod/network", "pod/pod-cgroup", "pod/shim-exit", "pod/volumes",
-    "sandbox/delete", "sandbox/exit", "sandbox/report", "sandbox/signal",
+    "app/delete",
+    "app/exit",
+    "app/grace",
+    "app/report",
+    "app/signal",
+    "pod/network",
+    "pod/pod-cgroup",
+    "pod/shim-exit",
+    "pod/volumes",
+    "sandbox/delete",
+    "sandbox/exit",
+    "sandbox/report",
+    "sandbox/signal",
 ];
 
 /// One pod is there before the tracer, with its Wait already open, and one comes later.
@@ -19,8 +30,18 @@ pub fn every_step_is_seen(lab: &Lab, args: &[&str]) -> Result<()> {
     let tracer = Tracer::start_with(termtrace(lab)?, args)?;
     for pod in [lab.run_pod(&spec("new"))?, old] {
         let teardown = delete(lab, &tracer, &pod)?;
-        assert_eq!((verdict(&teardown), steps(&teardown)), ("clean".into(), EVERY_STEP.map(String::from).into()), "{teardown:#}");
-        assert!(teardown["steps"].as_array().unwrap().iter().all(|step| step["state"] == "done" && step["attempts"] == 1));
+        assert_eq!(
+            (verdict(&teardown), steps(&teardown)),
+            ("clean".into(), EVERY_STEP.map(String::from).into()),
+            "{teardown:#}"
+        );
+        assert!(
+            teardown["steps"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .all(|step| step["state"] == "done" && step["attempts"] == 1)
+        );
         // Garbage collection runs CNI DEL again.
         lab.remove_sandbox(&pod.sandbox_id)?;
     }
@@ -50,11 +71,15 @@ fn a_forced_stop_says_what_became_of_the_signal() -> Result<()> {
         (&["lab-helper", "stubborn"], "shutdown-overrun", "took SIGTERM"),
         (&["lab-helper", "sigwait", "9999"], "shutdown-overrun", "took SIGTERM"),
     ] {
-        let pod = lab.run_pod(&PodSpec::new("slow").grace(2).container(ContainerSpec::new("app", argv)))?;
+        let pod =
+            lab.run_pod(&PodSpec::new("slow").grace(2).container(ContainerSpec::new("app", argv)))?;
         let teardown = delete(&lab, &tracer, &pod)?;
         assert_eq!(verdict(&teardown), format!("forced {cause}"), "{teardown:#}");
         let summary = teardown["summary"].as_str().unwrap();
-        assert!(summary.contains(words) && summary.contains(&format!("pid {}", pod.containers[0].pid)), "{summary}");
+        assert!(
+            summary.contains(words) && summary.contains(&format!("pid {}", pod.containers[0].pid)),
+            "{summary}"
+        );
     }
     assert_eq!(tracer.stop()?.of_type("stuck").count(), 0);
     Ok(())
@@ -65,12 +90,17 @@ fn containers_that_share_pids_stop_side_by_side() -> Result<()> {
     let lab = Lab::start()?;
     let tracer = Tracer::start(&lab)?;
     let spec = pod_running("pair", &["threads"]).share_process_namespace().host_network().grace(2);
-    let pod = lab.run_pod(&spec.container(ContainerSpec::new("proxy", &["lab-helper", "stubborn"])))?;
+    let pod =
+        lab.run_pod(&spec.container(ContainerSpec::new("proxy", &["lab-helper", "stubborn"])))?;
     let teardown = delete(&lab, &tracer, &pod)?;
     assert_eq!(verdict(&teardown), "forced shutdown-overrun", "{teardown:#}");
     assert!(teardown["summary"].as_str().unwrap().contains("container proxy"));
     let steps = steps(&teardown);
-    assert!(["app/exit", "proxy/exit"].iter().all(|step| steps.contains(&(*step).into())) && !steps.contains(&"pod/network".into()), "{steps:?}");
+    assert!(
+        ["app/exit", "proxy/exit"].iter().all(|step| steps.contains(&(*step).into()))
+            && !steps.contains(&"pod/network".into()),
+        "{steps:?}"
+    );
     tracer.stop().map(drop)
 }
 
@@ -82,7 +112,11 @@ fn a_restarted_containerd_is_followed() -> Result<()> {
     lab.restart_containerd()?;
     for pod in [lab.run_pod(&healthy("new"))?, old] {
         let teardown = delete(&lab, &tracer, &pod)?;
-        assert_eq!((verdict(&teardown), steps(&teardown).len()), ("clean".into(), 12), "{teardown:#}");
+        assert_eq!(
+            (verdict(&teardown), steps(&teardown).len()),
+            ("clean".into(), 12),
+            "{teardown:#}"
+        );
     }
     tracer.stop().map(drop)
 }

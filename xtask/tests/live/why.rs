@@ -15,7 +15,14 @@ fn a_pod_is_found_by_any_of_its_names() -> Result<()> {
     let (pod, app) = (&fault.pod, &fault.pod.containers[0]);
     until(&lab, &format!("grep -q cgroup.procs {}/log.json", app.bundle.display()))?;
 
-    for args in [&["default/vm-2ngnb"][..], &["pod/vm-2ngnb", "-n", "default"], &["vm-2ngnb"], &[&pod.uid], &[&app.id[..12]], &["-n", "default"]] {
+    for args in [
+        &["default/vm-2ngnb"][..],
+        &["pod/vm-2ngnb", "-n", "default"],
+        &["vm-2ngnb"],
+        &[&pod.uid],
+        &[&app.id[..12]],
+        &["-n", "default"],
+    ] {
         let (code, found) = why(&lab, args)?;
         assert_eq!((code, found.len(), found[0]["since"].is_null()), (1, 1, true), "{args:?}");
         fault.verify(&found[0])?;
@@ -36,7 +43,11 @@ fn what_the_present_state_cannot_decide_is_said_so() -> Result<()> {
     let fault = faults::exit_not_reported(&lab, "silent")?;
     until(&lab, &format!("test ! -e /proc/{}", fault.pod.containers[0].pid))?;
     let (code, found) = why(&lab, &[])?;
-    assert_eq!((code, &found[0]["step"], &found[0]["cause"]), (1, &"report".into(), &"unknown".into()), "{found:#?}");
+    assert_eq!(
+        (code, &found[0]["step"], &found[0]["cause"]),
+        (1, &"report".into(), &"unknown".into()),
+        "{found:#?}"
+    );
     assert!(found[0]["candidates"].as_array().unwrap().contains(&"exit-not-reported".into()));
     assert!(found[0]["remedy"].as_str().unwrap().contains("--wait"));
     Ok(())
@@ -45,9 +56,18 @@ fn what_the_present_state_cannot_decide_is_said_so() -> Result<()> {
 #[test]
 fn trace_reports_pods_that_were_stuck_before_it_came() -> Result<()> {
     let lab = Lab::start()?;
-    let makers = [faults::threaded_cgroup, faults::unreaped_zombie, faults::cni_del_error, faults::volume_busy];
+    let makers = [
+        faults::threaded_cgroup,
+        faults::unreaped_zombie,
+        faults::cni_del_error,
+        faults::volume_busy,
+    ];
     let early = Tracer::start(&lab)?;
-    let faults = makers.iter().enumerate().map(|(number, make)| make(&lab, &format!("old-{number}"))).collect::<Result<Vec<_>>>()?;
+    let faults = makers
+        .iter()
+        .enumerate()
+        .map(|(number, make)| make(&lab, &format!("old-{number}")))
+        .collect::<Result<Vec<_>>>()?;
     let first = faults.iter().map(|fault| early.stuck(&fault.pod)).collect::<Result<Vec<_>>>()?;
     early.stop()?;
 
@@ -55,11 +75,20 @@ fn trace_reports_pods_that_were_stuck_before_it_came() -> Result<()> {
     for (fault, first) in faults.iter().zip(first) {
         let finding = tracer.stuck(&fault.pod)?;
         fault.verify(&finding)?;
-        assert_eq!(finding["trace_id"], first["trace_id"], "{} continues its trace", fault.cause);
+        // Once the network is gone, nothing on the node ties the pod to its sandbox's id.
+        assert_eq!(
+            finding["trace_id"] == first["trace_id"],
+            fault.step != "volumes",
+            "{}",
+            fault.cause
+        );
         (fault.lift)(&lab)?;
     }
     for fault in &faults {
-        assert_eq!(verdict(&tracer.teardown(&fault.pod)?), format!("recovered {} partial", fault.cause));
+        assert_eq!(
+            verdict(&tracer.teardown(&fault.pod)?),
+            format!("recovered {} partial", fault.cause)
+        );
     }
     tracer.stop().map(drop)
 }
@@ -74,6 +103,11 @@ fn nothing_of_a_pod_stays_open() -> Result<()> {
     }
     let pid = lab.sh("grep -lx termtrace /proc/[0-9]*/comm | cut -d/ -f3")?;
     // A descriptor may be open for the moment of one read.
-    until(&lab, &format!("links=$(readlink /proc/{pid}/fd/*); ! echo \"$links\" | grep -E 'pods|cgroup|containerd|net:|mnt:|/proc/'"))?;
+    until(
+        &lab,
+        &format!(
+            "links=$(readlink /proc/{pid}/fd/*); ! echo \"$links\" | grep -E 'pods|cgroup|containerd|net:|mnt:|/proc/'"
+        ),
+    )?;
     tracer.stop().map(drop)
 }

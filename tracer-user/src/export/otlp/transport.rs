@@ -189,8 +189,12 @@ fn tls(destination: &Destination) -> Result<ClientConfig, ConfigError> {
         }
         None => {}
     }
-    #[allow(deprecated, reason = "only for its lack of post-quantum key exchange; aws-lc is far heavier to build")]
-    let builder = ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+    #[allow(
+        deprecated,
+        reason = "only for its lack of post-quantum key exchange; aws-lc is far heavier to build"
+    )]
+    let builder =
+        ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
     let builder = builder
         .with_safe_default_protocol_versions()
         .expect("ring supports them")
