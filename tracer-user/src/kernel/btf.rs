@@ -154,10 +154,14 @@ mod tests {
             &[5, kind::STRUCT << 24 | 2, 8, 11, 1, 0, 0, 2, 32],
             &[15, kind::ENUM << 24 | 1, 4, 17, 7],
         ];
-        let types = types.concat();
+        encode(&types.concat(), strings)
+    }
+
+    fn encode(types: &[u32], strings: &[u8]) -> Vec<u8> {
         let len = types.len() as u32 * 4;
         let header = [u32::from(MAGIC) | 1 << 16, 24, 0, len, len, strings.len() as u32];
-        header.iter().chain(&types).flat_map(|word| word.to_ne_bytes()).chain(*strings).collect()
+        let words = header.iter().chain(types).flat_map(|word| word.to_ne_bytes());
+        words.chain(strings.iter().copied()).collect()
     }
 
     #[test]
@@ -181,5 +185,63 @@ mod tests {
             bytes[at] = random.u8(..);
             Btf::parse(&bytes).map(|btf| (btf.offset("outer.b"), btf.enum_value("e", "V")));
         }
+    }
+
+    #[test]
+    fn a_field_is_found_under_any_nesting_qualifiers_and_unrelated_types() {
+        const STRINGS: &[u8] = b"\0outer\0a\0other\0";
+        const OUTER: u32 = 1;
+        const FIELD: u32 = 7;
+        const OTHER: u32 = 9;
+        let unrelated: [&[u32]; 7] = [
+            &[0, kind::ARRAY << 24, 0, 1, 1, 4],
+            &[0, kind::FUNC_PROTO << 24 | 2, 1, 0, 1, 0, 1],
+            &[OTHER, kind::VAR << 24, 1, 0],
+            &[OTHER, kind::DATASEC << 24 | 1, 4, 1, 0, 4],
+            &[OTHER, kind::DECL_TAG << 24, 1, 0],
+            &[OTHER, kind::ENUM << 24 | 1, 4, OTHER, 0],
+            &[OTHER, kind::ENUM64 << 24 | 1, 8, OTHER, 0, 0],
+        ];
+        let mut random = fastrand::Rng::with_seed(6);
+        for _ in 0..2000 {
+            let mut types = vec![vec![0, kind::INT << 24, 4, 32]];
+            let (mut path, mut expected) = (String::new(), 0);
+            let depth = random.u32(1..6);
+            // From the inside out, so that each type refers to the one before it.
+            for level in 1..=depth {
+                for _ in 0..random.u32(..3) {
+                    let alias =
+                        random.choice([kind::TYPEDEF, kind::RESTRICT, kind::TYPE_TAG]).unwrap();
+                    types.push(vec![0, alias << 24, types.len() as u32]);
+                }
+                let inner = types.len() as u32;
+                types.push(random.choice(unrelated).unwrap().to_vec());
+                let (is_named, offset) = (level == 1 || random.bool(), random.u32(..4096));
+                let (name, kind) = match level == depth {
+                    true => (OUTER, kind::STRUCT),
+                    false => (0, random.choice([kind::STRUCT, kind::UNION]).unwrap()),
+                };
+                let bit_field = random.u32(..2);
+                let head = [name, bit_field << 31 | kind << 24 | 2, 8192];
+                let member =
+                    [if is_named { FIELD } else { 0 }, inner, bit_field << 24 | (offset * 8)];
+                types.push([head, [OTHER, 1, 0], member].concat());
+                path += if is_named { ".a" } else { "" };
+                expected += offset;
+            }
+            let bytes = encode(&types.concat(), STRINGS);
+            let btf = Btf::parse(&bytes).unwrap();
+            assert_eq!(btf.offset(&format!("outer{path}")), Some(expected), "{types:?}");
+            assert_eq!(btf.offset(&format!("outer{path}.a")), None, "{types:?}");
+        }
+    }
+
+    #[test]
+    fn types_that_contain_themselves_end_the_search() {
+        let types: &[&[u32]] =
+            &[&[0, kind::TYPEDEF << 24, 1], &[1, kind::STRUCT << 24 | 2, 8, 0, 2, 0, 3, 1, 0]];
+        let bytes = encode(&types.concat(), b"\0s\0a\0");
+        let btf = Btf::parse(&bytes).unwrap();
+        assert_eq!((btf.size("s"), btf.offset("s.a"), btf.offset("s.b")), (Some(8), None, None));
     }
 }

@@ -61,7 +61,7 @@ fn parse(line: &str) -> Option<Entry> {
         id: own.next()?.parse().ok()?,
         device: own.nth(1)?.into(),
         path: unescape(own.nth(1)?),
-        filesystem: shared.next()?.into(),
+        filesystem: unescape(shared.next()?),
         source: unescape(shared.next()?),
     })
 }
@@ -71,31 +71,68 @@ fn unescape(field: &str) -> String {
     if !field.contains('\\') {
         return field.into();
     }
-    field.replace("\\040", " ").replace("\\011", "\t").replace("\\012", "\n").replace("\\134", "\\")
+    [("\\040", " "), ("\\011", "\t"), ("\\012", "\n"), ("\\043", "#"), ("\\134", "\\")]
+        .into_iter()
+        .fold(field.into(), |text: String, (escape, plain)| text.replace(escape, plain))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn any_text(random: &mut fastrand::Rng) -> String {
+        let atoms = ["/", "a", " ", "\t", "\n", "\\", "#", "040", "043", " - ", "é"];
+        (0..random.usize(1..8)).map(|_| random.choice(atoms).unwrap()).collect()
+    }
+
+    fn escape(text: &str, special: &str) -> String {
+        let escaped = |c: char| match special.contains(c) {
+            true => format!("\\{:03o}", c as u32),
+            false => c.to_string(),
+        };
+        text.chars().map(escaped).collect()
+    }
+
     #[test]
-    fn any_path_survives_the_kernels_escaping() {
-        let atoms = ["/", "a", " ", "\t", "\n", "\\", "040", " - ", "é"];
+    fn any_mount_survives_the_kernels_escaping() {
+        // Newer kernels also escape `#`, but not in paths.
+        const IN_PATHS: &str = " \t\n\\";
+        const IN_NAMES: &str = " \t\n\\#";
         let mut random = fastrand::Rng::with_seed(3);
         for _ in 0..5000 {
-            let path: String =
-                (0..random.usize(1..8)).map(|_| atoms[random.usize(..atoms.len())]).collect();
-            let escaped = path
-                .replace('\\', "\\134")
-                .replace(' ', "\\040")
-                .replace('\t', "\\011")
-                .replace('\n', "\\012");
-            let entry =
-                parse(&format!("36 35 0:52 / /{escaped} rw shared:1 - fuse.s3 bucket rw")).unwrap();
-            assert_eq!(
-                (entry.path, entry.device, entry.filesystem),
-                (format!("/{path}"), "0:52".into(), "fuse.s3".into())
+            let entry = Entry {
+                id: random.u32(..),
+                device: format!("{}:{}", random.u8(..), random.u16(..)),
+                path: format!("/{}", any_text(&mut random)),
+                filesystem: format!("fuse.{}", any_text(&mut random)),
+                source: any_text(&mut random),
+            };
+            let line = format!(
+                "{} 35 {} /{} {} rw{} - {} {} rw",
+                entry.id,
+                entry.device,
+                escape(&any_text(&mut random), IN_PATHS),
+                escape(&entry.path, IN_PATHS),
+                random.choice(["", " shared:1", " shared:1 master:2"]).unwrap(),
+                escape(&entry.filesystem, IN_NAMES),
+                escape(&entry.source, IN_NAMES),
             );
+            assert_eq!(parse(&line), Some(entry), "{line}");
         }
+    }
+
+    #[test]
+    fn a_cut_line_never_gives_a_cut_path() {
+        let line = "36 35 0:52 / /mnt/a\\040b rw shared:1 - nfs4 server:/export rw";
+        let paths: Vec<String> =
+            (0..=line.len()).filter_map(|len| Some(parse(&line[..len])?.path)).collect();
+        assert!(!paths.is_empty() && paths.iter().all(|path| path == "/mnt/a b"), "{paths:?}");
+    }
+
+    #[test]
+    fn a_submount_is_below_the_mount_and_not_merely_named_like_it() {
+        let mount = |path| parse(&format!("1 1 0:1 / {path} rw - tmpfs tmpfs rw")).unwrap();
+        let mounts = Mounts(["/a/data", "/a/data2", "/a/data/inner", "/a"].map(mount).into());
+        assert_eq!(mounts.describe(&mount("/a/data")).submounts, ["/a/data/inner"]);
     }
 }

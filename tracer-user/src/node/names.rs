@@ -237,4 +237,62 @@ mod tests {
             assert!(pod_of_log_folder(&text).is_none_or(|found| text.ends_with(&found.uid)));
         }
     }
+
+    fn hex(random: &mut fastrand::Rng, len: usize) -> String {
+        (0..len).map(|_| random.digit(16)).collect()
+    }
+
+    fn any_uid(random: &mut fastrand::Rng) -> String {
+        let dash = if random.bool() { "-" } else { "" };
+        [8, 4, 4, 4, 12].map(|len| hex(random, len)).join(dash)
+    }
+
+    #[test]
+    fn any_bundles_cgroups_path_leads_back_to_its_pod_and_container() {
+        let mut random = fastrand::Rng::with_seed(4);
+        for _ in 0..2000 {
+            let (uid, id) = (any_uid(&mut random), hex(&mut random, 64));
+            let root =
+                random.choice(["kubepods", "kubelet/kubepods", "podruntime/kubepods"]).unwrap();
+            let class = random.choice(["", "/burstable", "/besteffort"]).unwrap();
+            let runtime = random.choice(["cri-containerd", "crio"]).unwrap();
+            let slice = format!("{root}{class}/pod{}", uid.replace('-', "_")).replace('/', "-");
+            for cgroups_path in
+                [format!("/{root}{class}/pod{uid}/{id}"), format!("{slice}.slice:{runtime}:{id}")]
+            {
+                let path = cgroup_directory(&cgroups_path);
+                let pod = |container| Some(PodCgroup { pod_uid: uid.clone(), container });
+                assert_eq!(pod_cgroup(&path), pod(Some(id.clone())), "{path}");
+                assert_eq!(pod_cgroup(parent(&path)), pod(None), "{path}");
+                assert_eq!(pod_cgroup(parent(parent(&path))), None, "{path}");
+                assert!(is_in_container(&format!("{path}/child"), "/init.scope"), "{path}");
+                assert!(!is_in_container(parent(&path), "/init.scope"), "{path}");
+            }
+        }
+    }
+
+    #[test]
+    fn any_pod_is_read_back_from_its_cni_arguments_and_its_log_folder() {
+        let mut random = fastrand::Rng::with_seed(5);
+        for _ in 0..2000 {
+            let mut label = || -> String {
+                (0..random.usize(1..20))
+                    .map(|_| random.choice(['a', '0', '-', '.']).unwrap())
+                    .collect()
+            };
+            let (namespace, name, uid) = (label(), label(), any_uid(&mut random));
+            let folder = format!("{namespace}_{name}_{uid}");
+            let mut pairs = [
+                "IgnoreUnknown=1".to_owned(),
+                format!("K8S_POD_INFRA_CONTAINER_ID={}", id()),
+                format!("K8S_POD_NAMESPACE={namespace}"),
+                format!("K8S_POD_NAME={name}"),
+                format!("K8S_POD_UID={uid}"),
+            ];
+            random.shuffle(&mut pairs);
+            let pod = PodName { namespace, name, uid };
+            assert_eq!(plugin_command("DEL", &id(), &pairs.join(";")).unwrap().pod, pod);
+            assert_eq!(pod_of_log_folder(&folder), Some(pod));
+        }
+    }
 }

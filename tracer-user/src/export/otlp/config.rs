@@ -42,7 +42,12 @@ impl Setting {
     }
 
     fn is_true(&self) -> bool {
-        self.1.eq_ignore_ascii_case("true")
+        self.keyword() == "true"
+    }
+
+    /// OpenTelemetry reads these in either case.
+    fn keyword(&self) -> String {
+        self.1.to_ascii_lowercase()
     }
 
     /// `key=value,key=value`, with percent-encoded values. They may be secret, so no error quotes one.
@@ -124,13 +129,14 @@ impl<F: Fn(&str) -> Option<String>> Variables<F> {
         let own = |option| self.get(&format!("OTEL_EXPORTER_OTLP_{name}_{option}"));
         let option =
             |option| own(option).or_else(|| self.get(&format!("OTEL_EXPORTER_OTLP_{option}")));
-        let is_off =
-            self.get(&format!("OTEL_{name}_EXPORTER")).is_some_and(|exporter| exporter.1 == "none");
+        let is_off = self
+            .get(&format!("OTEL_{name}_EXPORTER"))
+            .is_some_and(|exporter| exporter.keyword() == "none");
         let Some(endpoint) = option("ENDPOINT").filter(|_| !is_off) else { return Ok(None) };
 
         let protocol =
             option("PROTOCOL").map_or(Ok(Protocol::HttpProtobuf), |setting| {
-                match setting.1.as_str() {
+                match setting.keyword().as_str() {
                     "grpc" => Ok(Protocol::Grpc),
                     "http/protobuf" => Ok(Protocol::HttpProtobuf),
                     "http/json" => Ok(Protocol::HttpJson),
@@ -138,9 +144,12 @@ impl<F: Fn(&str) -> Option<String>> Variables<F> {
                         .invalid(format!("{other:?} is not grpc, http/protobuf or http/json"))),
                 }
             })?;
-        let gzip = option("COMPRESSION").map_or(Ok(false), |setting| match setting.1.as_str() {
-            "gzip" | "none" => Ok(setting.1 == "gzip"),
-            other => Err(setting.invalid(format!("{other:?} is not gzip or none"))),
+        let gzip = option("COMPRESSION").map_or(Ok(false), |setting| {
+            match setting.keyword().as_str() {
+                "gzip" => Ok(true),
+                "none" => Ok(false),
+                other => Err(setting.invalid(format!("{other:?} is not gzip or none"))),
+            }
         })?;
         let url = match (protocol, &endpoint.1) {
             (Protocol::Grpc, url) if url.contains("://") => url.clone(),
@@ -153,15 +162,9 @@ impl<F: Fn(&str) -> Option<String>> Variables<F> {
             (_, url) if own("ENDPOINT").is_some() => url.clone(),
             (_, url) => format!("{}/{path}", url.trim_end_matches('/')),
         };
-        let uri = url
-            .parse::<Uri>()
-            .ok()
-            .filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")));
         Ok(Some(Destination {
             signal,
-            uri: uri.ok_or_else(|| {
-                endpoint.invalid("it must be a URL that starts with http:// or https://")
-            })?,
+            uri: uri(&url).map_err(|problem| endpoint.invalid(problem))?,
             protocol,
             headers: option("HEADERS").map_or(Ok(HeaderMap::new()), |setting| headers(&setting))?,
             timeout: option("TIMEOUT")
@@ -172,6 +175,21 @@ impl<F: Fn(&str) -> Option<String>> Variables<F> {
             client_key: option("CLIENT_KEY"),
         }))
     }
+}
+
+fn uri(url: &str) -> Result<Uri, &'static str> {
+    let uri = url
+        .parse::<Uri>()
+        .ok()
+        .filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")))
+        .ok_or("it must be a URL that starts with http:// or https://")?;
+    let host = uri.host().filter(|host| !host.is_empty()).ok_or("its URL has no host")?;
+    // `Uri` takes a bad port for none, and the export would go to port 80 or 443.
+    let ends_in_host = uri.authority().is_some_and(|authority| authority.as_str().ends_with(host));
+    if uri.port().is_none() && !ends_in_host {
+        return Err("its port must be a number up to 65535");
+    }
+    Ok(uri)
 }
 
 fn headers(setting: &Setting) -> Result<HeaderMap, ConfigError> {
@@ -250,5 +268,101 @@ mod tests {
             read(&[("ENDPOINT", "c:4318")]).unwrap_err().variable,
             "OTEL_EXPORTER_OTLP_ENDPOINT"
         );
+    }
+
+    #[test]
+    fn keywords_are_read_in_either_case() {
+        let variables = [
+            ("ENDPOINT", "http://c"),
+            ("PROTOCOL", "GRPC"),
+            ("COMPRESSION", "Gzip"),
+            ("OTEL_METRICS_EXPORTER", "None"),
+        ];
+        let config = read(&variables).unwrap().unwrap();
+        let traces = config.traces.unwrap();
+        assert_eq!(
+            (traces.protocol, traces.gzip, config.metrics.is_none()),
+            (Protocol::Grpc, true, true)
+        );
+    }
+
+    #[test]
+    fn an_endpoint_needs_a_host_and_a_port_that_exists() {
+        for url in ["http://", "http://:4318", "http://c:43180000", "http://c:port", "http://c:"] {
+            assert!(read(&[("ENDPOINT", url)]).is_err(), "{url}");
+        }
+        for url in ["http://c", "http://c:65535", "https://[fd00::1]", "http://[fd00::1]:4318"] {
+            assert!(read(&[("ENDPOINT", url)]).is_ok(), "{url}");
+        }
+    }
+
+    #[test]
+    fn any_attribute_survives_percent_encoding() {
+        use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+        let mut random = fastrand::Rng::with_seed(7);
+        for _ in 0..2000 {
+            let mut value = || -> String {
+                (0..random.usize(..8))
+                    .map(|_| random.choice(["a", ",", "=", " ", "%", "20", "+", "é"]).unwrap())
+                    .collect()
+            };
+            let pairs: Vec<(String, String)> =
+                (0..3).map(|key| (format!("k{key}"), value())).collect();
+            let text: String = pairs
+                .iter()
+                .map(|(key, value)| {
+                    format!(" {key} = {} ,", utf8_percent_encode(value, NON_ALPHANUMERIC))
+                })
+                .collect();
+            let config = read(&[("ENDPOINT", "http://c"), ("OTEL_RESOURCE_ATTRIBUTES", &text)]);
+            assert_eq!(config.unwrap().unwrap().resource, pairs);
+        }
+    }
+
+    #[test]
+    fn any_value_is_usable_or_refused_by_name_and_no_header_shows() {
+        let names = [
+            "ENDPOINT",
+            "TRACES_ENDPOINT",
+            "PROTOCOL",
+            "COMPRESSION",
+            "TIMEOUT",
+            "HEADERS",
+            "OTEL_METRIC_EXPORT_INTERVAL",
+            "OTEL_RESOURCE_ATTRIBUTES",
+        ];
+        let atoms = [
+            "http://",
+            "grpc",
+            "c",
+            ":",
+            "/",
+            "0",
+            "99999",
+            "-",
+            "k=",
+            "k=hunter2",
+            ",",
+            "%0a",
+            " ",
+            "é",
+        ];
+        let mut random = fastrand::Rng::with_seed(8);
+        for _ in 0..10_000 {
+            let name = random.choice(names).unwrap();
+            let value: String =
+                (0..random.usize(1..5)).map(|_| random.choice(atoms).unwrap()).collect();
+            let result = read(&[(name, &value), ("ENDPOINT", "http://c")]);
+            assert!(name != "HEADERS" || !format!("{result:?}").contains("hunter2"), "{value}");
+            match result {
+                Err(error) => assert!(error.variable.ends_with(name), "{name}={value}: {error}"),
+                Ok(None) => assert_eq!((name, value.trim()), ("ENDPOINT", "")),
+                Ok(Some(config)) => {
+                    let traces = config.traces.unwrap();
+                    assert!(!traces.uri.host().unwrap().is_empty(), "{name}={value}");
+                    assert!(!traces.timeout.is_zero() && !config.metric_interval.is_zero());
+                }
+            }
+        }
     }
 }
