@@ -16,9 +16,9 @@ use crate::model::time::Nanos;
 
 const EVENTS_SERVICE: &str = "containerd.services.events.ttrpc.v1.Events";
 /// A stopped shim collects a few unanswered calls a minute. The oldest makes room.
-const MOST_UNANSWERED: usize = 128;
+pub const MOST_UNANSWERED: usize = 128;
 /// Replies that wait for their request, which a preempted sender can report late.
-const MOST_EARLY: usize = 4;
+pub const MOST_EARLY: usize = 4;
 
 struct Asked {
     method: Method,
@@ -47,6 +47,14 @@ pub struct Connection {
 impl Connection {
     pub fn unanswered(&self) -> usize {
         self.unanswered.values().flatten().filter(|asked| asked.method != Method::Wait).count()
+    }
+
+    #[cfg(test)]
+    pub fn held_bytes(&self) -> usize {
+        let partial = self.directions.iter().map(Reassembly::held_bytes);
+        let early = self.early.iter().map(|answer| answer.frame.body.len());
+        let asked = self.unanswered.values().flatten().map(|asked| asked.container.len());
+        partial.chain(early).chain(asked).sum()
     }
 
     pub fn push(&mut self, piece: Piece, counters: &mut Counters, out: &mut Vec<Observation>) {
@@ -149,7 +157,11 @@ fn read_request(id: CallId, frame: Frame) -> Result<Option<Event>, Malformed> {
     if !target.exec_id.is_empty() {
         return Ok(None);
     }
-    let traceparent = request.metadata.iter().find(|pair| pair.key == "traceparent");
+    let traceparent = request
+        .metadata
+        .into_iter()
+        .filter_map(|pair| decode::<message::KeyValue>(pair, false))
+        .find(|pair| pair.key == "traceparent" && !pair.value.is_empty());
     Ok(Some(Event::Call(Call {
         id,
         service,

@@ -15,8 +15,9 @@ pub struct Request {
     pub payload: Bytes,
     #[prost(int64, tag = "4")]
     pub timeout_nano: i64,
-    #[prost(message, repeated, tag = "5")]
-    pub metadata: Vec<KeyValue>,
+    /// Each is a [`KeyValue`]. They are decoded singly, so that one that was cut costs only itself.
+    #[prost(bytes = "bytes", repeated, tag = "5")]
+    pub metadata: Vec<Bytes>,
 }
 
 #[derive(Message)]

@@ -21,6 +21,11 @@ pub struct Reassembly {
 }
 
 impl Reassembly {
+    #[cfg(test)]
+    pub fn held_bytes(&self) -> usize {
+        self.bytes.len()
+    }
+
     pub fn push(&mut self, piece: &Piece, counters: &mut Counters) -> Option<Frame> {
         let continues = self.frame == Some(piece.frame) && piece.offset > 0;
         if !continues && !self.bytes.is_empty() {
