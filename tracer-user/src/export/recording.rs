@@ -16,6 +16,10 @@ const FORMAT: &str = "termtrace-recording";
 pub const VERSION: u64 = 1;
 /// The evidence about one pod is bounded well below this.
 const LONGEST_LINE: u64 = 4 << 20;
+/// Nor is it nested nearly this deep.
+const DEEPEST_NESTING: usize = 64;
+/// serde quotes the value that it rejects, which may be most of a line.
+const LONGEST_REASON: usize = 200;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
@@ -42,6 +46,8 @@ struct Header<S> {
 pub enum ReadError {
     #[error("{0}")]
     Io(#[from] io::Error),
+    #[error("it is empty, or cut short within its first line")]
+    NoHeader,
     #[error("it is not a termtrace recording{0}")]
     NotARecording(&'static str),
     #[error(
@@ -103,9 +109,11 @@ pub struct Reader {
 
 impl Reader {
     /// Goes by the content, not the name.
-    pub fn new(input: impl Read + 'static) -> Result<Self, ReadError> {
-        let mut input = BufReader::with_capacity(1 << 16, input);
-        let start = input.fill_buf()?;
+    pub fn new(mut input: impl Read + 'static) -> Result<Self, ReadError> {
+        // One read of a pipe may give a single byte.
+        let mut start = Vec::new();
+        input.by_ref().take(2).read_to_end(&mut start)?;
+        let input = BufReader::with_capacity(1 << 16, io::Cursor::new(start.clone()).chain(input));
         if start.starts_with(b"\xff\xfe") || start.starts_with(b"\xfe\xff") {
             return Err(ReadError::NotARecording(
                 " in UTF-8: it is UTF-16, as PowerShell's `>` writes. Convert it, or copy the original",
@@ -124,14 +132,20 @@ impl Reader {
     fn header(&mut self) -> Result<RunSettings, ReadError> {
         match self.next_line() {
             Ok(true) => {}
-            Ok(false) => return Err(ReadError::NotARecording(": it is empty")),
-            Err(_) => return Err(ReadError::NotARecording("")),
+            Ok(false) => return Err(ReadError::NoHeader),
+            Err(ReadError::Damaged { .. }) => return Err(ReadError::NotARecording("")),
+            Err(error) => return Err(error),
         }
-        let line = self.line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&self.line);
+        let line = self.text();
         let header = serde_json::from_slice::<Header<serde_json::Value>>(line)
             .ok()
             .filter(|header| header.format == FORMAT);
         let Some(header) = header else {
+            let opening = format!(r#"{{"format":"{FORMAT}""#);
+            let opens_alike = line.iter().zip(opening.as_bytes()).all(|(own, other)| own == other);
+            if opens_alike && !self.line.ends_with(b"\n") {
+                return Err(ReadError::NoHeader);
+            }
             let is_output = serde_json::from_slice::<serde_json::Value>(line)
                 .is_ok_and(|first| first["type"] == "ready");
             return Err(ReadError::NotARecording(if is_output {
@@ -143,7 +157,7 @@ impl Reader {
         if header.version > VERSION {
             return Err(ReadError::Newer { version: header.version, writer: header.termtrace });
         }
-        serde_json::from_value(header.settings).map_err(|error| self.damaged(error.to_string()))
+        serde_json::from_value(header.settings).map_err(|error| self.damaged(reason(&error)))
     }
 
     /// `None` at the end, which includes a last line or a gzip stream that is cut short.
@@ -151,40 +165,72 @@ impl Reader {
         if !self.next_line()? {
             return Ok(None);
         }
-        match serde_json::from_slice(&self.line) {
+        match serde_json::from_slice(self.text()) {
             Ok(observation) => Ok(Some(observation)),
             Err(error) => {
-                let damage = self.damaged(error.to_string());
-                if error.is_data() || self.next_line()? { Err(damage) } else { Ok(None) }
+                let damage = self.damaged(reason(&error));
+                // An editor may have ended a cut line, and a crash may have padded it with zeros.
+                let is_cut = error.is_eof() || (error.is_syntax() && !self.line.ends_with(b"\n"));
+                if is_cut && !self.next_line()? { Ok(None) } else { Err(damage) }
             }
         }
     }
 
-    /// Skips blank lines.
+    /// Skips blank lines. They count towards the length of the next, since a small gzip file can
+    /// hold gigabytes of them.
     fn next_line(&mut self) -> Result<bool, ReadError> {
+        let mut room = LONGEST_LINE + 1;
         loop {
             self.line.clear();
             self.line_number += 1;
-            match self.input.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut self.line) {
+            match self.input.by_ref().take(room).read_until(b'\n', &mut self.line) {
                 Ok(0) => return Ok(false),
-                Ok(len) if len as u64 == LONGEST_LINE => {
-                    return Err(self.damaged("it is longer than 4 MiB".into()));
-                }
-                Ok(_)
-                    if self
-                        .line
-                        .strip_prefix(BYTE_ORDER_MARK)
-                        .unwrap_or(&self.line)
-                        .trim_ascii()
-                        .is_empty() => {}
-                Ok(_) => return Ok(true),
+                Ok(len) => room -= len as u64,
                 Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(false),
                 Err(error) => return Err(error.into()),
             }
+            if room == 0 {
+                let limit = LONGEST_LINE >> 20;
+                return Err(self.damaged(format!(
+                    "it is longer than {limit} MiB, with any blank lines before it"
+                )));
+            }
+            if is_too_deep(&self.line) {
+                return Err(self.damaged(format!("it is nested more than {DEEPEST_NESTING} deep")));
+            }
+            if !self.text().is_empty() {
+                return Ok(true);
+            }
         }
+    }
+
+    fn text(&self) -> &[u8] {
+        self.line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&self.line).trim_ascii()
     }
 
     fn damaged(&self, reason: String) -> ReadError {
         ReadError::Damaged { line: self.line_number, reason }
     }
+}
+
+/// serde's own limit does not apply inside a field that it skips.
+fn is_too_deep(line: &[u8]) -> bool {
+    let (mut depth, mut in_string, mut escaped) = (0_usize, false, false);
+    line.iter().any(|byte| {
+        match byte {
+            _ if escaped => escaped = false,
+            b'\\' => escaped = true,
+            b'"' => in_string = !in_string,
+            b'[' | b'{' if !in_string => depth += 1,
+            b']' | b'}' if !in_string => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        depth > DEEPEST_NESTING
+    })
+}
+
+/// Without serde's line number, which is always 1.
+fn reason(error: &serde_json::Error) -> String {
+    let message = error.to_string().replace(" at line 1 column ", " at column ");
+    message.chars().take(LONGEST_REASON).collect()
 }
