@@ -1,5 +1,6 @@
 //! The shapes that reports take: text, JSON, OpenTelemetry and recordings.
 
+pub mod html;
 pub mod json;
 pub mod metrics;
 pub mod otlp;
