@@ -201,6 +201,24 @@ fn a_damaged_line_is_named_after_the_results_before_it() {
 }
 
 #[test]
+fn a_damaged_header_is_told_from_a_cut_one() {
+    Replay::of(first_lines(3).replace('\n', "\r")).assert_refused("line 1 is damaged: trailing");
+    Replay::of(first_lines(1).replace(":1,", ":1.0,")).assert_refused("line 1 is damaged: invalid");
+}
+
+#[test]
+fn a_time_that_would_overflow_is_refused() {
+    let text = plain("threaded-cgroup");
+    let header = text.lines().next().unwrap().replace("4000000000", &u64::MAX.to_string());
+    let stuck = &text[..text.rfind("operation not supported").unwrap()];
+    let (stuck, _) = stuck.rsplit_once('\n').unwrap();
+    let tick = TICK.replace('1', &u64::MAX.to_string());
+    for recording in [header, format!("{stuck}\n{tick}\n")] {
+        Replay::of(recording).assert_refused("is more than a century");
+    }
+}
+
+#[test]
 fn a_newer_format_is_refused_by_its_version() {
     let newer = VERSION + 1;
     let header = format!(

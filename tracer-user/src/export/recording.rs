@@ -10,6 +10,7 @@ use flate2::write::GzEncoder;
 use serde::{Deserialize, Serialize};
 
 use crate::model::observation::Observation;
+use crate::model::time::{Nanos, SECOND};
 
 const FORMAT: &str = "termtrace-recording";
 /// Raise this for a change that an older termtrace would misread. Every older version must still open.
@@ -20,6 +21,8 @@ const LONGEST_LINE: u64 = 4 << 20;
 const DEEPEST_NESTING: usize = 64;
 /// serde quotes the value that it rejects, which may be most of a line.
 const LONGEST_REASON: usize = 200;
+/// Times count from the node's boot. The core adds them up, and within this no sum overflows.
+const LATEST_TIME: Nanos = 100 * 365 * 86_400 * SECOND;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
@@ -136,28 +139,36 @@ impl Reader {
             Err(ReadError::Damaged { .. }) => return Err(ReadError::NotARecording("")),
             Err(error) => return Err(error),
         }
-        let line = self.text();
-        let header = serde_json::from_slice::<Header<serde_json::Value>>(line)
-            .ok()
-            .filter(|header| header.format == FORMAT);
-        let Some(header) = header else {
-            let opening = format!(r#"{{"format":"{FORMAT}""#);
-            let opens_alike = line.iter().zip(opening.as_bytes()).all(|(own, other)| own == other);
-            if opens_alike && !self.line.ends_with(b"\n") {
-                return Err(ReadError::NoHeader);
-            }
-            let is_output = serde_json::from_slice::<serde_json::Value>(line)
-                .is_ok_and(|first| first["type"] == "ready");
-            return Err(ReadError::NotARecording(if is_output {
-                ": it looks like the output of `-o json`. Use `trace --record FILE`"
-            } else {
-                ""
-            }));
+        let header = match serde_json::from_slice::<Header<serde_json::Value>>(self.text()) {
+            Ok(header) if header.format == FORMAT => header,
+            Ok(_) => return Err(ReadError::NotARecording("")),
+            Err(error) => return Err(self.explain_first_line(&error)),
         };
         if header.version > VERSION {
             return Err(ReadError::Newer { version: header.version, writer: header.termtrace });
         }
-        serde_json::from_value(header.settings).map_err(|error| self.damaged(reason(&error)))
+        let settings: RunSettings = serde_json::from_value(header.settings)
+            .map_err(|error| self.damaged(reason(&error)))?;
+        self.check_time(settings.stuck_after_ns).map(|()| settings)
+    }
+
+    fn explain_first_line(&self, error: &serde_json::Error) -> ReadError {
+        let (line, opening) = (self.text(), format!(r#"{{"format":"{FORMAT}""#));
+        let is_ours = line.starts_with(opening.as_bytes());
+        let is_cut = error.is_eof() && !self.line.ends_with(b"\n");
+        let is_output = serde_json::from_slice::<serde_json::Value>(line)
+            .is_ok_and(|first| first["type"] == "ready");
+        if is_cut && (is_ours || opening.as_bytes().starts_with(line)) {
+            ReadError::NoHeader
+        } else if is_ours {
+            self.damaged(reason(error))
+        } else if is_output {
+            ReadError::NotARecording(
+                ": it looks like the output of `-o json`. Use `trace --record FILE`",
+            )
+        } else {
+            ReadError::NotARecording("")
+        }
     }
 
     /// `None` at the end, which includes a last line or a gzip stream that is cut short.
@@ -165,8 +176,8 @@ impl Reader {
         if !self.next_line()? {
             return Ok(None);
         }
-        match serde_json::from_slice(self.text()) {
-            Ok(observation) => Ok(Some(observation)),
+        match serde_json::from_slice::<Observation>(self.text()) {
+            Ok(observation) => self.check_time(observation.at).map(|()| Some(observation)),
             Err(error) => {
                 let damage = self.damaged(reason(&error));
                 // An editor may have ended a cut line, and a crash may have padded it with zeros.
@@ -202,6 +213,13 @@ impl Reader {
                 return Ok(true);
             }
         }
+    }
+
+    fn check_time(&self, time: Nanos) -> Result<(), ReadError> {
+        if time > LATEST_TIME {
+            return Err(self.damaged(format!("{time} ns is more than a century")));
+        }
+        Ok(())
     }
 
     fn text(&self) -> &[u8] {
