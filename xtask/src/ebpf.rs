@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use xtask::tools::{self, apt_install, cached, conda};
 
 use crate::{announce, cargo, show, workspace};
@@ -61,18 +61,35 @@ pub fn run(args: Args) -> Result<()> {
             .arg(&stripped),
     )?;
 
+    let compiled = fs::read(stripped)?;
+    require_portable(&compiled)?;
+
     let object = workspace().join(OBJECT);
     if args.check {
         ensure!(
-            fs::read(stripped)? == fs::read(object)?,
+            compiled == fs::read(object)?,
             "{OBJECT} is stale: run `cargo xtask build-ebpf` and commit it"
         );
         announce(&format!("{OBJECT} is up to date"));
     } else {
-        fs::write(object, fs::read(stripped)?)?;
+        fs::write(object, compiled)?;
         announce(&format!("Wrote {OBJECT}"));
     }
     Ok(())
+}
+
+/// A mangled name has a hash of the folder that the standard library's source is in.
+fn require_portable(object: &[u8]) -> Result<()> {
+    let text = String::from_utf8_lossy(object);
+    let is_of_this_machine = |string: &&str| {
+        string.starts_with("_RN")
+            || string.starts_with("_ZN")
+            || (string.starts_with('/') && string.ends_with(".rs"))
+    };
+    match text.split('\0').find(is_of_this_machine) {
+        Some(string) => bail!("another machine would not build the same object: it holds {string}"),
+        None => Ok(()),
+    }
 }
 
 /// The paths are remapped so that every machine builds the same bytes.

@@ -21,6 +21,8 @@ struct Stream {
     connection: u32,
 }
 
+// SAFETY: nothing else has the name.
+#[unsafe(no_mangle)]
 static NEW_STREAM: Stream = Stream { framer: Framer::NEW, connection: 0 };
 
 /// By the inode of the sending end. A pod has two entries per container, and two more. Closed
@@ -82,54 +84,64 @@ impl Sent {
 
 #[inline(always)]
 pub fn capture(end: &End, sent: &Sent) {
-    let Some(stream) = stream_of(end) else { return count(Loss::MapFull) };
-    let mut ring = Ring {
-        pid: current_pid(),
-        connection: stream.connection,
-        from_server: end.is_server.into(),
-    };
+    let own = inode(end.sock);
+    let Some(stream) = stream_of(end, own) else { return count(Loss::MapFull) };
+    let pid = current_pid();
     let mut sent = *sent;
     for _ in 0..STEPS_PER_WRITE {
-        if !step(&mut stream.framer, &mut ring, &mut sent) {
+        if sent.segment == 0 {
+            let [base, size]: [u64; 2] =
+                if sent.next_in_kernel { read(sent.next) } else { read_user(sent.next) };
+            (sent.address, sent.segment) = (base, size as u32);
+            sent.next += IOVEC;
+            continue;
+        }
+        let available = sent.segment.min(sent.len);
+        let taken = advance_stream(own, pid, end.is_server.into(), sent.address, available);
+        if taken >= sent.len {
             return;
         }
+        sent.address += u64::from(taken);
+        sent.segment -= taken;
+        sent.len -= taken;
     }
     stream.framer.reset();
     count(Loss::Unreadable);
 }
 
-/// False when nothing more is to be done with this send.
+/// Takes some of the bytes at `address`, and says how many. `u32::MAX` skips the rest of the send.
+// SAFETY: nothing else has the name.
+#[unsafe(no_mangle)]
 #[inline(never)]
-fn step(framer: &mut Framer, ring: &mut Ring, sent: &mut Sent) -> bool {
-    if sent.segment == 0 {
-        let [base, size]: [u64; 2] =
-            if sent.next_in_kernel { read(sent.next) } else { read_user(sent.next) };
-        (sent.address, sent.segment) = (base, size as u32);
-        sent.next += IOVEC;
-        return true;
-    }
-    let Some(taken) = framer.advance(ring, sent.address, sent.segment.min(sent.len)) else {
-        return false;
+extern "C" fn advance_stream(
+    own: u32,
+    pid: u32,
+    from_server: u32,
+    address: u64,
+    available: u32,
+) -> u32 {
+    let Some(stream) = known_stream(own) else {
+        count(Loss::MapFull);
+        return u32::MAX;
     };
-    sent.address += u64::from(taken);
-    sent.segment -= taken;
-    sent.len -= taken;
-    sent.len > 0
+    let mut ring = Ring { pid, connection: stream.connection, from_server };
+    stream.framer.advance(&mut ring, address, available).unwrap_or(u32::MAX)
 }
 
 #[inline(always)]
-fn stream_of(end: &End) -> Option<&'static mut Stream> {
-    let own = inode(end.sock);
-    let stream = match STREAMS.get_ptr_mut(own) {
-        Some(stream) => stream,
-        None => {
-            STREAMS.insert(own, &NEW_STREAM, 0).ok()?;
-            STREAMS.get_ptr_mut(own)?
-        }
-    };
+fn known_stream(own: u32) -> Option<&'static mut Stream> {
     // SAFETY: the kernel keeps the value allocated while the program runs, and ttrpc's writers
     // take turns on a socket.
-    let stream = unsafe { &mut *stream };
+    STREAMS.get_ptr_mut(own).map(|stream| unsafe { &mut *stream })
+}
+
+#[inline(always)]
+fn stream_of(end: &End, own: u32) -> Option<&'static mut Stream> {
+    let stream = known_stream(own).or_else(|| {
+        #[expect(clippy::needless_borrows_for_generic_args, reason = "a copy needs stack")]
+        STREAMS.insert(own, &NEW_STREAM, 0).ok()?;
+        known_stream(own)
+    })?;
     // Kept, since the client may already have closed its end when the last reply gets here.
     if stream.connection == 0 {
         stream.connection =

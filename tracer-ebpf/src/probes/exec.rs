@@ -11,8 +11,10 @@ use crate::kernel::{copy_text, copy_user, copy_user_text, field, read_user};
 use crate::maps::{Then, emit, role_of, watch, within_budget};
 use crate::task::{Task, current_pid};
 
-/// The environment is searched in this many strides: a variable, or 127 bytes of a long one.
-const ENVIRONMENT_STRIDES: u32 = 400;
+/// A stride is a variable, or 127 bytes of a long one. Each of the six CNI variables ends a leap,
+/// which leaves 400 strides for the rest of the environment.
+const LEAPS: u32 = 27;
+const STRIDES_PER_LEAP: u32 = 20;
 
 #[raw_tracepoint(tracepoint = "sched_process_exec")]
 pub fn sched_process_exec(ctx: RawTracePointContext) -> u32 {
@@ -72,41 +74,64 @@ pub fn sched_process_exec(ctx: RawTracePointContext) -> u32 {
 }
 
 /// A plugin has no arguments, and may be gone before user space could read its environment.
+// SAFETY: nothing else has the name.
+#[unsafe(no_mangle)]
 #[inline(never)]
-fn report_cni_plugin(pid: u32, program: u64, memory: u64) -> bool {
-    // The addresses of the three values.
-    let mut values = [0u64; 3];
-    let mut stride = [0u8; 128];
+extern "C" fn report_cni_plugin(pid: u32, program: u64, memory: u64) -> bool {
+    let mut is_plugin = false;
+    emit(kind::CNI_EXEC, pid, |record: &mut CniExec| {
+        find_cni_variables(record, memory);
+        is_plugin = record.command[0] != 0;
+        copy_text(&mut record.program, program);
+        if is_plugin { Then::Queue } else { Then::Discard }
+    });
+    is_plugin
+}
+
+/// What is found goes straight into the record, whose contents the verifier does not track. On
+/// the stack, each combination of finds would be a state that older kernels explore in each stride.
+#[inline(always)]
+fn find_cni_variables(record: &mut CniExec, memory: u64) {
+    // As numbers, so that each is one comparison and not eight.
+    const COMMAND: u64 = u64::from_ne_bytes(*b"CNI_COMM");
+    const CONTAINER: u64 = u64::from_ne_bytes(*b"CNI_CONT");
+    const ARGUMENTS: u64 = u64::from_ne_bytes(*b"CNI_ARGS");
+    (record.command[0], record.container[0], record.arguments[0]) = (0, 0, 0);
     let (mut at, end): (u64, u64) =
         (field(memory, Fact::MmEnvStart), field(memory, Fact::MmEnvEnd));
-    for _ in 0..ENVIRONMENT_STRIDES {
+    for _ in 0..LEAPS {
         if at >= end {
             break;
         }
-        match &read_user::<[u8; 8]>(at) {
-            b"CNI_COMM" => values[0] = at + "CNI_COMMAND=".len() as u64,
-            b"CNI_CONT" => values[1] = at + "CNI_CONTAINERID=".len() as u64,
-            b"CNI_ARGS" => values[2] = at + "CNI_ARGS=".len() as u64,
-            _ => {}
-        }
+        let value = |name: &str| at + name.len() as u64;
+        match read_user(at) {
+            COMMAND => copy_user_text(&mut record.command, value("CNI_COMMAND=")),
+            CONTAINER => copy_user_text(&mut record.container, value("CNI_CONTAINERID=")),
+            ARGUMENTS => copy_user_text(&mut record.arguments, value("CNI_ARGS=")),
+            _ => 0,
+        };
+        at = leap_to_cni_variable(at, end);
+    }
+}
+
+/// The address of the next variable that starts with `CNI_`, or as far as one leap gets.
+// SAFETY: nothing else has the name.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn leap_to_cni_variable(mut at: u64, end: u64) -> u64 {
+    let mut stride = [0u8; 128];
+    for _ in 0..STRIDES_PER_LEAP {
         let len = copy_user_text(&mut stride, at);
         if len <= 0 {
-            break;
+            return end;
         }
         // A full buffer ends in a NUL that is not the variable's own.
         at += (len as u64).min(stride.len() as u64 - 1);
+        if at >= end || read_user::<u32>(at) == u32::from_ne_bytes(*b"CNI_") {
+            break;
+        }
     }
-    if values[0] == 0 {
-        return false;
-    }
-    emit(kind::CNI_EXEC, pid, |record: &mut CniExec| {
-        copy_text(&mut record.program, program);
-        copy_user_text(&mut record.command, values[0]);
-        copy_user_text(&mut record.container, values[1]);
-        copy_user_text(&mut record.arguments, values[2]);
-        Then::Queue
-    });
-    true
+    at
 }
 
 /// A process name as one number, which compares without a loop.

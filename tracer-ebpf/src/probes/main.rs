@@ -2,6 +2,10 @@
 //!
 //! All are raw tracepoints or fexit programs: neither needs tracefs, and neither depends on the
 //! layout of a formatted record, which differs between kernels.
+//!
+//! A function that is not inlined is exported, and takes only numbers. The verifier checks such a
+//! function once, and any other on each path to each call, which Linux 5.10 does not finish in
+//! useful time. An exported name also has no hash in it, which would differ between machines.
 
 #![no_std]
 #![no_main]

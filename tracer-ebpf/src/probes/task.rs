@@ -41,23 +41,13 @@ impl Task {
     }
 
     /// The process's pid as the tracer sees it, or 0 when it is outside the tracer's namespace.
-    #[inline(never)]
+    #[inline(always)]
     pub fn pid(self) -> u32 {
         if fact(Fact::TracerPidNs) == 0 {
-            return field(self.0, Fact::TaskTgid);
+            field(self.0, Fact::TaskTgid)
+        } else {
+            nested_pid(self.0)
         }
-        let (pid, own_level) = self.pids();
-        for level in 1..=DEEPEST_PID_NS {
-            if level > own_level {
-                break;
-            }
-            let upid = upid(pid, level);
-            let inode: u32 = field(field(upid, Fact::UpidNs), Fact::PidNsInode);
-            if u64::from(inode) == fact(Fact::TracerPidNs) {
-                return field(upid, Fact::UpidNumber);
-            }
-        }
-        0
     }
 
     /// Whether this is PID 1 of its own namespace.
@@ -108,6 +98,24 @@ impl Task {
             field(self.0, Fact::TaskExitCode)
         }
     }
+}
+
+// SAFETY: nothing else has the name.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn nested_pid(task: u64) -> u32 {
+    let (pid, own_level) = Task(task).pids();
+    for level in 1..=DEEPEST_PID_NS {
+        if level > own_level {
+            break;
+        }
+        let upid = upid(pid, level);
+        let inode: u32 = field(field(upid, Fact::UpidNs), Fact::PidNsInode);
+        if u64::from(inode) == fact(Fact::TracerPidNs) {
+            return field(upid, Fact::UpidNumber);
+        }
+    }
+    0
 }
 
 #[inline(always)]
