@@ -6,17 +6,40 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 use xtask::guest::{self, Cgroups, Guest, Kernel};
+use xtask::lab::{Containerd, Runtime};
 use xtask::tools::{self, apt_install, as_root, is_root};
 use xtask::tracer::json_lines;
 
 use crate::{announce, build_binaries, cargo, show};
 
-/// Each guest, and the modules of `tests/guest` that run in it.
-const GUESTS: [(Kernel, Cgroups, &[&str]); 4] = [
-    (Kernel::V5_10, Cgroups::V2, &["hooks::"]),
-    (Kernel::V6_1, Cgroups::V1, &["hooks::", "v1::"]),
-    (Kernel::V6_12, Cgroups::Hybrid, &["hooks::"]),
-    (Kernel::V7_2, Cgroups::V2, &["hooks::", "v2::"]),
+/// A guest, and the modules of `tests/guest` that run in it.
+struct Plan {
+    guest: Guest,
+    always: &'static [&'static str],
+    with_all: &'static [&'static str],
+}
+
+const GUESTS: [Plan; 4] = [
+    Plan {
+        guest: Guest { kernel: Kernel::V5_10, cgroups: Cgroups::V2 },
+        always: &["hooks::"],
+        with_all: &["with_runc::"],
+    },
+    Plan {
+        guest: Guest { kernel: Kernel::V6_1, cgroups: Cgroups::V1 },
+        always: &["hooks::", "v1::"],
+        with_all: &["with_runc::"],
+    },
+    Plan {
+        guest: Guest { kernel: Kernel::V6_12, cgroups: Cgroups::Hybrid },
+        always: &["hooks::"],
+        with_all: &["with_runc::"],
+    },
+    Plan {
+        guest: Guest { kernel: Kernel::V7_2, cgroups: Cgroups::V2 },
+        always: &["hooks::", "v2::"],
+        with_all: &["with_crun::"],
+    },
 ];
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -35,6 +58,11 @@ pub struct Args {
     suite: Option<Suite>,
     /// Only tests whose name contains this; for guests, only this kernel, such as 6.1
     filter: Option<String>,
+    /// For that kernel's guest, the tests to run in place of its usual ones
+    guest_tests: Vec<String>,
+    /// The whole matrix: the core scenarios on every runtime, hook and cgroup layout too
+    #[arg(long)]
+    all: bool,
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -47,6 +75,10 @@ pub fn run(args: Args) -> Result<()> {
     if wants(Suite::Live) {
         let mut tests = Command::new(executable("live")?);
         xtask::lab::prepare()?;
+        for containerd in Containerd::ALL {
+            containerd.prepare()?;
+        }
+        Runtime::Runc1_3.prepare()?;
         xtask::otel_tui::prepare()?;
         announce(if is_root() {
             "Live tests"
@@ -55,25 +87,40 @@ pub fn run(args: Args) -> Result<()> {
         });
         // They mostly wait, but more at once would make healthy pods slow enough to be stuck.
         tests.arg("--test-threads=4").args(&args.filter);
+        if !args.all && args.filter.is_none() {
+            tests.args(["--skip", "runtimes::"]);
+        }
         show(&mut as_root(tests))?;
     }
     if wants(Suite::Guest) {
-        let tests = executable("guest")?;
-        if tools::which("mkfs.ext4").is_err() {
-            apt_install(&["e2fsprogs"])?;
-        }
-        let chosen: Vec<_> = GUESTS
-            .iter()
-            .filter(|(kernel, ..)| args.filter.as_deref().is_none_or(|name| name == kernel.name()))
-            .collect();
-        anyhow::ensure!(!chosen.is_empty(), "no guest has that kernel");
-        for &(kernel, cgroups, modules) in chosen {
-            let guest = Guest { kernel, cgroups };
-            announce(&format!("Guest tests on {guest}"));
-            guest::prepare(&[kernel])?;
-            guest.run_tests(&tests, &[&["--test-threads=1"], modules].concat())?;
-        }
+        run_guests(&args)?;
     }
+    Ok(())
+}
+
+fn run_guests(args: &Args) -> Result<()> {
+    let is_chosen =
+        |plan: &&Plan| args.filter.as_deref().is_none_or(|name| name == plan.guest.kernel.name());
+    let chosen: Vec<&Plan> = GUESTS.iter().filter(is_chosen).collect();
+    anyhow::ensure!(!chosen.is_empty(), "no guest has that kernel");
+    let tests = executable("guest")?;
+    if tools::which("mkfs.ext4").is_err() {
+        apt_install(&["e2fsprogs"])?;
+    }
+    let mut failures = Vec::new();
+    for Plan { guest, always, with_all } in chosen {
+        let names = match args.guest_tests.as_slice() {
+            [] if args.all => [*always, *with_all].concat(),
+            [] => always.to_vec(),
+            names => names.iter().map(String::as_str).collect(),
+        };
+        announce(&format!("Guest tests on {guest}"));
+        guest::prepare(&[guest.kernel])?;
+        // Uncaptured, since a test that wedges the guest never gets to print what it held back.
+        let args = [&["--test-threads=1", "--nocapture"], &names[..]].concat();
+        failures.extend(guest.run_tests(&tests, &args).err().map(|error| format!("{error:#}")));
+    }
+    anyhow::ensure!(failures.is_empty(), "{}", failures.join("\n"));
     Ok(())
 }
 

@@ -49,7 +49,7 @@ pub fn runtime_kill_error(lab: &Lab, name: &str) -> Result<Fault> {
         "echo 'state store is corrupt' >&2; exit 1",
         "runtime-kill-error",
     )?;
-    Ok(fault.naming(["state store is corrupt".into(), "runc 1.1".into()]))
+    Ok(fault.naming(["state store is corrupt".into(), lab.runtime().name().into()]))
 }
 
 /// The kernel itself refuses the signal: the wrapper sends it as a user who may not.
@@ -75,6 +75,8 @@ pub fn unreaped_zombie(lab: &Lab, name: &str) -> Result<Fault> {
         .lifted_by(format!("kill -CONT {parent}")))
 }
 
+/// Needs containerd 1.7 or later, which sends no Delete until the container's output has ended.
+/// 1.6.20 closes its end first, and is held up for two seconds only.
 pub fn stdio_held_open(lab: &Lab, name: &str) -> Result<Fault> {
     let pod = lab.run_pod(&healthy(name))?;
     let holder = idler(lab, &format!("exec 7> /proc/{}/fd/1", pod.containers[0].pid))?;

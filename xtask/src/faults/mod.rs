@@ -1,5 +1,6 @@
 //! Real faults, one for each cause. Each makes a pod, breaks something and deletes the pod.
 
+mod baseline;
 mod check;
 mod containers;
 mod daemons;
@@ -11,6 +12,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use crate::lab::{ContainerSpec, Lab, Pod, PodSpec};
+pub use baseline::clean_and_forced;
 pub use check::check;
 pub use containers::*;
 pub use daemons::*;

@@ -9,7 +9,7 @@ use anyhow::Result;
 use tempfile::NamedTempFile;
 
 use super::{GUEST_VARIABLE, Guest};
-use crate::lab;
+use crate::lab::{self, LIBRARIES};
 use crate::tools::{cache_dir, copy_into, libraries, run, sibling, which, write_script};
 
 /// Taken from this machine, because busybox lacks them or their options.
@@ -63,6 +63,8 @@ pub fn pack(guest: &Guest, kernel: &Path, tests: &Path, args: &[&str]) -> Result
     for program in LAB_PROGRAMS.map(|program| assets.tools.join(program)) {
         add_program(root, &program, in_cache(&program)?)?;
     }
+    let recent = lab::recent_tools()?;
+    run(Command::new("cp").arg("-a").arg(&recent).arg(root.join(in_cache(&recent)?)))?;
     add_program(root, tests, "opt/tests")?;
     for name in ["termtrace", "lab-helper"] {
         add_program(root, &sibling(name)?, format!("opt/{name}"))?;
@@ -104,5 +106,18 @@ fn add_system(root: &Path, busybox: &Path) -> Result<()> {
 
 fn add_program(root: &Path, program: &Path, to: impl AsRef<Path>) -> Result<()> {
     copy_into(root, program, to)?;
-    libraries(program)?.iter().try_for_each(|library| copy_into(root, library, library))
+    for library in libraries(program)? {
+        // The loader is a link into the folder of libraries, which a lab may lay newer ones over.
+        let Ok(name) = library.strip_prefix("/lib64") else {
+            copy_into(root, &library, &library)?;
+            continue;
+        };
+        let (link, loader) = (root.join("lib64").join(name), Path::new(LIBRARIES).join(name));
+        if !link.is_symlink() {
+            copy_into(root, &library, &loader)?;
+            fs::create_dir_all(root.join("lib64"))?;
+            symlink(loader, link)?;
+        }
+    }
+    Ok(())
 }

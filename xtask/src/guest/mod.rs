@@ -31,6 +31,7 @@ pub fn in_guest() -> bool {
 /// Fetches all that guests with these kernels need. It does not need root.
 pub fn prepare(kernels: &[Kernel]) -> Result<()> {
     crate::lab::prepare()?;
+    crate::lab::recent_tools()?;
     qemu::command()?;
     kernels.iter().try_for_each(|kernel| kernel.prepare().map(drop))
 }

@@ -72,7 +72,7 @@ impl Lab {
         fs::write(dir.join("cni/net.d/lab.conflist"), include_str!("scripts/lab.conflist"))?;
 
         let wrapper = include_str!("scripts/lab-runtime.sh")
-            .replace("@RUNC@", &tools.join("usr/sbin/runc").to_string_lossy())
+            .replace("@RUNC@", &self.runtime.prepare()?.to_string_lossy())
             .replace("@BUNDLES@", &self.bundles().to_string_lossy());
         write_script(&dir.join("lab-runtime"), &wrapper)?;
         let config = include_str!("scripts/containerd.toml")
@@ -83,7 +83,11 @@ impl Lab {
     }
 
     fn start_containerd(&self) -> Result<()> {
-        let script = format!("exec containerd --config /run/lab/containerd.toml >> {LOG} 2>&1");
+        // containerd finds its shim on PATH.
+        let script = format!(
+            "PATH='{}':$PATH; exec containerd --config /run/lab/containerd.toml >> {LOG} 2>&1",
+            self.containerd.prepare()?.display()
+        );
         self.containerd_pid.store(self.spawn(&script)?, Ordering::Relaxed);
         wait_for("containerd to answer", PATIENCE, || self.cri.require_ready())
     }

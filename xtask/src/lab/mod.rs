@@ -11,6 +11,7 @@ mod messages;
 mod node;
 mod pod;
 mod requests;
+mod runtimes;
 mod sabotage;
 mod spec;
 
@@ -27,8 +28,11 @@ use anyhow::{Context, Result, ensure};
 pub use deletion::Deletion;
 pub use messages::ExecSyncResponse;
 pub use nix::sys::signal::Signal;
+pub(crate) use node::LIBRARIES;
 pub use node::{host_pid, signal};
 pub use pod::{Container, Pod};
+pub(crate) use runtimes::recent_tools;
+pub use runtimes::{Containerd, Runtime};
 pub use spec::{CgroupNaming, ContainerSpec, PodSpec, Qos, VolumeKind};
 
 use crate::tools;
@@ -54,7 +58,7 @@ pub fn prepare() -> Result<Assets> {
 }
 
 pub(crate) fn tools_dir() -> Result<PathBuf> {
-    // Always bookworm's: the threaded-cgroup hang needs runc 1.1.
+    // bookworm's, whatever the machine runs: the threaded-cgroup hang needs runc 1.1.
     let packages = ["containerd", "runc", "containernetworking-plugins", "busybox-static"];
     tools::debian("bookworm", &packages)
 }
@@ -67,6 +71,8 @@ pub struct Builder {
     socket: Option<PathBuf>,
     cgroup_prefix: String,
     root_on_disk: bool,
+    containerd: Containerd,
+    runtime: Runtime,
 }
 
 impl Builder {
@@ -94,6 +100,12 @@ impl Builder {
         self
     }
 
+    /// The default is containerd 1.6 with runc 1.1.
+    pub fn runtimes(mut self, containerd: Containerd, runtime: Runtime) -> Self {
+        (self.containerd, self.runtime) = (containerd, runtime);
+        self
+    }
+
     pub fn start(self) -> Result<Lab> {
         ensure!(
             tools::is_root(),
@@ -106,12 +118,17 @@ impl Builder {
         }
         let assets = prepare()?;
         let (node, supervisor) = Node::start(&assets.tools)?;
+        if let Some(libraries) = self.runtime.libraries()? {
+            node.prefer_libraries(&libraries)?;
+        }
         let lab = Lab {
             cri: Cri::new(&node.path(&socket))?,
             node,
             socket,
             state_dir: self.state_dir,
             cgroup_prefix: self.cgroup_prefix,
+            containerd: self.containerd,
+            runtime: self.runtime,
             containerd_pid: AtomicU32::new(0),
             dropped: Arc::default(),
             _supervisor: supervisor,
@@ -131,6 +148,8 @@ pub struct Lab {
     socket: PathBuf,
     state_dir: PathBuf,
     cgroup_prefix: String,
+    containerd: Containerd,
+    runtime: Runtime,
     containerd_pid: AtomicU32,
     dropped: Arc<AtomicBool>,
     _supervisor: Supervisor,
@@ -147,6 +166,8 @@ impl Lab {
             socket: None,
             cgroup_prefix: String::new(),
             root_on_disk: false,
+            containerd: Containerd::V1_6,
+            runtime: Runtime::Runc1_1,
         }
     }
 
@@ -184,6 +205,10 @@ impl Lab {
         ensure!(crate::guest::in_guest(), "loop devices belong to the whole machine: use a guest");
         let image = format!("/run/{}.img", new_uuid()?);
         self.sh(&format!("mkdir -p {path}; truncate -s 128M {image}; mkfs.ext4 -q {image}; mount -o loop {image} {path}")).map(drop)
+    }
+
+    pub fn runtime(&self) -> Runtime {
+        self.runtime
     }
 
     /// The cgroup that holds the whole lab, as the host sees it.

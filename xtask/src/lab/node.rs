@@ -14,8 +14,10 @@ use nix::unistd::Pid;
 
 use super::{new_uuid, wait_for};
 use crate::guest::in_guest;
+use crate::tools::run;
 
 const CGROUP_MOUNT: &str = "/sys/fs/cgroup";
+pub(crate) const LIBRARIES: &str = "/lib/x86_64-linux-gnu";
 const SYSTEM_PATH: &str = "/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// A way into a running lab.
@@ -114,6 +116,14 @@ impl Node {
             bail!("cannot make the lab's namespaces: {}", errors.trim());
         };
         Ok((Self { init_pid, search_path, cgroups }, supervisor))
+    }
+
+    /// Lays a folder of libraries over the machine's, in the lab's mount namespace alone. Running
+    /// a program through a newer loader would instead give its process the loader's name.
+    pub fn prefer_libraries(&self, folder: &Path) -> Result<()> {
+        // One mount, since the loader and libc must change together.
+        let script = r#"cd "$0" && mount -n -t overlay -o "lowerdir=.:$1" overlay "$1""#;
+        run(self.command("sh").args(["-c", script]).arg(folder).arg(LIBRARIES)).map(drop)
     }
 
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {

@@ -1,8 +1,10 @@
 //! The probes on this guest's kernel, with each ttrpc hook that it has.
 
+use std::process::Command;
+
 use anyhow::Result;
 use xtask::lab::{ContainerSpec, Lab, PodSpec};
-use xtask::tracer::{Tracer, patience, termtrace};
+use xtask::tracer::{Tracer, binary, json_lines, patience, termtrace};
 
 const SECRET: &str = "hunter2-7f3a9c";
 
@@ -42,5 +44,14 @@ fn every_hook_sees_the_same_teardown_and_fexit_comes_first() -> Result<()> {
             trace.log
         );
     }
+    Ok(())
+}
+
+/// The verifier sees the probes' own logging only when it is turned on.
+#[test]
+fn the_probes_load_with_their_diagnostics_on() -> Result<()> {
+    let output = Command::new(binary()?).args(["check", "--verbose", "-o", "json"]).output()?;
+    let log = String::from_utf8_lossy(&output.stderr);
+    assert_eq!(json_lines(&output.stdout)?[0]["ttrpc_hook"], "fexit", "{log}");
     Ok(())
 }

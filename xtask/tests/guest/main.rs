@@ -2,6 +2,7 @@
 //! guests, and picks the modules that fit each.
 
 mod hooks;
+mod matrix;
 
 mod v1 {
     use anyhow::Result;

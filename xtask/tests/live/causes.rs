@@ -1,7 +1,7 @@
 //! Each cause that is safe to make on this machine: live, with `why`, and lifted.
 
 use xtask::faults;
-use xtask::lab::Lab;
+use xtask::lab::{Containerd, Lab, Runtime};
 
 macro_rules! scenarios {
     ($($fault:ident),* $(,)?) => {$(
@@ -27,10 +27,15 @@ scenarios! {
     rootfs_busy,
     runtime_kill_error,
     signal_denied,
-    stdio_held_open,
     stopped_containerd,
     stopped_shim,
     threaded_cgroup,
     unreaped_zombie,
     volume_busy,
+}
+
+#[test]
+fn stdio_held_open() -> anyhow::Result<()> {
+    let lab = Lab::builder().runtimes(Containerd::V1_7, Runtime::Runc1_1).start()?;
+    faults::check(&lab, faults::stdio_held_open)
 }

@@ -8,6 +8,7 @@ mod lab;
 mod load;
 mod look_alikes;
 mod otlp;
+mod runtimes;
 mod secrets;
 mod teardowns;
 mod why;

@@ -1,0 +1,64 @@
+//! Teardowns that end by themselves, as every kernel, runtime and cgroup layout must show them.
+
+use anyhow::{Result, ensure};
+use serde_json::Value;
+
+use super::healthy;
+use crate::lab::{ContainerSpec, Lab, PodSpec, VolumeKind};
+use crate::tracer::{Tracer, patience, termtrace};
+
+/// Of a pod on containerd with one container, a network and a volume.
+const EVERY_STEP: [&str; 13] = [
+    "app/delete",
+    "app/exit",
+    "app/grace",
+    "app/report",
+    "app/signal",
+    "pod/network",
+    "pod/pod-cgroup",
+    "pod/shim-exit",
+    "pod/volumes",
+    "sandbox/delete",
+    "sandbox/exit",
+    "sandbox/report",
+    "sandbox/signal",
+];
+
+/// A pod that is older than the tracer goes cleanly, and a newer one by force. Each has every step.
+pub fn clean_and_forced(lab: &Lab, tracer_args: &[&str]) -> Result<()> {
+    let with_volume =
+        |spec: PodSpec| spec.volume("token", "kubernetes.io~projected", VolumeKind::Tmpfs);
+    let clean = lab.run_pod(&with_volume(healthy("clean")))?;
+    let tracer = Tracer::start_with(termtrace(lab)?, tracer_args)?;
+    let deaf = ContainerSpec::new("app", &["sleep", "9999"]);
+    let forced = lab.run_pod(&with_volume(PodSpec::new("forced").grace(2).container(deaf)))?;
+
+    for (pod, outcome, cause) in
+        [(clean, "clean", None), (forced, "forced", Some("stop-signal-unhandled"))]
+    {
+        lab.delete_pod(&pod).wait(patience())?;
+        let teardown = tracer.teardown(&pod)?;
+        let is_right = teardown["outcome"] == outcome
+            && teardown["cause"].as_str() == cause
+            && teardown["partial"] == false
+            && teardown["pod"]["name"] == *pod.name
+            && done_steps(&teardown) == EVERY_STEP;
+        ensure!(is_right, "expected {outcome} with every step, got {teardown:#}");
+    }
+    let trace = tracer.stop()?;
+    ensure!(trace.objects.len() == 3, "more than was done: {:#?}", trace.objects);
+    ensure!(!trace.log.contains("dropped (ttrpc"), "{}", trace.log);
+    Ok(())
+}
+
+/// Such as `app/signal`, sorted.
+fn done_steps(teardown: &Value) -> Vec<String> {
+    let steps = teardown["steps"].as_array().into_iter().flatten();
+    let name = |step: &Value| {
+        let (container, name) = (step["container"].as_str(), step["name"].as_str());
+        format!("{}/{}", container.unwrap_or("pod"), name.unwrap_or("?"))
+    };
+    let mut names: Vec<String> = steps.filter(|step| step["state"] == "done").map(name).collect();
+    names.sort();
+    names
+}
