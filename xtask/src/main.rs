@@ -1,5 +1,7 @@
 //! `cargo xtask`: everything that a contributor runs.
 
+#[path = "cluster/task.rs"]
+mod cluster_task;
 mod demo;
 mod ebpf;
 mod test;
@@ -18,6 +20,8 @@ use clap::Parser;
 enum Task {
     /// Trace four real pods, three of them in trouble, on a private containerd
     Demo(demo::Args),
+    /// Boot a real Kubernetes node in an emulated machine, and open a shell on it
+    Lab(cluster_task::Args),
     /// Run every test: unit, on real containerd, and in guests on other kernels
     Test(test::Args),
     /// Compile the probes to tracer-user/probes.o, setting up the tools for that
@@ -27,6 +31,7 @@ enum Task {
 fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Demo(args) => demo::run(args),
+        Task::Lab(args) => cluster_task::run(args),
         Task::Test(args) => test::run(args),
         Task::BuildEbpf(args) => ebpf::run(args),
     };

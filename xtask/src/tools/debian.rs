@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use tempfile::TempDir;
 
 use super::{as_root, cached, is_root, run};
@@ -26,13 +26,22 @@ pub struct Apt {
 impl Apt {
     /// Fetches the lists of `suites` from the machine's Debian mirror, checking their signatures.
     pub fn new(suites: &[&str]) -> Result<Self> {
+        Self::with_lists("deb", suites)
+    }
+
+    /// The same with the lists of source packages, for [`Apt::upstream_source`].
+    pub fn for_sources(suite: &str) -> Result<Self> {
+        Self::with_lists("deb-src", &[suite])
+    }
+
+    fn with_lists(kind: &str, suites: &[&str]) -> Result<Self> {
         let state = tempfile::tempdir()?;
         let dir = state.path();
         for folder in ["lists/partial", "archives/partial", "empty"] {
             fs::create_dir_all(dir.join(folder))?;
         }
         let mirror = mirror()?;
-        let source = |suite| format!("deb [signed-by={KEYRING}] {mirror} {suite} main\n");
+        let source = |suite| format!("{kind} [signed-by={KEYRING}] {mirror} {suite} main\n");
         fs::write(dir.join("sources.list"), suites.iter().map(source).collect::<String>())?;
         let config = include_str!("apt.conf").replace("@DIR@", &dir.to_string_lossy());
         fs::write(dir.join("apt.conf"), config)?;
@@ -68,6 +77,28 @@ impl Apt {
             .args(["--target-release", suite])
             .args(packages))?;
         self.unpack_archives(dir)
+    }
+
+    /// Unpacks `packages` and all that they depend on into `dir`. Their scripts are not run.
+    pub fn unpack_closure(&self, packages: &[&str], dir: &Path) -> Result<()> {
+        eprintln!("fetching {}, with dependencies", packages.join(", "));
+        run(self
+            .command("apt-get")
+            .args(["install", "--download-only", "--yes", "--no-install-recommends"])
+            .args(packages))?;
+        self.unpack_archives(dir)
+    }
+
+    /// Fetches the upstream archive of a source package, without Debian's changes.
+    pub fn upstream_source(&self, package: &str, to: &Path) -> Result<()> {
+        let files = run(self.command("apt-get").args(["source", "--print-uris", package]))?;
+        let line = files.lines().find(|line| line.contains(".orig.tar."));
+        let [uri, _name, _size, checksum] = line.unwrap_or("").split(' ').collect::<Vec<_>>()[..]
+        else {
+            bail!("{package} has no upstream archive:\n{files}");
+        };
+        let mut helper = self.command("/usr/lib/apt/apt-helper");
+        run(helper.args(["download-file", uri.trim_matches('\'')]).arg(to).arg(checksum)).map(drop)
     }
 
     fn archives(&self) -> PathBuf {
