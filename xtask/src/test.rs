@@ -19,9 +19,10 @@ struct Plan {
     with_all: &'static [&'static str],
 }
 
+/// Debian's 6.12 and later lack some v1 controllers, so the older kernels have those layouts.
 const GUESTS: [Plan; 4] = [
     Plan {
-        guest: Guest { kernel: Kernel::V5_10, cgroups: Cgroups::V2 },
+        guest: Guest { kernel: Kernel::V5_10, cgroups: Cgroups::Hybrid },
         always: &["hooks::"],
         with_all: &["with_runc::"],
     },
@@ -31,14 +32,14 @@ const GUESTS: [Plan; 4] = [
         with_all: &["with_runc::"],
     },
     Plan {
-        guest: Guest { kernel: Kernel::V6_12, cgroups: Cgroups::Hybrid },
+        guest: Guest { kernel: Kernel::V6_12, cgroups: Cgroups::V2 },
         always: &["hooks::"],
         with_all: &["with_runc::"],
     },
     Plan {
         guest: Guest { kernel: Kernel::V7_2, cgroups: Cgroups::V2 },
         always: &["hooks::", "v2::"],
-        with_all: &["with_crun::"],
+        with_all: &["with_crun::", "crio::"],
     },
 ];
 

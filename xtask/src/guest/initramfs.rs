@@ -66,7 +66,7 @@ pub fn pack(guest: &Guest, kernel: &Path, tests: &Path, args: &[&str]) -> Result
     let recent = lab::recent_tools()?;
     run(Command::new("cp").arg("-a").arg(&recent).arg(root.join(in_cache(&recent)?)))?;
     add_program(root, tests, "opt/tests")?;
-    for name in ["termtrace", "lab-helper"] {
+    for name in ["termtrace", "lab-helper", "crio-stand-in"] {
         add_program(root, &sibling(name)?, format!("opt/{name}"))?;
     }
 

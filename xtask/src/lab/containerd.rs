@@ -5,12 +5,12 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
-use super::{Assets, Lab, PATIENCE, image, wait_for};
+use super::{Assets, Daemon, Lab, PATIENCE, image, wait_for};
 use crate::tools::{run, write_script};
 
-const LOG: &str = "/var/log/containerd.log";
+pub(super) const LOG: &str = "/var/log/daemon.log";
 
 impl Lab {
     pub fn containerd_pid(&self) -> u32 {
@@ -36,16 +36,21 @@ impl Lab {
         let log = self.node.read(LOG).unwrap_or_default();
         let lines: Vec<&str> = log.lines().collect();
         let tail = lines[lines.len().saturating_sub(25)..].join("\n");
-        format!("containerd's log ends:\n{tail}")
+        format!("the daemon's log ends:\n{tail}")
     }
 
-    /// The folder that holds each running container's bundle.
-    pub(super) fn bundles(&self) -> PathBuf {
-        self.state_dir.join("io.containerd.runtime.v2.task/k8s.io")
+    pub(super) fn bundle_of(&self, id: &str) -> PathBuf {
+        match self.daemon {
+            Daemon::Containerd(_) => {
+                self.state_dir.join("io.containerd.runtime.v2.task/k8s.io").join(id)
+            }
+            Daemon::CrioStandIn => super::crio::bundle_of(id),
+        }
     }
 
     pub(super) fn set_up_containerd(&self, assets: &Assets) -> Result<()> {
-        self.write_config(&assets.tools)?;
+        self.write_wrappers(&assets.tools, &self.bundle_of("$id").to_string_lossy(), "init.pid")?;
+        self.write_config()?;
         self.start_containerd()?;
         run(self
             .command("ctr")
@@ -60,7 +65,8 @@ impl Lab {
         Ok(())
     }
 
-    fn write_config(&self, tools: &Path) -> Result<()> {
+    /// Sets up CNI and the runtime's wrapper. `bundle` is a container's, with `$id` for its id.
+    pub(super) fn write_wrappers(&self, tools: &Path, bundle: &str, pid_file: &str) -> Result<()> {
         let dir = self.path("/run/lab");
         for folder in ["cni/bin", "cni/net.d", "pids", "sabotage-runtime", "sabotage-cni"] {
             fs::create_dir_all(dir.join(folder))?;
@@ -73,20 +79,25 @@ impl Lab {
 
         let wrapper = include_str!("scripts/lab-runtime.sh")
             .replace("@RUNC@", &self.runtime.prepare()?.to_string_lossy())
-            .replace("@BUNDLES@", &self.bundles().to_string_lossy());
-        write_script(&dir.join("lab-runtime"), &wrapper)?;
+            .replace("@BUNDLE@", bundle)
+            .replace("@PID_FILE@", pid_file);
+        write_script(&dir.join("lab-runtime"), &wrapper)
+    }
+
+    fn write_config(&self) -> Result<()> {
         let config = include_str!("scripts/containerd.toml")
             .replace("@STATE@", &self.state_dir.to_string_lossy())
             .replace("@SOCKET@", &self.socket.to_string_lossy())
             .replace("@PAUSE@", image::PAUSE);
-        Ok(fs::write(dir.join("containerd.toml"), config)?)
+        Ok(fs::write(self.path("/run/lab/containerd.toml"), config)?)
     }
 
     fn start_containerd(&self) -> Result<()> {
+        let Daemon::Containerd(version) = self.daemon else { bail!("this lab has no containerd") };
         // containerd finds its shim on PATH.
         let script = format!(
             "PATH='{}':$PATH; exec containerd --config /run/lab/containerd.toml >> {LOG} 2>&1",
-            self.containerd.prepare()?.display()
+            version.prepare()?.display()
         );
         self.containerd_pid.store(self.spawn(&script)?, Ordering::Relaxed);
         wait_for("containerd to answer", PATIENCE, || self.cri.require_ready())

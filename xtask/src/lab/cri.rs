@@ -1,8 +1,8 @@
 //! A blocking CRI client with kubelet's deadlines.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use prost::Message;
@@ -12,6 +12,8 @@ use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Request, Status};
 use tonic_prost::ProstCodec;
 
+use super::Daemon;
+use super::crio::wire;
 use super::messages::{ExecSyncRequest, ExecSyncResponse, Id, ImageStatus, StopContainerRequest};
 
 /// kubelet's `runtimeRequestTimeout`.
@@ -21,18 +23,21 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
 pub struct Cri {
     runtime: Arc<Runtime>,
     channel: Channel,
+    /// The socket of the stand-in for CRI-O, which takes the calls without gRPC.
+    stand_in: Option<PathBuf>,
     cancelled: Arc<dyn Fn() -> bool + Send + Sync>,
 }
 
 impl Cri {
     /// Connects on first use, and again whenever containerd has restarted.
-    pub fn new(socket: &Path) -> Result<Self> {
+    pub(super) fn new(socket: &Path, daemon: Daemon) -> Result<Self> {
         // A worker keeps the connection running between calls, so that cancellations are sent.
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
         let endpoint = Endpoint::from_shared(format!("unix://{}", socket.display()))?;
         let channel = runtime.block_on(async { endpoint.connect_lazy() });
-        Ok(Self { runtime: Arc::new(runtime), channel, cancelled: Arc::new(|| false) })
+        let stand_in = (daemon == Daemon::CrioStandIn).then(|| socket.to_owned());
+        Ok(Self { runtime: Arc::new(runtime), channel, stand_in, cancelled: Arc::new(|| false) })
     }
 
     /// A client whose calls are cancelled once `cancelled` returns true.
@@ -79,6 +84,12 @@ impl Cri {
         Q: Message + 'static,
         R: Message + Default + 'static,
     {
+        if let Some(socket) = &self.stand_in {
+            let start = Instant::now();
+            let gives_up = || (self.cancelled)() || start.elapsed() > deadline;
+            let reply = wire::call(socket, method, &message.encode_to_vec(), gives_up);
+            return Ok(R::decode(&reply.with_context(|| method.to_owned())?[..])?);
+        }
         let mut request = Request::new(message);
         // This becomes grpc-timeout, which containerd passes on to the shim.
         request.set_timeout(deadline);

@@ -5,6 +5,7 @@
 
 mod containerd;
 mod cri;
+pub mod crio;
 mod deletion;
 mod image;
 mod messages;
@@ -65,13 +66,19 @@ pub(crate) fn tools_dir() -> Result<PathBuf> {
 
 pub const CONTAINERD_ROOT: &str = "/var/lib/containerd";
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Daemon {
+    Containerd(Containerd),
+    CrioStandIn,
+}
+
 #[derive(Clone, Debug)]
 pub struct Builder {
     state_dir: PathBuf,
     socket: Option<PathBuf>,
     cgroup_prefix: String,
     root_on_disk: bool,
-    containerd: Containerd,
+    daemon: Daemon,
     runtime: Runtime,
 }
 
@@ -102,8 +109,14 @@ impl Builder {
 
     /// The default is containerd 1.6 with runc 1.1.
     pub fn runtimes(mut self, containerd: Containerd, runtime: Runtime) -> Self {
-        (self.containerd, self.runtime) = (containerd, runtime);
+        (self.daemon, self.runtime) = (Daemon::Containerd(containerd), runtime);
         self
+    }
+
+    /// The stand-in for CRI-O, with conmon and crun, in place of containerd: for guests only.
+    pub fn crio_stand_in(mut self) -> Self {
+        (self.daemon, self.runtime) = (Daemon::CrioStandIn, Runtime::Crun);
+        self.socket(crio::SOCKET)
     }
 
     pub fn start(self) -> Result<Lab> {
@@ -122,12 +135,12 @@ impl Builder {
             node.prefer_libraries(&libraries)?;
         }
         let lab = Lab {
-            cri: Cri::new(&node.path(&socket))?,
+            cri: Cri::new(&node.path(&socket), self.daemon)?,
             node,
             socket,
             state_dir: self.state_dir,
             cgroup_prefix: self.cgroup_prefix,
-            containerd: self.containerd,
+            daemon: self.daemon,
             runtime: self.runtime,
             containerd_pid: AtomicU32::new(0),
             dropped: Arc::default(),
@@ -136,7 +149,11 @@ impl Builder {
         if self.root_on_disk {
             lab.mount_disk(CONTAINERD_ROOT)?;
         }
-        lab.set_up_containerd(&assets).with_context(|| lab.containerd_log_tail())?;
+        match self.daemon {
+            Daemon::Containerd(_) => lab.set_up_containerd(&assets),
+            Daemon::CrioStandIn => lab.set_up_crio(&assets),
+        }
+        .with_context(|| lab.containerd_log_tail())?;
         Ok(lab)
     }
 }
@@ -148,7 +165,7 @@ pub struct Lab {
     socket: PathBuf,
     state_dir: PathBuf,
     cgroup_prefix: String,
-    containerd: Containerd,
+    daemon: Daemon,
     runtime: Runtime,
     containerd_pid: AtomicU32,
     dropped: Arc<AtomicBool>,
@@ -166,7 +183,7 @@ impl Lab {
             socket: None,
             cgroup_prefix: String::new(),
             root_on_disk: false,
-            containerd: Containerd::V1_6,
+            daemon: Daemon::Containerd(Containerd::V1_6),
             runtime: Runtime::Runc1_1,
         }
     }
@@ -205,6 +222,10 @@ impl Lab {
         ensure!(crate::guest::in_guest(), "loop devices belong to the whole machine: use a guest");
         let image = format!("/run/{}.img", new_uuid()?);
         self.sh(&format!("mkdir -p {path}; truncate -s 128M {image}; mkfs.ext4 -q {image}; mount -o loop {image} {path}")).map(drop)
+    }
+
+    pub fn has_crio(&self) -> bool {
+        self.daemon == Daemon::CrioStandIn
     }
 
     pub fn runtime(&self) -> Runtime {

@@ -16,6 +16,7 @@ pub struct Pod {
     pub name: String,
     pub uid: String,
     pub sandbox_id: String,
+    /// Under CRI-O a sandbox has no process and no shim, and both are `u32::MAX`.
     pub sandbox_pid: u32,
     pub shim_pid: u32,
     /// None on the host's network.
@@ -93,8 +94,12 @@ impl Lab {
         Ok(Container {
             name: spec.name.clone(),
             pid: NO_PID,
-            cgroup: pod.cgroup.join(&id),
-            bundle: self.bundles().join(&id),
+            cgroup: pod.cgroup.join(if self.has_crio() {
+                format!("crio-{id}")
+            } else {
+                id.clone()
+            }),
+            bundle: self.bundle_of(&id),
             log,
             prints_ready: spec.argv.first().is_some_and(|name| name.ends_with("lab-helper")),
             id,
@@ -163,8 +168,10 @@ impl Lab {
             fs::create_dir_all(self.path(&pod.cgroup))?;
         }
         pod.sandbox_id = self.cri.create("RunPodSandbox", requests::run_sandbox(&pod))?;
-        pod.sandbox_pid = self.first_pid(&pod.sandbox_id)?;
-        pod.shim_pid = self.parent_of(pod.sandbox_pid)?;
+        if !self.has_crio() {
+            pod.sandbox_pid = self.first_pid(&pod.sandbox_id)?;
+            pod.shim_pid = self.parent_of(pod.sandbox_pid)?;
+        }
         pod.netns = self.netns_of(&pod.sandbox_id)?;
         for spec in &pod.spec.containers {
             let mut container = self.create_container(&pod, spec)?;
@@ -179,14 +186,15 @@ impl Lab {
         Ok(self.node.read(format!("/run/lab/pids/{id}"))?.trim().parse()?)
     }
 
-    fn parent_of(&self, pid: u32) -> Result<u32> {
+    /// Of a container's first process, that is its shim or its conmon.
+    pub fn parent_of(&self, pid: u32) -> Result<u32> {
         let status = self.node.read(format!("/proc/{pid}/status"))?;
         let parent = status.lines().find_map(|line| line.strip_prefix("PPid:"));
         Ok(parent.context("no PPid in a process's status")?.trim().parse()?)
     }
 
     fn netns_of(&self, sandbox_id: &str) -> Result<Option<PathBuf>> {
-        let config = self.node.read(self.bundles().join(sandbox_id).join("config.json"))?;
+        let config = self.node.read(self.bundle_of(sandbox_id).join("config.json"))?;
         let config: Value = serde_json::from_str(&config)?;
         let mut namespaces = config["linux"]["namespaces"].as_array().into_iter().flatten();
         let network = namespaces.find(|namespace| namespace["type"] == "network");

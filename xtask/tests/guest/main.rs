@@ -1,6 +1,7 @@
 //! Tests that need another kernel, or that would wedge this machine. `cargo xtask test` boots the
 //! guests, and picks the modules that fit each.
 
+mod crio;
 mod hooks;
 mod matrix;
 

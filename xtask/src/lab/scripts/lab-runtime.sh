@@ -1,5 +1,5 @@
 #!/bin/sh
-# containerd's BinaryName: runc, after any sabotage of this container.
+# The daemon's runtime: runc or crun, after any sabotage of this container.
 RUNC='@RUNC@'
 verb= id= previous=
 for arg; do
@@ -10,7 +10,7 @@ for arg; do
     esac
     previous=$arg
 done
-bundle='@BUNDLES@'/$id
+bundle="@BUNDLE@"
 
 case $verb in
 create)
@@ -21,7 +21,7 @@ create)
     ;;
 start)
     # The bundle of a short-lived container may be gone before the lab can read it.
-    read -r pid < "$bundle/init.pid"
+    read -r pid < "$bundle/@PID_FILE@"
     echo "$pid" > "/run/lab/pids/$id"
     ;;
 esac
