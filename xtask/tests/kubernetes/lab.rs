@@ -36,12 +36,16 @@ fn a_pod_runs_and_goes(class: Option<&str>, evidence: &str) -> Result<()> {
     Ok(())
 }
 
-/// The program that the shim was told to run says `banner`.
-fn runtime_says(banner: &str) -> String {
+/// The program that the shim was told to run passes `check`, in which it is `$runtime`.
+fn runtime(check: &str) -> String {
     let bundle = "$CONTAINERD_STATE/io.containerd.runtime.v2.task/k8s.io/$id";
     format!(
-        ". /etc/lab/options; it=$(< {bundle}/runtime); ${{it:-runc}} --version | grep '{banner}'"
+        ". /etc/lab/options; runtime=$(< {bundle}/runtime); runtime=${{runtime:-runc}}; {check}"
     )
+}
+
+fn runtime_says(banner: &str) -> String {
+    runtime(&format!("$runtime --version | grep '{banner}'"))
 }
 
 #[test]
@@ -61,10 +65,7 @@ fn a_pod_runs_and_goes_under_crun() -> Result<()> {
 
 #[test]
 fn a_pod_runs_and_goes_under_the_wrapper() -> Result<()> {
-    a_pod_runs_and_goes(
-        Some("wrapped"),
-        "ctr containers info $id | grep /usr/local/bin/lab-runtime",
-    )
+    a_pod_runs_and_goes(Some("wrapped"), &runtime("[ $runtime = /usr/local/bin/lab-runtime ]"))
 }
 
 #[test]
