@@ -33,7 +33,10 @@ pub fn binary() -> Result<PathBuf> {
 }
 
 pub fn termtrace(lab: &Lab) -> Result<Command> {
-    Ok(lab.observer(binary()?))
+    let mut command = lab.observer(binary()?);
+    // A contributor's own cluster is none of the lab's business.
+    command.env("KUBECONFIG", "/dev/null").env_remove("KUBERNETES_SERVICE_HOST");
+    Ok(command)
 }
 
 pub fn json_lines(text: &[u8]) -> Result<Vec<Value>> {

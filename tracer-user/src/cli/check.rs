@@ -11,12 +11,15 @@ use crate::export::otlp;
 use crate::export::text::{Ink, Style, printable};
 use crate::kernel::TtrpcHook;
 use crate::kernel::preflight::{self, Unmet};
+use crate::kube;
 use crate::node::{self, NoRuntime};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     probes: ProbeArgs,
+    #[command(flatten)]
+    api: kube::Access,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -75,6 +78,7 @@ pub fn run(args: Args, console: Console) -> Result<ExitCode, Error> {
     if preflight::inspection_privileges().is_ok() {
         items.extend(runtime_items());
     }
+    items.push(super::live::block_on(async { Ok(api_item(&args.api).await) })?);
     items.push(match otlp::Config::read(|name| std::env::var(name).ok()) {
         Ok(Some(_)) => Item::new("otlp", Status::Ok, "on"),
         Ok(None) => Item::new("otlp", Status::Ok, "off; OTEL_EXPORTER_OTLP_ENDPOINT turns it on"),
@@ -112,6 +116,26 @@ fn try_probes(args: ProbeArgs, items: &mut Vec<Item>) -> Option<TtrpcHook> {
         hook => Item::new("ttrpc-hook", Status::Ok, format!("{hook}{refused}")),
     });
     Some(probes.ttrpc_hook)
+}
+
+async fn api_item(access: &kube::Access) -> Item {
+    let list = async {
+        let cluster = access.connect().await?;
+        let node = cluster.own_node(&node::survey().1.pods()).await?;
+        Ok::<_, kube::Error>(format!(
+            "it lists {} pods on node {node}",
+            cluster.pods_on(&node).await?.len()
+        ))
+    };
+    match list.await {
+        Ok(detail) => Item::new("api", Status::Ok, detail),
+        Err(error) => Item {
+            fix: Some(
+                "It is optional. To use it, give --kubeconfig, with the right to list and watch pods",
+            ),
+            ..Item::new("api", Status::Warning, format!("{error}, so {}", kube::watch::UNSEEN))
+        },
+    }
 }
 
 fn runtime_items() -> Vec<Item> {

@@ -1,7 +1,7 @@
 //! The live loop: probes and the node in, reports out.
 
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
+
 use std::time::Duration;
 
 use rustix::time::ClockId;
@@ -10,15 +10,18 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc;
 
 use super::Error;
+use super::run::Run;
 use crate::export::metrics::Health;
-use crate::export::recording;
 use crate::kernel::{self, Probes, Role, TtrpcHook};
+use crate::kube::watch::{UNSEEN, Watch};
+use crate::kube::{self, Cluster};
+use crate::model::Pid;
+use crate::model::evidence::Request;
 use crate::model::observation::{Event, Observation};
 use crate::model::report::Report;
 use crate::model::time::{MILLISECOND, Nanos, SECOND, WallClock, nanos};
 use crate::node::workers::{Answer, Workers};
 use crate::node::{self, Runtimes, Survey, clock, procfs};
-use crate::teardown::{Engine, Output, Settings};
 
 /// The ring is polled, since a wake-up for each event would be most of the tracer's cost.
 const IDLE_POLL: Nanos = 250 * MILLISECOND;
@@ -27,6 +30,8 @@ const BUSY_FOR: Nanos = SECOND;
 /// Any process can hint at a new daemon by its name, so looking for one is rationed.
 const LEAST_BETWEEN_SURVEYS: Nanos = 2 * SECOND;
 const HOUSEKEEPING: Nanos = 60 * SECOND;
+/// Tracing does not wait longer than this for the API's first list.
+const API_WAIT: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args, Clone, Copy)]
 pub struct ProbeArgs {
@@ -57,18 +62,43 @@ pub fn block_on<T>(work: impl Future<Output = Result<T, Error>>) -> Result<T, Er
         .block_on(work)
 }
 
+pub struct StopSignals([Signal; 3]);
+
+impl StopSignals {
+    pub fn new() -> Result<Self, Error> {
+        let stop = |kind| signal(kind).map_err(Error::System);
+        Ok(Self([
+            stop(SignalKind::interrupt())?,
+            stop(SignalKind::terminate())?,
+            stop(SignalKind::hangup())?,
+        ]))
+    }
+
+    pub async fn arrived(&mut self) {
+        let [interrupt, terminate, hangup] = &mut self.0;
+        tokio::select! { _ = interrupt.recv() => {} _ = terminate.recv() => {} _ = hangup.recv() => {} }
+    }
+}
+
+/// The API, if there is a way to it. Says what goes unseen if there is none.
+pub async fn optional_api(access: &kube::Access) -> Result<Option<Cluster>, Error> {
+    Ok(access
+        .connect_if_possible()
+        .await?
+        .inspect_err(|reason| log::info!("{reason}, so {UNSEEN}"))
+        .ok())
+}
+
 pub struct Live {
     doorbell: AsyncFd<OwnedFd>,
     probes: Probes,
-    engine: Engine,
-    output: Output,
+    pub run: Run,
+    api: Option<Watch>,
+    api_connected: bool,
+    kubelets: Vec<Pid>,
     workers: Workers,
     answers: mpsc::Receiver<Answer>,
-    stop_signals: [Signal; 3],
-    recorder: Option<(PathBuf, recording::Writer)>,
-    /// Why the recording stopped early.
-    pub recording_error: Option<Error>,
-    wall: WallClock,
+    stop_signals: StopSignals,
     busy_until: Nanos,
     events_lost: u64,
     /// A look for new daemons is wanted and, if true, for all pods as well.
@@ -77,14 +107,17 @@ pub struct Live {
     last_housekeeping: Nanos,
 }
 
+/// Never ready without an API.
+async fn next_of(api: &mut Option<Watch>) -> Option<Observation> {
+    match api {
+        Some(api) => api.observations.recv().await,
+        None => std::future::pending().await,
+    }
+}
+
 impl Live {
-    pub fn start(probes: ProbeArgs, settings: Settings) -> Result<Self, Error> {
-        let stop = |kind| signal(kind).map_err(Error::System);
-        let stop_signals = [
-            stop(SignalKind::interrupt())?,
-            stop(SignalKind::terminate())?,
-            stop(SignalKind::hangup())?,
-        ];
+    pub fn start(probes: ProbeArgs, run: Run) -> Result<Self, Error> {
+        let stop_signals = StopSignals::new()?;
         kernel::preflight::require_all()?;
         let runtimes = Runtimes::running();
         if runtimes.is_empty() {
@@ -98,14 +131,14 @@ impl Live {
         let mut live = Self {
             doorbell: probes.doorbell().map_err(Error::System)?,
             probes,
-            engine: Engine::new(settings),
-            output: Output::default(),
+            run,
+            api: None,
+            api_connected: false,
+            kubelets: Vec::new(),
             workers: Workers::start(runtimes.clone(), sender).map_err(Error::System)?,
             answers,
             stop_signals,
-            recorder: None,
-            recording_error: None,
-            wall: WallClock::default(),
+
             busy_until: 0,
             events_lost: 0,
             wanted_survey: None,
@@ -113,18 +146,35 @@ impl Live {
             last_housekeeping: clock::now(),
         };
         // Before the survey, so that no pod falls between the two.
-        live.follow(&runtimes);
+        live.trust(&runtimes);
         Ok(live)
     }
 
     /// Finds the pods that are already there, and says that tracing has begun.
-    pub fn begin(&mut self, recorder: Option<(PathBuf, recording::Writer)>) {
-        self.recorder = recorder;
+    pub async fn begin(&mut self, cluster: Option<Cluster>) {
         let at = clock::now();
         self.check_wall_clock(at);
         let (runtimes, survey) = node::survey();
         self.follow(&runtimes);
+        self.api = cluster.map(|cluster| Watch::start(cluster, survey.pods()));
         self.adopt(at, survey);
+        let has_api = self.api.is_some();
+        let first_list = async {
+            while let Some(Observation { at, event }) = next_of(&mut self.api).await {
+                let is_last = matches!(event, Event::ApiAccess { .. });
+                self.observe(at, event);
+                if is_last {
+                    break;
+                }
+            }
+        };
+        let is_listed =
+            tokio::time::timeout(if has_api { API_WAIT } else { Duration::ZERO }, first_list)
+                .await
+                .is_ok();
+        if has_api && !is_listed {
+            log::warn!("the API server has not answered yet; until it does, {UNSEEN}");
+        }
         self.observe(at, Event::Ready { ttrpc_hook: self.probes.ttrpc_hook.to_string() });
     }
 
@@ -135,13 +185,11 @@ impl Live {
             return None;
         }
         let poll = now + if now < self.busy_until { BUSY_POLL } else { IDLE_POLL };
-        let wake = self.engine.next_tick().map_or(poll, |tick| tick.min(poll)).min(until);
-        let [interrupt, terminate, hangup] = &mut self.stop_signals;
+        let wake = self.run.engine.next_tick().map_or(poll, |tick| tick.min(poll)).min(until);
         let answer = tokio::select! {
             biased;
-            _ = interrupt.recv() => return None,
-            _ = terminate.recv() => return None,
-            _ = hangup.recv() => return None,
+            () = self.stop_signals.arrived() => return None,
+            Some(observation) = next_of(&mut self.api) => Some(Answer::Observation(observation)),
             answer = self.answers.recv() => answer,
             ready = self.doorbell.readable() => {
                 ready.into_iter().for_each(|mut guard| guard.clear_ready());
@@ -150,14 +198,14 @@ impl Live {
             () = tokio::time::sleep(Duration::from_nanos(wake.saturating_sub(now))) => None,
         };
         self.turn(answer);
-        Some(self.take_reports())
+        Some(self.run.take_reports())
     }
 
     pub fn finish(&mut self) -> Vec<Report> {
         self.turn(None);
         self.observe(clock::now(), Event::End);
-        let reports = self.take_reports();
-        self.recorder = None;
+        let reports = self.run.take_reports();
+        self.run.recorder = None;
         reports
     }
 
@@ -167,6 +215,12 @@ impl Live {
         let answers: Vec<Answer> = first
             .into_iter()
             .chain(std::iter::from_fn(|| self.answers.try_recv().ok()).take(1024))
+            .chain(
+                std::iter::from_fn(|| {
+                    self.api.as_mut()?.observations.try_recv().ok().map(Answer::Observation)
+                })
+                .take(256),
+            )
             .collect();
         let now = clock::now();
         let caught_up = self.read_ring(now);
@@ -177,7 +231,7 @@ impl Live {
                 Answer::Survey(at, survey) => self.adopt(at, survey),
             }
         }
-        if caught_up && self.engine.next_tick().is_some_and(|tick| tick <= now) {
+        if caught_up && self.run.engine.next_tick().is_some_and(|tick| tick <= now) {
             self.check_losses(now);
             self.check_wall_clock(now);
             self.observe(now, Event::Tick);
@@ -190,7 +244,7 @@ impl Live {
         let mut observations = Vec::new();
         for _ in 0..MOST_ROUNDS {
             let (records, is_empty) = self.probes.drain(&mut observations);
-            if !observations.is_empty() {
+            if observations.iter().any(|observation| !observation.event.is_poll()) {
                 self.busy_until = now + BUSY_FOR;
             }
             observations.drain(..).for_each(|Observation { at, event }| self.observe(at, event));
@@ -209,32 +263,32 @@ impl Live {
             identity.pid.into_iter().for_each(|pid| self.probes.watch(pid, Role::Init));
             identity.shim.into_iter().for_each(|pid| self.probes.watch(pid, Role::Shim));
         }
-        let observation = Observation { at, event };
-        self.record(|writer| writer.write(&observation));
-        self.engine.observe(&observation, &mut self.output);
-        self.output.requests.drain(..).for_each(|request| self.workers.ask(request));
-    }
-
-    /// A full disk ends the recording, not the tracing.
-    fn record(&mut self, write: impl FnOnce(&mut recording::Writer) -> std::io::Result<()>) {
-        if let Some(Err(source)) = self.recorder.as_mut().map(|(_, writer)| write(writer))
-            && let Some((path, _)) = self.recorder.take()
-        {
-            let error = Error::Record { path, source };
-            log::warn!("{error}; tracing goes on without it");
-            self.recording_error = Some(error);
+        if let Event::ApiAccess { available } = event {
+            self.api_connected = available;
         }
-    }
-
-    /// Whatever has been reported is in the recording too.
-    fn take_reports(&mut self) -> Vec<Report> {
-        if !self.output.reports.is_empty() {
-            self.record(recording::Writer::flush);
+        self.run.observe(at, event);
+        for request in self.run.output.requests.drain(..) {
+            match (request, &self.api) {
+                (Request::Confirm(pod), Some(api)) => {
+                    self.workers.dropped += u64::from(!api.confirm(pod))
+                }
+                (request, _) => self.workers.ask(request),
+            }
         }
-        std::mem::take(&mut self.output.reports)
     }
 
     fn follow(&mut self, runtimes: &Runtimes) {
+        self.trust(runtimes);
+        let known = std::mem::replace(
+            &mut self.kubelets,
+            runtimes.kubelets.iter().map(|kubelet| kubelet.pid).collect(),
+        );
+        runtimes
+            .kubelet_starts(&known)
+            .for_each(|Observation { at, event }| self.observe(at, event));
+    }
+
+    fn trust(&mut self, runtimes: &Runtimes) {
         self.probes.trust_namespaces(&runtimes.trusted_namespaces());
         runtimes.daemons.iter().for_each(|daemon| self.probes.watch(daemon.pid, Role::Daemon));
         runtimes.shims.iter().for_each(|shim| self.probes.watch(shim.member.pid, Role::Shim));
@@ -260,14 +314,15 @@ impl Live {
 
     fn check_wall_clock(&mut self, at: Nanos) {
         let (now, unix_nanos) = (clock::now(), clock::unix_nanos());
-        let expected = self.wall.time(now).duration_since(std::time::UNIX_EPOCH).map_or(0, nanos);
+        let wall = self.run.engine.clock();
+        let expected = wall.time(now).duration_since(std::time::UNIX_EPOCH).map_or(0, nanos);
         if expected.abs_diff(unix_nanos) > SECOND {
-            if self.wall != WallClock::default() {
+            if wall != WallClock::default() {
                 log::warn!(
                     "the wall clock was set; times follow it, and durations are not affected"
                 );
             }
-            self.wall = WallClock::anchored(now, unix_nanos);
+
             self.observe(at, Event::Clock { unix_nanos: unix_nanos.saturating_sub(now - at) });
         }
     }
@@ -286,18 +341,21 @@ impl Live {
             self.last_housekeeping = now;
             self.probes.forget_unless(procfs::exists);
             self.check_losses(now);
-            self.record(recording::Writer::flush);
+            self.check_wall_clock(now);
+            self.run.flush();
         }
     }
 
     pub fn health(&self) -> Health {
-        let own = [("node-requests", self.workers.dropped), ("containers", self.engine.dropped())];
+        let own =
+            [("node-requests", self.workers.dropped), ("containers", self.run.engine.dropped())];
         let pages = procfs::text("/proc/self/statm")
             .and_then(|sizes| sizes.split(' ').nth(1)?.parse::<u64>().ok());
         Health {
             dropped: self.probes.losses().by_reason().into_iter().chain(own).collect(),
             cpu_time: clock::read(ClockId::ProcessCPUTime),
             probe_time: self.probes.run_time(),
+            api_connected: self.api_connected,
             resident_bytes: pages.unwrap_or(0) * rustix::param::page_size() as u64,
         }
     }

@@ -1,23 +1,30 @@
 //! The command line: a file per command, and what they share.
 
+mod agent;
 mod check;
+mod console;
 mod live;
+mod manual;
 mod outlets;
+mod plugin;
 mod replay;
+mod run;
+mod serve;
 mod target;
 mod trace;
 mod why;
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::{Parser, Subcommand, ValueEnum};
+use clap::{Parser, Subcommand};
 
-use crate::export::text::{Style, printable};
+use crate::export::text::printable;
 use crate::export::{otlp, recording};
-use crate::{kernel, node};
+use crate::{kernel, kube, node};
+use console::{Console, Format, Html};
 
 /// Names the step at which a Kubernetes pod's teardown hangs, the cause and the fix.
 #[derive(Parser)]
@@ -25,6 +32,12 @@ use crate::{kernel, node};
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(clap::Args)]
+struct Common {
     /// Form of the results. Logs go to standard error either way
     #[arg(short, long, global = true, value_enum, default_value_t = Format::Text)]
     output: Format,
@@ -36,19 +49,37 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Trace teardowns as they happen, and end with a latency table
-    Trace(trace::Args),
+    Trace {
+        #[command(flatten)]
+        html: Html,
+        #[command(flatten)]
+        args: trace::Args,
+    },
     /// Explain what is stuck now, with no earlier tracing. Exits 0 if nothing is, 1 if something is
-    Why(why::Args),
+    Why {
+        #[command(flatten)]
+        html: Html,
+        #[command(flatten)]
+        args: why::Args,
+    },
+    /// Trace for good: OTLP, Prometheus metrics, Events and a flight recorder
+    Agent(agent::Args),
     /// Run a recording through the same analysis. Needs neither root nor eBPF
-    Replay(replay::Args),
+    Replay {
+        #[command(flatten)]
+        html: Html,
+        #[command(flatten)]
+        args: replay::Args,
+    },
     /// Show what this node offers, and how to get what is missing
     Check(check::Args),
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Format {
-    Text,
-    Json,
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Print the manual page
+    Man,
+    /// Wait until stopped: what the plugin's one-off pod runs
+    #[command(hide = true)]
+    Idle,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -67,6 +98,18 @@ enum Error {
     Replay { path: PathBuf, source: recording::ReadError },
     #[error("cannot write the recording {}: {source}", path.display())]
     Record { path: PathBuf, source: io::Error },
+    #[error(transparent)]
+    Api(#[from] kube::Error),
+    #[error("{0}")]
+    NoSuchObject(String),
+    #[error(transparent)]
+    Remote(#[from] kube::remote::Error),
+    #[error("cannot listen on {address}: {source}")]
+    Listen { address: std::net::SocketAddr, source: io::Error },
+    #[error("cannot use the state folder {}: another agent uses it", .0.display())]
+    StateInUse(PathBuf),
+    #[error("cannot write the page {}: {source}", path.display())]
+    Page { path: PathBuf, source: io::Error },
     #[error("cannot write the results: {0}")]
     Output(io::Error),
     #[error("the node's state could not be read in time: {0}")]
@@ -75,18 +118,24 @@ enum Error {
     System(io::Error),
 }
 
+impl Error {
+    /// Whether the command may have shown something before it failed.
+    fn leaves_results(&self) -> bool {
+        matches!(
+            self,
+            Self::Output(_)
+                | Self::Record { .. }
+                | Self::Replay { source: recording::ReadError::Damaged { .. }, .. }
+        )
+    }
+}
+
 const FAILURE: u8 = 2;
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
-    init_log(cli.verbose);
-    let console = Console::new(cli.output);
-    let result = match cli.command {
-        Command::Trace(args) => trace::run(args, console),
-        Command::Why(args) => why::run(args, console),
-        Command::Replay(args) => replay::run(args, console),
-        Command::Check(args) => check::run(args, console),
-    };
+    let program = std::env::args_os().next().unwrap_or_default();
+    let is_plugin = node::names::file_name(&program.to_string_lossy()).starts_with("kubectl-");
+    let result = if is_plugin { plugin::main() } else { Cli::parse().run() };
     result.unwrap_or_else(|error| match error {
         // The reader, such as `head`, has all that it wants.
         Error::Output(error) if error.kind() == io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
@@ -97,9 +146,41 @@ pub fn main() -> ExitCode {
     })
 }
 
+impl Cli {
+    fn run(self) -> Result<ExitCode, Error> {
+        let console = self.common.start();
+        let on_node = || format!("Teardowns on {}", node::name());
+        match self.command {
+            Command::Trace { args, html } => {
+                console.with_page(html, &on_node(), |console| trace::run(args, console))
+            }
+            Command::Why { args, html } => {
+                console.with_page(html, "What is stuck", |console| why::run(args, console))
+            }
+            Command::Replay { args, html } => {
+                console.with_page(html, "Recorded teardowns", |console| replay::run(args, console))
+            }
+            Command::Agent(args) => agent::run(args, console),
+            Command::Check(args) => check::run(args, console),
+            Command::Completions { shell } => manual::completions(shell),
+            Command::Man => manual::page(),
+            Command::Idle => live::block_on(async {
+                live::StopSignals::new()?.arrived().await;
+                Ok(ExitCode::SUCCESS)
+            }),
+        }
+    }
+}
+
+impl Common {
+    fn start(&self) -> Console {
+        init_log(self.verbose);
+        Console::new(self.output)
+    }
+}
+
 fn init_log(verbose: bool) {
-    let default =
-        if verbose { "warn,termtrace=debug,probes=debug" } else { "error,termtrace=info" };
+    let default = if verbose { "termtrace=debug,probes=debug" } else { "termtrace=info" };
     env_logger::Builder::from_env(env_logger::Env::default().default_filter_or(default))
         .format(|out, record| match record.level() {
             log::Level::Warn => writeln!(out, "termtrace: warning: {}", record.args()),
@@ -111,39 +192,8 @@ fn init_log(verbose: bool) {
         .init();
 }
 
-/// Standard output, in the form that was asked for.
-#[derive(Clone, Copy)]
-struct Console {
-    format: Format,
-    style: Style,
-}
-
-impl Console {
-    fn new(format: Format) -> Self {
-        let is_terminal = io::stdout().is_terminal();
-        let no_colour = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
-            || std::env::var_os("TERM").is_some_and(|term| term == "dumb");
-        Self { format, style: Style { bars: is_terminal, colour: is_terminal && !no_colour } }
-    }
-
-    /// Prints one result, flushed. Only the form that is needed is made.
-    fn show(
-        self,
-        text: impl FnOnce(Style) -> Option<String>,
-        json: impl FnOnce() -> Option<serde_json::Value>,
-    ) -> Result<(), Error> {
-        let shown = match self.format {
-            Format::Text => text(self.style),
-            Format::Json => json().map(|object| object.to_string()),
-        };
-        shown.map_or(Ok(()), |shown| {
-            io::stdout().write_all((shown + "\n").as_bytes()).map_err(Error::Output)
-        })
-    }
-}
-
 /// `90s`, `2m`, `1h30m`, `500ms`, or a bare number of seconds.
-fn duration(text: &str) -> Result<Duration, String> {
+pub fn duration(text: &str) -> Result<Duration, String> {
     const A_YEAR: Duration = Duration::from_secs(365 * 86_400);
     let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     let parsed = seconds

@@ -8,7 +8,7 @@ use super::outlets::Outlets;
 use super::{Console, Error};
 use crate::export::recording::{ReadError, Reader};
 use crate::model::observation::{Event, Observation};
-use crate::teardown::{Engine, Output, Settings};
+use crate::teardown::{Engine, Output};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,7 +24,7 @@ pub fn run(args: Args, console: Console) -> Result<ExitCode, Error> {
     };
     let mut reader = opened.map_err(failed)?;
     let mut outlets = Outlets::new(&reader.settings, console)?;
-    let mut engine = Engine::new(Settings::tracing(reader.settings.stuck_after_ns));
+    let mut engine = Engine::new(reader.settings.for_the_core());
     let mut output = Output::default();
     let mut observe = |observation: &Observation| {
         engine.observe(observation, &mut output);

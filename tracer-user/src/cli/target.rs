@@ -15,9 +15,15 @@ pub struct NotFound {
     suggestions: Vec<String>,
 }
 
+impl NotFound {
+    pub fn has_suggestions(&self) -> bool {
+        !self.suggestions.is_empty()
+    }
+}
+
 fn advice(suggestions: &[String]) -> String {
     match suggestions {
-        [] => ". `kubectl get pod -o wide` shows a pod's node; one that has left its node is held in the API, as by a finalizer".into(),
+        [] => ". `kubectl get pod -o wide` shows a pod's node. With a kubeconfig, `why` also finds what is held in the API".into(),
         near => format!(". Did you mean {}?", near.join(" or ")),
     }
 }
@@ -57,7 +63,7 @@ pub fn resolve(
     })
 }
 
-fn near_matches(name: &str, all: &[Candidate]) -> Vec<String> {
+pub fn near_matches(name: &str, all: &[Candidate]) -> Vec<String> {
     // A workload's name without its random suffix is the commonest slip.
     let distance = |pod: &PodName| match name.len() >= 3 && pod.name.contains(name) {
         true => Some(usize::from(pod.name != name)),

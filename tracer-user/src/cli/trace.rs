@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use super::live::{self, Live, ProbeArgs};
 use super::outlets::Outlets;
+use super::run::Run;
 use super::{Console, Error};
 use crate::export::otlp::lock;
 use crate::export::recording::{RunSettings, Writer};
+use crate::kube;
 use crate::model::time::{Nanos, SECOND, nanos};
 use crate::node::{self, clock};
-use crate::teardown::Settings;
 
 const HEALTH_INTERVAL: Nanos = 5 * SECOND;
 
@@ -32,8 +33,13 @@ pub struct Args {
     /// Save the run for `termtrace replay`; compressed if the name ends in .gz
     #[arg(long, value_name = "FILE")]
     record: Option<PathBuf>,
+    /// Run for the kubectl plugin: export nothing, and stop when standard input gives anything
+    #[arg(long, hide = true)]
+    remote: bool,
     #[command(flatten)]
     probes: ProbeArgs,
+    #[command(flatten)]
+    api: kube::Access,
 }
 
 pub fn run(args: Args, console: Console) -> Result<ExitCode, Error> {
@@ -42,16 +48,26 @@ pub fn run(args: Args, console: Console) -> Result<ExitCode, Error> {
         namespace: args.namespace,
         pod: args.pod,
         node: node::name(),
+        ..RunSettings::default()
     };
-    let mut outlets = Outlets::new(&settings, console)?;
+    let mut outlets = if args.remote {
+        Outlets::exporting(&settings, console, None)
+    } else {
+        Outlets::new(&settings, console)
+    }?;
     live::block_on(async {
-        let mut live = Live::start(args.probes, Settings::tracing(settings.stuck_after_ns))?;
+        let mut live = Live::start(args.probes, Run::new(settings.for_the_core()))?;
+        let cluster = live::optional_api(&args.api).await?;
+        if args.remote {
+            stop_on_input();
+        }
         // Only now, so that a run that cannot start leaves an earlier recording alone.
         let create = |path: PathBuf| match Writer::create(&path, &settings) {
             Ok(writer) => Ok((path, writer)),
             Err(source) => Err(Error::Record { path, source }),
         };
-        live.begin(args.record.map(create).transpose()?);
+        live.run.recorder = args.record.map(create).transpose()?;
+        live.begin(cluster).await;
 
         let until = args.duration.map_or(Nanos::MAX, |duration| clock::now() + nanos(duration));
         let (mut shown, mut next_health) = (Ok(()), 0);
@@ -73,6 +89,14 @@ pub fn run(args: Args, console: Console) -> Result<ExitCode, Error> {
         }
         lock(&outlets.metrics).health = Some(health);
         shown.and(outlets.finish())?;
-        live.recording_error.map_or(Ok(ExitCode::SUCCESS), Err)
+        live.run.recording_error.map_or(Ok(ExitCode::SUCCESS), Err)
     })
+}
+
+/// No signal comes through an exec, and its process outlives the connection.
+fn stop_on_input() {
+    std::thread::spawn(|| {
+        let _ = std::io::Read::read(&mut std::io::stdin(), &mut [0]);
+        rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::INT)
+    });
 }

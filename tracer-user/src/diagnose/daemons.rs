@@ -1,4 +1,4 @@
-//! The shim, containerd or the kubelet does not do its part.
+//! The shim or containerd does not do its part.
 
 use super::case::describe_thread;
 use super::{Case, Diagnosis};
@@ -139,7 +139,7 @@ fn restart_shim(pid: Pid) -> String {
 }
 
 pub fn stalled_containerd(case: &Case) -> Option<Diagnosis> {
-    case.at(&[Signal, Grace, Report, Delete, Network])?;
+    case.at(&[Pickup, Prestop, Signal, Grace, Report, Delete, Network])?;
     (!case.state.unreadable).then_some(())?;
     let unread = case.shim.map_or(0, |shim| shim.unread_replies);
     let (summary, remedy) = match &case.state.daemon {
@@ -210,7 +210,10 @@ pub fn exit_not_reported(case: &Case) -> Option<Diagnosis> {
     let is_proven = case.events_complete
         || (retry.is_some_and(|kill| case.has_waited(kill.sent)) && !case.pod.events_lost);
     (is_proven && container.reported.is_none() && case.init().is_none()).then_some(())?;
-    let process = container.pid.map_or("the process".into(), |pid| format!("pid {pid}"));
+    let process = container
+        .pid
+        .or(case.present.and_then(|present| present.written_pid))
+        .map_or("the process".into(), |pid| format!("pid {pid}"));
     let diagnosis = Diagnosis::new(
         Cause::ExitNotReported,
         format!(
@@ -226,36 +229,4 @@ pub fn exit_not_reported(case: &Case) -> Option<Diagnosis> {
         )
     });
     Some(diagnosis.with([format!("{process} is gone")]).with(answer))
-}
-
-/// Last of all: an absent kubelet is the cause only when nothing else holds the step.
-pub fn stalled_kubelet(case: &Case) -> Option<Diagnosis> {
-    let is_kubelets = match case.step {
-        // containerd sends SIGKILL only while the kubelet's request stands.
-        Grace => !case.doubtful,
-        Network => case.events_complete && case.pod.plugins.iter().next().is_none(),
-        Volumes => case.pod.failed_unmounts == 0 && case.worker.is_none(),
-        PodCgroup => true,
-        _ => false,
-    };
-    // With no name, nothing shows that these remains ever ran.
-    (is_kubelets && !case.state.unreadable && !case.pod.sandbox.pod.name.is_empty())
-        .then_some(())?;
-    let (summary, remedy) = match &case.state.kubelet {
-        None => (
-            "No kubelet is running".to_owned(),
-            "Find out why it stopped, and start it: systemctl start kubelet".to_owned(),
-        ),
-        Some(kubelet) if kubelet.stopped => (
-            format!("{kubelet} is stopped"),
-            format!("Find out who stopped it, then resume it: kill -CONT {}", kubelet.pid),
-        ),
-        Some(_) => return None,
-    };
-    let diagnosis = Diagnosis::new(
-        Cause::DaemonStalled,
-        format!("{summary}, and the {} step waits for it.", case.step),
-        remedy,
-    );
-    Some(diagnosis.with(super::unknown::leftovers(case.state)).by_elimination())
 }

@@ -1,9 +1,10 @@
 //! Why a container had to be killed.
 
 use super::Diagnosis;
+use crate::model::api::Hook;
 use crate::model::cause::Cause;
 use crate::model::observation::{Handler, Signal, signal_name};
-use crate::model::time::human;
+use crate::model::time::{Nanos, human};
 use crate::teardown::facts::Container;
 
 pub fn forced(container: &Container, events_complete: bool) -> Diagnosis {
@@ -29,6 +30,24 @@ pub fn forced(container: &Container, events_complete: bool) -> Diagnosis {
         ),
     }
     .with(evidence)
+}
+
+pub fn prestop_hang(container: &Container, hook: Hook, took: Nanos) -> Diagnosis {
+    let end = if container.was_forced() {
+        "then had 2 s to take its stop signal, and was killed"
+    } else {
+        "then had 2 s to take its stop signal, and exited"
+    };
+    Diagnosis::new(
+        Cause::PrestopHang,
+        format!(
+            "The preStop hook ({hook}) of {} was still running after {}, when the grace ran out.",
+            container.title(),
+            human(took)
+        ),
+        "Bound the hook, so that it ends well within terminationGracePeriodSeconds.".into(),
+    )
+    .with(["no stop signal was sent while the hook ran".to_owned(), format!("the container {end}")])
 }
 
 fn why_unhandled(container: &Container, signal: &Signal) -> Option<&'static str> {

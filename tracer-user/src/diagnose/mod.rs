@@ -3,8 +3,10 @@
 mod case;
 mod daemons;
 mod delete;
+pub mod finalizers;
 mod forced;
 mod kill;
+mod kubelet;
 mod network;
 mod tasks;
 mod unknown;
@@ -13,7 +15,7 @@ mod volumes;
 use crate::model::cause::Cause;
 use crate::model::report::Diagnosis;
 pub use case::Case;
-pub use forced::forced;
+pub use forced::{forced, prestop_hang};
 
 type Rule = fn(&Case) -> Option<Diagnosis>;
 
@@ -42,7 +44,9 @@ const RULES: &[Rule] = &[
     volumes::volume_unmount_hang,
     volumes::volume_busy,
     volumes::node_plugin_error,
-    daemons::stalled_kubelet,
+    finalizers::finalizer_held,
+    kubelet::stalled_kubelet,
+    kubelet::idle_kubelet,
 ];
 
 pub fn stuck(case: &Case) -> Diagnosis {

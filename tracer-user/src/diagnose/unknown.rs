@@ -7,7 +7,10 @@ use crate::model::evidence::PodState;
 
 pub fn unknown(case: &Case) -> Diagnosis {
     let (step, title) = (case.step, case.title());
-    let candidates = if case.events_complete { Vec::new() } else { candidates(step) };
+    let mut candidates = if case.events_complete { Vec::new() } else { candidates(step) };
+    if step == StepName::Signal && !candidates.is_empty() && case.pod.is_deleted_in_api() {
+        candidates.push(Cause::KubeletNotActing);
+    }
     let (summary, remedy) = match candidates.is_empty() {
         true => (
             format!("The {step} step of {title} does not complete, and no known cause fits."),

@@ -8,8 +8,8 @@ use crate::model::time::Nanos;
 
 pub fn report(report: &Report) -> Option<Value> {
     Some(match report {
-        Report::Ready { pods, ttrpc_hook } => {
-            json!({"type": "ready", "pods": pods, "ttrpc_hook": ttrpc_hook})
+        Report::Ready { pods, ttrpc_hook, api } => {
+            json!({"type": "ready", "pods": pods, "ttrpc_hook": ttrpc_hook, "api": api})
         }
         Report::Lost { count } => json!({"type": "lost", "events": count}),
         Report::Stuck { finding, teardown } => stuck(finding, teardown),
@@ -30,18 +30,26 @@ pub fn stuck(finding: &Finding, teardown: &Teardown) -> Value {
         "since": step.dated.then(|| timestamp(step.start)),
         "attempts": step.attempts,
         "candidates": finding.diagnosis.candidates,
-        "trace_id": hex(&teardown.trace_id),
+        "trace_id": (teardown.trace_id != [0; 16]).then(|| hex(&teardown.trace_id)),
+        "sandbox_id": teardown.sandbox,
+        "workload": teardown.workload,
+        "object": teardown.object,
+        "trigger": teardown.trigger,
+        "steps": teardown.steps.iter().map(self::step).collect::<Value>(),
+        "waiting": teardown.waiting,
     });
     explained(object, Some(&finding.diagnosis))
 }
 
-fn teardown(teardown: &Teardown) -> Value {
+pub fn teardown(teardown: &Teardown) -> Value {
     let object = json!({
         "type": "teardown",
         "pod": teardown.pod,
         "outcome": teardown.outcome,
         "cause": teardown.diagnosis.as_ref().map(|diagnosis| diagnosis.cause),
         "trigger": teardown.trigger,
+        "trigger_detail": teardown.trigger_detail,
+        "workload": teardown.workload,
         "partial": teardown.partial,
         "start": timestamp(teardown.start),
         "duration_ms": milliseconds(teardown.duration),
@@ -50,7 +58,14 @@ fn teardown(teardown: &Teardown) -> Value {
         "steps": teardown.steps.iter().map(step).collect::<Value>(),
         "waiting": teardown.waiting,
     });
-    explained(object, teardown.diagnosis.as_ref())
+    let mut object = explained(object, teardown.diagnosis.as_ref());
+    if let Some(detail) = &teardown.trigger_detail {
+        let diagnosis = teardown.diagnosis.as_ref();
+        object["evidence"] =
+            diagnosis.iter().flat_map(|found| &found.evidence).chain([detail]).cloned().collect();
+        object["summary"] = json!(diagnosis.map_or(detail, |found| &found.summary));
+    }
+    object
 }
 
 pub fn step(step: &Step) -> Value {

@@ -1,9 +1,11 @@
-//! The histograms and gauges. Labels come from fixed sets of names, which bounds their number.
+//! The histograms and gauges. Their labels come from fixed sets of names, which bounds their number.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::time::{Instant, SystemTime};
 
-use crate::model::cause::{Cause, StepName};
+use crate::model::api::Workload;
+use crate::model::cause::{Cause, Outcome, StepName};
 use crate::model::report::{Report, Teardown};
 use crate::model::time::Nanos;
 
@@ -13,21 +15,58 @@ pub const BOUNDS: [f64; 21] = [
     120.0, 300.0, 600.0, 1800.0, 3600.0,
 ];
 
-pub type Labels = Vec<(&'static str, &'static str)>;
+/// Workloads come and go, so their counters have a bound. The rest are counted under no name.
+const MOST_WORKLOADS: usize = 500;
+
+pub type Labels = Vec<(&'static str, Cow<'static, str>)>;
+
+/// A trace that was exported, and one of whose durations fell in the bucket.
+#[derive(Clone, Copy, Debug)]
+pub struct Exemplar {
+    pub trace_id: [u8; 16],
+    pub seconds: f64,
+    pub time: SystemTime,
+}
 
 #[derive(Clone, Debug, Default)]
 pub struct Histogram {
     /// One more than [`BOUNDS`], for what is above the last.
     pub buckets: [u64; BOUNDS.len() + 1],
+    pub exemplars: [Option<Exemplar>; BOUNDS.len() + 1],
     pub sum: f64,
 }
 
 impl Histogram {
     fn record(&mut self, duration: Nanos) {
         let seconds = duration as f64 / 1e9;
-        self.buckets[BOUNDS.partition_point(|bound| *bound < seconds)] += 1;
+        self.buckets[bucket(seconds)] += 1;
         self.sum += seconds;
     }
+
+    fn illustrate(&mut self, trace_id: [u8; 16], start: SystemTime, duration: Nanos) {
+        let seconds = duration as f64 / 1e9;
+        self.exemplars[bucket(seconds)] = Some(Exemplar {
+            trace_id,
+            seconds,
+            time: start + std::time::Duration::from_nanos(duration),
+        });
+    }
+}
+
+fn bucket(seconds: f64) -> usize {
+    BOUNDS.partition_point(|bound| *bound < seconds)
+}
+
+fn step_labels(step: StepName) -> Labels {
+    vec![("termtrace.step", step.name().into())]
+}
+
+fn teardown_labels(teardown: &Teardown) -> Labels {
+    let cause = teardown
+        .diagnosis
+        .as_ref()
+        .map(|diagnosis| ("termtrace.cause", diagnosis.cause.name().into()));
+    [("termtrace.outcome", teardown.outcome.name().into())].into_iter().chain(cause).collect()
 }
 
 pub enum Points {
@@ -50,6 +89,7 @@ pub struct Health {
     pub cpu_time: Nanos,
     pub probe_time: Nanos,
     pub resident_bytes: u64,
+    pub api_connected: bool,
 }
 
 struct StuckStep {
@@ -64,6 +104,8 @@ pub struct Metrics {
     pub spans_dropped: u64,
     teardowns: BTreeMap<Labels, Histogram>,
     steps: BTreeMap<Labels, Histogram>,
+    forced: BTreeMap<Labels, f64>,
+    ttrpc_hook: String,
     /// By sandbox, while its teardown lasts.
     stuck: BTreeMap<String, Vec<StuckStep>>,
     /// So that a series goes to 0 and does not just vanish.
@@ -78,6 +120,8 @@ impl Default for Metrics {
             spans_dropped: 0,
             teardowns: BTreeMap::new(),
             steps: BTreeMap::new(),
+            forced: BTreeMap::new(),
+            ttrpc_hook: String::new(),
             stuck: BTreeMap::new(),
             ever_stuck: BTreeMap::new(),
         }
@@ -87,28 +131,57 @@ impl Default for Metrics {
 impl Metrics {
     pub fn add(&mut self, report: &Report) {
         match report {
-            Report::StepEnded { step, duration, .. } => self
-                .steps
-                .entry(vec![("termtrace.step", step.name())])
-                .or_default()
-                .record(*duration),
+            Report::StepEnded { step, duration, .. } => {
+                self.steps.entry(step_labels(*step)).or_default().record(*duration)
+            }
             Report::Stuck { teardown, .. } | Report::Progress(teardown) => self.set_stuck(teardown),
             Report::Finished(teardown) => {
                 self.set_stuck(teardown);
                 if teardown.is_measured() {
-                    let cause = teardown
-                        .diagnosis
-                        .as_ref()
-                        .map(|diagnosis| ("termtrace.cause", diagnosis.cause.name()));
-                    let labels = [("termtrace.outcome", teardown.outcome.name())]
-                        .into_iter()
-                        .chain(cause)
-                        .collect();
-                    self.teardowns.entry(labels).or_default().record(teardown.duration);
+                    self.teardowns
+                        .entry(teardown_labels(teardown))
+                        .or_default()
+                        .record(teardown.duration);
+                }
+                if teardown.outcome == Outcome::Forced {
+                    self.count_forced(teardown);
                 }
             }
-            Report::Ready { .. } | Report::Lost { .. } => {}
+            Report::Ready { ttrpc_hook, .. } => self.ttrpc_hook.clone_from(ttrpc_hook),
+            Report::Lost { .. } => {}
         }
+    }
+
+    /// For a teardown that has been added, and whose trace is exported.
+    pub fn add_exemplars(&mut self, teardown: &Teardown) {
+        if let Some(histogram) =
+            self.teardowns.get_mut(&teardown_labels(teardown)).filter(|_| teardown.is_measured())
+        {
+            histogram.illustrate(teardown.trace_id, teardown.start, teardown.duration);
+        }
+        for step in teardown.steps.iter().filter(|step| step.ended() && !teardown.partial) {
+            if let Some(histogram) = self.steps.get_mut(&step_labels(step.name)) {
+                histogram.illustrate(teardown.trace_id, step.start, step.duration);
+            }
+        }
+    }
+
+    fn count_forced(&mut self, teardown: &Teardown) {
+        let cause = teardown.diagnosis.as_ref().map_or(Cause::Unknown, |diagnosis| diagnosis.cause);
+        let labels = |namespace: &str, workload: Workload| -> Labels {
+            vec![
+                ("k8s.namespace.name", namespace.to_owned().into()),
+                ("termtrace.workload.kind", workload.kind.into()),
+                ("termtrace.workload.name", workload.name.into()),
+                ("termtrace.cause", cause.name().into()),
+            ]
+        };
+        let own = labels(&teardown.pod.namespace, teardown.workload.clone().unwrap_or_default());
+        let has_room = self.forced.len() < MOST_WORKLOADS || self.forced.contains_key(&own);
+        *self
+            .forced
+            .entry(if has_room { own } else { labels("", Workload::default()) })
+            .or_default() += 1.0;
     }
 
     fn set_stuck(&mut self, teardown: &Teardown) {
@@ -134,7 +207,13 @@ impl Metrics {
                 oldest.max(step.age_when_told as f64 / 1e9 + step.told.elapsed().as_secs_f64());
         }
         let by_cause = counts.iter().map(|((step, cause), count)| {
-            (vec![("termtrace.step", step.name()), ("termtrace.cause", cause.name())], *count)
+            (
+                vec![
+                    ("termtrace.step", step.name().into()),
+                    ("termtrace.cause", cause.name().into()),
+                ],
+                *count,
+            )
         });
         let stuck = if counts.is_empty() { vec![(Labels::new(), 0.0)] } else { by_cause.collect() };
         let single = |value| vec![(Labels::new(), value)];
@@ -163,11 +242,17 @@ impl Metrics {
                 "Age of the oldest stuck step",
                 Points::Gauge(single(oldest)),
             ),
+            metric(
+                "termtrace.teardowns.forced",
+                "{teardown}",
+                "Teardowns that ended by force",
+                Points::Counter(self.forced.clone().into_iter().collect()),
+            ),
         ];
         if let Some(health) = &self.health {
             let dropped = health.dropped.iter().copied().chain([("spans", self.spans_dropped)]);
             let dropped = dropped
-                .map(|(reason, count)| (vec![("termtrace.reason", reason)], count as f64))
+                .map(|(reason, count)| (vec![("termtrace.reason", reason.into())], count as f64))
                 .collect();
             let seconds = |time: Nanos| Points::Counter(single(time as f64 / 1e9));
             metrics.extend([
@@ -194,6 +279,24 @@ impl Metrics {
                     "By",
                     "Resident memory of the tracer",
                     Points::Gauge(single(health.resident_bytes as f64)),
+                ),
+                metric(
+                    "termtrace.api.connected",
+                    "",
+                    "1 while the Kubernetes API is watched",
+                    Points::Gauge(single(health.api_connected.into())),
+                ),
+                metric(
+                    "termtrace.info",
+                    "",
+                    "The version and the hook in use",
+                    Points::Gauge(vec![(
+                        vec![
+                            ("termtrace.version", env!("CARGO_PKG_VERSION").into()),
+                            ("termtrace.ttrpc_hook", self.ttrpc_hook.clone().into()),
+                        ],
+                        1.0,
+                    )]),
                 ),
             ]);
         }

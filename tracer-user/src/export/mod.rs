@@ -4,6 +4,7 @@ pub mod html;
 pub mod json;
 pub mod metrics;
 pub mod otlp;
+pub mod prometheus;
 pub mod recording;
 pub mod summary;
 pub mod text;

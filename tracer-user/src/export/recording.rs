@@ -9,8 +9,10 @@ use flate2::bufread::MultiGzDecoder;
 use flate2::write::GzEncoder;
 use serde::{Deserialize, Serialize};
 
+use crate::model::identity::PodName;
 use crate::model::observation::Observation;
 use crate::model::time::{Nanos, SECOND};
+use crate::teardown::Settings;
 
 const FORMAT: &str = "termtrace-recording";
 /// Raise this for a change that an older termtrace would misread. Every older version must still open.
@@ -33,6 +35,31 @@ pub struct RunSettings {
     pub namespace: Option<String>,
     pub pod: Option<String>,
     pub node: String,
+    /// Only `why` sets this: it cannot wait as long as a tracer for a step of unknown age.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub undated_after_ns: Option<u64>,
+    /// Only in the flight recorder, where each recording is of one pod.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub subject: Option<Subject>,
+}
+
+impl RunSettings {
+    pub fn for_the_core(&self) -> Settings {
+        Settings {
+            stuck_after: self.stuck_after_ns,
+            undated_after: self
+                .undated_after_ns
+                .map_or(self.stuck_after_ns, |after| after.min(LATEST_TIME)),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Subject {
+    pub pod: PodName,
+    pub sandbox: String,
+    /// The kernel's `boot_id`.
+    pub boot: String,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::timestamp;
-use crate::model::cause::{Outcome, StepState};
+use crate::model::cause::{Outcome, StepState, Trigger};
 use crate::model::report::{Diagnosis, Finding, Report, Step, Teardown};
 use crate::model::time::{Nanos, human, nanos};
 
@@ -45,12 +45,18 @@ impl Style {
 
     pub fn report(self, report: &Report) -> Option<String> {
         match report {
-            Report::Ready { pods, ttrpc_hook } => Some(format!(
-                "Tracing teardowns. Pods now: {pods}. ttrpc hook: {}.\n",
-                printable(ttrpc_hook)
+            Report::Ready { pods, ttrpc_hook, api } => Some(format!(
+                "Tracing teardowns. Pods now: {pods}. ttrpc hook: {}. Kubernetes API: {}.\n",
+                printable(ttrpc_hook),
+                if *api { "watched" } else { "not seen" }
             )),
             Report::Stuck { finding, teardown } => Some(self.stuck(finding, teardown)),
-            Report::Finished(teardown) => Some(self.finished(teardown)),
+            // A stuck step has been explained already, when it became stuck.
+            Report::Finished(teardown) => Some(self.finished(
+                teardown,
+                11,
+                teardown.outcome != Outcome::Recovered && teardown.findings.is_empty(),
+            )),
             Report::Lost { .. } | Report::Progress(_) | Report::StepEnded { .. } => None,
         }
     }
@@ -68,7 +74,13 @@ impl Style {
         )
     }
 
-    fn finished(self, teardown: &Teardown) -> String {
+    /// One from the flight recorder, which may be days old.
+    pub fn past(self, teardown: &Teardown) -> String {
+        self.finished(teardown, 0, true)
+    }
+
+    /// `date_from` is where in an RFC 3339 time to begin.
+    fn finished(self, teardown: &Teardown, date_from: usize, explain: bool) -> String {
         let (ink, link) = match teardown.outcome {
             Outcome::Clean => (Ink::Green, "in"),
             Outcome::Forced | Outcome::Recovered => (Ink::Yellow, "after"),
@@ -80,16 +92,20 @@ impl Style {
             .map_or(String::new(), |diagnosis| format!(": {}", diagnosis.cause));
         let verdict = format!("{} {link} {}{cause}", teardown.outcome, human(teardown.duration));
         let partial = if teardown.partial { ", seen in part" } else { "" };
+        let trigger = if teardown.trigger == Trigger::Unknown {
+            String::new()
+        } else {
+            format!(" by {}", teardown.trigger)
+        };
         let began = self.paint(
             Ink::Faint,
-            &format!("(began {}Z{partial})", &timestamp(teardown.start)[11..19]),
+            &format!("(began {}Z{trigger}{partial})", &timestamp(teardown.start)[date_from..19]),
         );
-        // A stuck step has been explained already, when it became stuck.
-        let was_stuck = teardown.outcome == Outcome::Recovered || !teardown.findings.is_empty();
+
         let explanation = teardown
             .diagnosis
             .as_ref()
-            .filter(|_| !was_stuck)
+            .filter(|_| explain)
             .map_or(String::new(), |diagnosis| self.explanation(diagnosis));
         format!(
             "{}  {}  {began}\n{}{explanation}",
@@ -100,7 +116,7 @@ impl Style {
     }
 
     fn name(self, teardown: &Teardown) -> String {
-        self.paint(Ink::Bold, &printable(&teardown.pod.to_string()))
+        self.paint(Ink::Bold, &printable(&teardown.title()))
     }
 
     pub fn timeline(self, teardown: &Teardown) -> String {
@@ -145,6 +161,9 @@ impl Style {
                 "  {}",
                 self.paint(Ink::Faint, &format!("waiting: {}", teardown.waiting.join(", ")))
             );
+        }
+        if let Some(detail) = &teardown.trigger_detail {
+            let _ = writeln!(text, "\n  {}", printable(detail));
         }
         text
     }

@@ -15,6 +15,10 @@ macro_rules! names {
         impl $name {
             pub const ALL: &[Self] = &[$(Self::$variant,)*];
 
+            pub fn named(name: &str) -> Option<Self> {
+                Self::ALL.iter().copied().find(|known| known.name() == name)
+            }
+
             pub fn name(self) -> &'static str {
                 match self {
                     $(Self::$variant => $text,)*
@@ -39,6 +43,8 @@ macro_rules! names {
 names! {
     /// In the order of a typical teardown.
     StepName {
+        Pickup = "pickup",
+        Prestop = "prestop",
         Signal = "signal",
         Grace = "grace",
         Exit = "exit",
@@ -48,6 +54,7 @@ names! {
         Network = "network",
         Volumes = "volumes",
         PodCgroup = "pod-cgroup",
+        ApiDelete = "api-delete",
     }
 }
 
@@ -71,6 +78,12 @@ names! {
 
 names! {
     Trigger {
+        ApiDelete = "api-delete",
+        ForceDelete = "force-delete",
+        Eviction = "eviction",
+        Preemption = "preemption",
+        KubeletAdmission = "kubelet-admission",
+        NodeShutdown = "node-shutdown",
         Completed = "completed",
         Unknown = "unknown",
     }
@@ -81,6 +94,8 @@ names! {
     Cause {
         StopSignalUnhandled = "stop-signal-unhandled",
         ShutdownOverrun = "shutdown-overrun",
+        PrestopHang = "prestop-hang",
+        KubeletNotActing = "kubelet-not-acting",
         DaemonStalled = "daemon-stalled",
         ShimUnresponsive = "shim-unresponsive",
         RuntimeKillError = "runtime-kill-error",
@@ -101,6 +116,7 @@ names! {
         NodePluginError = "node-plugin-error",
         VolumeBusy = "volume-busy",
         CgroupBusy = "cgroup-busy",
+        FinalizerHeld = "finalizer-held",
         Unknown = "unknown",
     }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::Pid;
-use super::identity::{Identity, Sandbox};
+use super::identity::{Identity, PodName, Sandbox};
 use super::observation::RuntimeCommand;
 use super::time::Nanos;
 
@@ -20,6 +20,8 @@ pub enum Request {
     /// A cheap look at what no event reports: is the netns, a volume or the pod's cgroup left?
     Glance(Sandbox),
     Examine(Subject),
+    /// Is the pod still in the API? A watch that hangs looks like one with nothing to tell.
+    Confirm(PodName),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -94,6 +96,8 @@ pub struct ContainerState {
     /// The runtime has written the first process's pid.
     pub created: bool,
     pub init: Option<Process>,
+    /// That pid, as the runtime wrote it.
+    pub written_pid: Option<Pid>,
     pub cgroup: Option<Cgroup>,
     /// Cgroups that a v1 freezer holds: at, above or below the container's.
     pub frozen: Vec<String>,

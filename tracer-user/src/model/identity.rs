@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Pid;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct PodName {
     pub namespace: String,
     pub name: String,

@@ -1,5 +1,6 @@
 //! The data that flows between the modules: observations into the core, reports out of it.
 
+pub mod api;
 pub mod cause;
 pub mod evidence;
 pub mod identity;

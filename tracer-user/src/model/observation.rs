@@ -4,6 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Pid;
+use super::api::ApiPod;
 use super::evidence::{Leftovers, PodState};
 use super::identity::{Identity, PodName, Sandbox};
 use super::time::Nanos;
@@ -30,6 +31,10 @@ pub enum Event {
     /// Events were lost since the previous tick or so.
     Lost {
         count: u64,
+    },
+    /// What is known of this pod is from an earlier run, and nothing was observed in between.
+    Resumed {
+        sandbox: String,
     },
     /// Tracing ends.
     End,
@@ -86,6 +91,35 @@ pub enum Event {
         container: String,
     },
 
+    /// A process was started in a container with no deadline: a lifecycle hook or `kubectl exec`,
+    /// and never a probe.
+    ExecStarted {
+        container: String,
+        exec: String,
+    },
+    ExecEnded {
+        container: String,
+        exec: String,
+    },
+
+    /// Whether the API is being watched. The pods that were listed come before a `true`.
+    ApiAccess {
+        available: bool,
+    },
+    /// One of this node's pods. `watched` is false if it is not known when it changed.
+    ApiPod {
+        object: Box<ApiPod>,
+        watched: bool,
+    },
+    ApiPodGone {
+        uid: String,
+        watched: bool,
+    },
+    /// Stamped with the start of its process.
+    KubeletStarted {
+        pid: Pid,
+    },
+
     /// A container that was there before tracing began.
     Found(Box<Identity>),
     /// The remains of a pod that had no container left when tracing began.
@@ -96,6 +130,30 @@ pub enum Event {
     Leftovers(Leftovers),
     /// Answers `Request::Examine`.
     Evidence(Box<PodState>),
+}
+
+impl Event {
+    /// containerd asks these of a running container all the time, such as before each exec probe.
+    pub fn is_poll(&self) -> bool {
+        let polls = |method| matches!(method, Method::State | Method::Connect);
+        match self {
+            Self::Call(call) => polls(call.method),
+            Self::Reply(reply) => polls(reply.method) && reply.answered_for.is_none(),
+            _ => false,
+        }
+    }
+
+    /// The process, if this is about a container's first.
+    pub fn first_process(&self) -> Option<Pid> {
+        match self {
+            Self::SignalSent(Signal { pid, .. })
+            | Self::SignalDelivered { pid, .. }
+            | Self::Exiting { pid, .. }
+            | Self::Reapable { pid }
+            | Self::OomKilled { pid } => Some(*pid),
+            _ => None,
+        }
+    }
 }
 
 /// What a process does with a signal.

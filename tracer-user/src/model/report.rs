@@ -3,16 +3,19 @@
 use std::time::SystemTime;
 
 use super::Pid;
+use super::api::{ObjectName, Workload};
 use super::cause::{Cause, Outcome, StepName, StepState, Trigger};
 use super::identity::PodName;
 use super::observation::RpcError;
 use super::time::Nanos;
 
 #[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "reports are few, and none is kept")]
 pub enum Report {
     Ready {
         pods: usize,
         ttrpc_hook: String,
+        api: bool,
     },
     Lost {
         count: u64,
@@ -67,10 +70,15 @@ pub struct Finding {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Teardown {
     pub pod: PodName,
+    /// What is held, when that is no pod. Only `why` looks at other objects.
+    pub object: Option<ObjectName>,
+    pub workload: Option<Workload>,
     pub sandbox: String,
     pub trace_id: [u8; 16],
     pub outcome: Outcome,
     pub trigger: Trigger,
+    /// What set it off, where that takes explaining.
+    pub trigger_detail: Option<String>,
     pub partial: bool,
     pub start: SystemTime,
     pub duration: Nanos,
@@ -84,6 +92,31 @@ pub struct Teardown {
 }
 
 impl Teardown {
+    /// One that is known only by the step at which it is stuck.
+    pub fn stuck_at(pod: PodName, finding: Finding) -> Self {
+        Self {
+            sandbox: String::new(),
+            pod,
+            object: None,
+            workload: None,
+            trace_id: [0; 16],
+            outcome: Outcome::Unfinished,
+            trigger: Trigger::Unknown,
+            trigger_detail: None,
+            partial: true,
+            start: finding.step.start,
+            duration: finding.step.duration,
+            steps: vec![finding.step.clone()],
+            waiting: Vec::new(),
+            diagnosis: Some(finding.diagnosis.clone()),
+            findings: vec![finding],
+        }
+    }
+
+    pub fn title(&self) -> String {
+        self.object.as_ref().map_or_else(|| self.pod.to_string(), ToString::to_string)
+    }
+
     /// Whether its duration is that of a whole teardown.
     pub fn is_measured(&self) -> bool {
         self.outcome != Outcome::Unfinished && !self.partial
@@ -109,7 +142,7 @@ pub struct Step {
     pub duration: Nanos,
     pub state: StepState,
     pub attempts: u32,
-    /// A grace that ended in SIGKILL.
+    /// A grace that ended in SIGKILL, or a hook that used the grace up.
     pub ran_out: bool,
     /// A few words on what happened, such as `SIGTERM, handled`.
     pub detail: String,
@@ -117,6 +150,21 @@ pub struct Step {
 }
 
 impl Step {
+    pub fn stuck_since(name: StepName, start: SystemTime) -> Self {
+        Self {
+            name,
+            container: None,
+            start,
+            dated: true,
+            duration: start.elapsed().map_or(0, super::time::nanos),
+            state: StepState::Stuck,
+            attempts: 1,
+            ran_out: false,
+            detail: String::new(),
+            operations: Vec::new(),
+        }
+    }
+
     pub fn ended(&self) -> bool {
         matches!(self.state, StepState::Done | StepState::Recovered)
     }

@@ -28,6 +28,12 @@ impl WallClock {
         SystemTime::UNIX_EPOCH + Duration::from_nanos(unix as u64)
     }
 
+    pub fn monotonic_of_unix(self, seconds: u64) -> Nanos {
+        self.monotonic(
+            SystemTime::UNIX_EPOCH + Duration::from_nanos(seconds.saturating_mul(SECOND)),
+        )
+    }
+
     pub fn monotonic(self, time: SystemTime) -> Nanos {
         let unix = time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, nanos);
         (i128::from(unix) - self.offset).clamp(0, u64::MAX.into()) as Nanos

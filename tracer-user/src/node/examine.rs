@@ -130,7 +130,8 @@ impl<'a> Examiner<'a> {
     }
 
     fn container(&self, known: &Identity, siblings: &[&Identity], stalled: bool) -> ContainerState {
-        let created = self.root.exists(&format!("{}/init.pid", known.bundle));
+        let written = self.root.text(&format!("{}/init.pid", known.bundle));
+        let created = written.is_some();
         let reader =
             bundle::Reader { root: self.root, mount_ns: self.mount_ns, cgroups: &self.cgroups };
         let pid =
@@ -141,6 +142,7 @@ impl<'a> Examiner<'a> {
         let mut state = ContainerState {
             id: known.id.clone(),
             created,
+            written_pid: written.and_then(|pid| pid.trim().parse().ok()),
             init: init.as_ref().map(if stalled {
                 processes::describe
             } else {

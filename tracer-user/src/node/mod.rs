@@ -24,6 +24,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::model::Pid;
 use crate::model::evidence::{Leftovers, PodState, Subject};
 use crate::model::identity::{Identity, Sandbox};
+use crate::model::observation::{Event, Observation};
 use cgroups::Cgroups;
 use examine::Examiner;
 use mounts::Mounts;
@@ -42,12 +43,17 @@ impl NoRuntime {
         "Run termtrace on a Kubernetes node, in the host's pid namespace (hostPID: true in a pod)";
 }
 
-/// As the downward API gives it to a pod, or else the host's name, which is the kubelet's default.
-pub fn name() -> String {
-    let given = ["NODE_NAME", "K8S_NODE_NAME"]
+/// The node's name, as the downward API gives it to a pod.
+pub fn given_name() -> Option<String> {
+    ["NODE_NAME", "K8S_NODE_NAME"]
         .into_iter()
-        .find_map(|variable| std::env::var(variable).ok().filter(|name| !name.is_empty()));
-    given.unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().to_lowercase())
+        .find_map(|variable| std::env::var(variable).ok().filter(|name| !name.is_empty()))
+}
+
+/// The host's name is the kubelet's default.
+pub fn name() -> String {
+    given_name()
+        .unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().to_lowercase())
 }
 
 /// The runtimes, and the pods that they have.
@@ -63,7 +69,12 @@ pub fn examine(subjects: &[Subject]) -> Vec<PodState> {
     let runtimes = Runtimes::find(&table);
     let mut examiners = BTreeMap::new();
     let pod = |subject: &Subject| {
-        let (sandbox, mount_ns) = (subject.sandbox.id.clone(), subject.sandbox.mount_ns);
+        let sandbox = subject.sandbox.id.clone();
+        // A pod that only the API knows has none.
+        let mount_ns = Some(subject.sandbox.mount_ns)
+            .filter(|inode| *inode != 0)
+            .or_else(|| runtimes.nodes().first().copied())
+            .unwrap_or(0);
         let examiner = examiners.entry(mount_ns).or_insert_with(|| {
             runtimes.root(mount_ns).map(|root| Examiner::new(&table, &runtimes, root, mount_ns))
         });
@@ -86,6 +97,15 @@ pub fn examine(subjects: &[Subject]) -> Vec<PodState> {
 impl Runtimes {
     pub fn running() -> Self {
         Self::find(&Table::read())
+    }
+
+    /// When each kubelet started, except those that are `known`.
+    pub fn kubelet_starts(&self, known: &[Pid]) -> impl Iterator<Item = Observation> {
+        let new =
+            self.kubelets.iter().map(|kubelet| kubelet.pid).filter(|pid| !known.contains(pid));
+        new.filter_map(|pid| {
+            Some(Observation { at: procfs::started(pid)?, event: Event::KubeletStarted { pid } })
+        })
     }
 
     /// What keeps a deletion from reaching any pod.

@@ -11,7 +11,7 @@ use super::{bounded, clock, procfs};
 use crate::model::Pid;
 use crate::model::evidence::LoggedError;
 
-const VERSION_LIMIT: Duration = Duration::from_millis(400);
+const VERSION_LIMIT: Duration = Duration::from_millis(1000);
 
 /// Such as `runc 1.1.12`. Runs the runtime with `--version`, which changes nothing; a runtime's
 /// binary has no reliable place for the number.

@@ -24,6 +24,16 @@ pub struct Survey {
 }
 
 impl Survey {
+    pub fn pods(&self) -> Vec<PodName> {
+        let sandboxes =
+            self.containers.iter().filter(|known| known.is_sandbox()).map(|known| &known.sandbox);
+        sandboxes
+            .chain(&self.remains)
+            .map(|sandbox| sandbox.pod.clone())
+            .filter(|pod| !pod.name.is_empty())
+            .collect()
+    }
+
     pub fn into_events(self) -> impl Iterator<Item = Event> {
         let remains =
             self.remains.into_iter().map(|sandbox| Event::FoundRemains(Box::new(sandbox)));

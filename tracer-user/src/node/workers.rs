@@ -53,6 +53,7 @@ impl Workers {
             Request::Identify { container, shim } => {
                 self.quick.try_send(Quick::Identify { container, shim }).is_ok()
             }
+            Request::Confirm(_) => false,
             Request::Glance(sandbox) => self.quick.try_send(Quick::Glance(sandbox)).is_ok(),
         };
         self.dropped += u64::from(!queued);

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use super::api::ApiFacts;
 use crate::model::identity::{Identity, Sandbox, short};
 use crate::model::observation::{Call, ExitStatus, Handler, Method, RpcError, Signal, Verb};
 use crate::model::time::Nanos;
@@ -118,6 +119,14 @@ impl Run {
     }
 }
 
+/// A process with no deadline in a container, which may be its preStop hook.
+#[derive(Clone, Debug)]
+pub struct Exec {
+    pub id: String,
+    pub started: Nanos,
+    pub ended: Option<Nanos>,
+}
+
 /// A request to stop with anything but SIGKILL.
 #[derive(Clone, Copy, Debug)]
 pub struct Stop {
@@ -141,6 +150,7 @@ pub struct Container {
     pub restarted: bool,
     pub known_since: Nanos,
 
+    pub execs: History<Exec>,
     pub stop: Option<Stop>,
     /// The first request for SIGKILL.
     pub force: Option<Mark>,
@@ -266,6 +276,9 @@ pub struct Pod {
     /// A new sandbox has its UID, and so keeps its volumes and its cgroup.
     pub replaced: bool,
     pub events_lost: bool,
+    pub api: Option<ApiFacts>,
+    /// As of the last evidence.
+    pub kubelet_is_down: bool,
 
     pub plugins: History<Run>,
     pub failed_plugins: u32,
@@ -278,6 +291,32 @@ pub struct Pod {
 }
 
 impl Pod {
+    pub fn is_deleted_in_api(&self) -> bool {
+        !self.replaced && self.api.as_ref().is_some_and(|api| api.deletion.is_some())
+    }
+
+    /// Nothing of it is known on the node.
+    pub fn is_only_in_api(&self) -> bool {
+        self.containers.is_empty() && self.found_dead.is_none()
+    }
+
+    pub fn has_leftovers(&self) -> bool {
+        self.netns.gone.is_none()
+            || (!self.replaced && (self.volumes.gone.is_none() || self.cgroup.gone.is_none()))
+    }
+
+    /// A container that runs while the kubelet still counts it as starting, behind its postStart hook.
+    pub fn open_post_start(&self) -> Option<&Container> {
+        let object = &self.api.as_ref()?.object;
+        self.containers.values().filter(|known| known.started && !known.is_stopping()).find(
+            |known| {
+                let spec =
+                    known.identity.as_ref().and_then(|identity| object.container(&identity.name));
+                spec.is_some_and(|spec| spec.has_post_start && spec.starting)
+            },
+        )
+    }
+
     /// Until then, a container's stop may be a restart.
     pub fn sandbox_is_stopping(&self) -> bool {
         self.found_dead.is_some()

@@ -1,15 +1,20 @@
 //! The core: observations in, reports and requests out. It does no I/O and reads no clock, so a
 //! recording replays to exactly the live result.
 
+mod alarms;
+pub mod api;
+mod api_steps;
 mod container;
 pub mod facts;
 mod judge;
 mod present;
 mod registry;
 mod route;
+mod step_view;
 pub mod steps;
 #[cfg(test)]
 mod tests;
+mod trigger;
 mod view;
 
 use std::collections::BTreeSet;
@@ -44,9 +49,33 @@ pub struct Output {
     pub requests: Vec<Request>,
 }
 
+/// Whom an observation concerned, so that each pod's story can be kept apart. Pods go by sandbox id.
+#[derive(Debug)]
+pub enum Trail {
+    /// A container whose pod is not known yet.
+    Stranger(String),
+    Container {
+        pod: String,
+        id: String,
+        stopping: bool,
+    },
+    Pod(String),
+    Judged {
+        pod: String,
+        name: PodName,
+        is_under_way: bool,
+    },
+    ContainerForgotten {
+        pod: String,
+        id: String,
+    },
+    PodForgotten(String),
+}
+
 /// A pod as it stands.
 pub struct PodStatus {
     pub pod: PodName,
+    pub sandbox: String,
     pub running_containers: usize,
     /// `None` while nothing of it is stopping.
     pub teardown: Option<Teardown>,
@@ -55,41 +84,69 @@ pub struct PodStatus {
 }
 
 pub struct Engine {
-    settings: Settings,
-    clock: WallClock,
+    pub settings: Settings,
     now: Nanos,
     registry: Registry,
     /// The pods that must be judged, and when.
     agenda: BTreeSet<(Nanos, String)>,
     last_loss: Option<Nanos>,
+    kubelet_started: Option<Nanos>,
+    /// `None` until the API has been tried.
+    api_available: Option<bool>,
+    api_returned: Option<Nanos>,
 }
 
 impl Engine {
     pub fn new(settings: Settings) -> Self {
         Self {
             settings,
-            clock: WallClock::default(),
+
             now: 0,
             registry: Registry::default(),
             agenda: BTreeSet::new(),
             last_loss: None,
+            kubelet_started: None,
+            api_available: None,
+            api_returned: None,
         }
+    }
+
+    pub fn leaving_a_trail(mut self) -> Self {
+        self.registry.trail = Some(Vec::new());
+        self
+    }
+
+    /// Since the last call.
+    pub fn trail(&mut self) -> impl Iterator<Item = Trail> {
+        self.registry.trail.iter_mut().flat_map(|trail| trail.drain(..))
     }
 
     pub fn observe(&mut self, observation: &Observation, out: &mut Output) {
         let at = observation.at;
         self.now = self.now.max(at);
         match &observation.event {
-            Event::Clock { unix_nanos } => self.clock = WallClock::anchored(at, *unix_nanos),
+            Event::Clock { unix_nanos } => {
+                self.registry.clock = WallClock::anchored(at, *unix_nanos)
+            }
             Event::Ready { ttrpc_hook } => out.reports.push(Report::Ready {
                 pods: self.registry.pods.len(),
                 ttrpc_hook: ttrpc_hook.clone(),
+                api: self.api_available == Some(true),
             }),
             Event::Tick => self.tick(out),
             Event::Lost { count } => {
                 self.last_loss = Some(at);
                 self.registry.distrust_the_past();
                 out.reports.push(Report::Lost { count: *count });
+            }
+
+            Event::ApiAccess { available } => {
+                if self.api_available.replace(*available) == Some(false) && *available {
+                    self.api_returned = Some(at);
+                }
+            }
+            Event::KubeletStarted { .. } => {
+                self.kubelet_started = self.kubelet_started.max(Some(at))
             }
             Event::End => self.end(out),
             event => self.registry.route(at, event, &mut out.requests),
@@ -105,6 +162,10 @@ impl Engine {
         }
     }
 
+    pub fn clock(&self) -> WallClock {
+        self.registry.clock
+    }
+
     pub fn pods(&self) -> Vec<PodStatus> {
         self.registry.pods.values().map(|tracked| tracked.status(self.context())).collect()
     }
@@ -117,9 +178,11 @@ impl Engine {
     fn context(&self) -> Context {
         Context {
             settings: self.settings,
-            clock: self.clock,
+            clock: self.registry.clock,
             now: self.now,
             last_loss: self.last_loss,
+            kubelet_started: self.kubelet_started,
+            api_returned: self.api_returned,
         }
     }
 
@@ -137,6 +200,13 @@ impl Engine {
             let verdict = tracked.judge(context, out);
             if let Some(at) = tracked.wake.filter(|_| !verdict.pod_is_gone) {
                 self.agenda.insert((at, key.clone()));
+            }
+            if let Some(trail) = &mut self.registry.trail {
+                trail.push(Trail::Judged {
+                    pod: key.clone(),
+                    name: tracked.pod.sandbox.pod.clone(),
+                    is_under_way: verdict.is_under_way,
+                });
             }
             self.registry.forget(context.now, &key, verdict);
         }

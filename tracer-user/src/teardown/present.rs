@@ -48,6 +48,7 @@ impl Pod {
             Mark::by(at).set(&mut shim.exited);
         }
         self.replaced |= state.superseded;
+        self.kubelet_is_down = state.kubelet.as_ref().is_none_or(|kubelet| kubelet.stopped);
         if state.containers.is_empty() {
             self.observe_leftovers(at, &state.leftovers());
         }

@@ -2,11 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
+use super::Trail;
+use super::api::ApiFacts;
 use super::facts::{Container, Pod};
 use super::judge::{Tracked, Verdict};
 use crate::model::Pid;
 use crate::model::identity::{Identity, Sandbox};
-use crate::model::time::Nanos;
+use crate::model::observation::Event;
+use crate::model::time::{Nanos, WallClock};
 
 /// The kubelet's own limit is a few hundred pods.
 const MOST_PODS: usize = 4096;
@@ -14,6 +17,8 @@ const MOST_CONTAINERS_IN_A_POD: usize = 256;
 /// Containers whose bundle has not been read, or is not a pod's. The oldest makes room.
 const MOST_STRANGERS: usize = 1024;
 const MOST_RECENTLY_GONE: usize = 1024;
+/// Events about first processes whose container is not known yet. The oldest makes room.
+const MOST_UNCLAIMED: usize = 256;
 
 #[derive(Clone, Debug)]
 pub enum Owner {
@@ -33,6 +38,12 @@ pub struct Registry {
     /// An entry goes when its process exits, or with its container or pod.
     pub owners: HashMap<Pid, Owner>,
     pub dropped: u64,
+    pub clock: WallClock,
+    /// By UID.
+    pub api: HashMap<String, ApiFacts>,
+    /// `None` unless somebody follows it.
+    pub trail: Option<Vec<Trail>>,
+    unclaimed: VecDeque<(Nanos, Pid, Event)>,
     pod_of: HashMap<String, String>,
     strangers: BTreeMap<String, Container>,
     recently_gone: VecDeque<(Nanos, String)>,
@@ -41,19 +52,53 @@ pub struct Registry {
 impl Registry {
     /// Changes a container, and has its pod judged if that bears on a teardown.
     pub fn update<T>(&mut self, id: &str, change: impl FnOnce(&mut Container) -> T) -> Option<T> {
-        let Some(key) = self.pod_of.get(id) else { return self.strangers.get_mut(id).map(change) };
-        let container = self.pods.get_mut(key)?.pod.containers.get_mut(id)?;
+        let Some(key) = self.pod_of.get(id) else {
+            let result = change(self.strangers.get_mut(id)?);
+            self.leave(|| Trail::Stranger(id.into()));
+            return Some(result);
+        };
+        let pod = &mut self.pods.get_mut(key)?.pod;
+        let is_deleted = pod.is_deleted_in_api();
+        let container = pod.containers.get_mut(id)?;
         let result = change(container);
-        if container.is_stopping() && !self.changed.contains(key) {
+        let stopping = is_deleted || container.is_stopping();
+        if stopping && !self.changed.contains(key) {
             self.changed.insert(key.clone());
         }
+        if let Some(trail) = &mut self.trail {
+            trail.push(Trail::Container { pod: key.clone(), id: id.into(), stopping });
+        }
         Some(result)
+    }
+
+    pub fn leave(&mut self, mark: impl FnOnce() -> Trail) {
+        if let Some(trail) = &mut self.trail {
+            trail.push(mark());
+        }
+    }
+
+    /// In a nested pid namespace, only the bundle says whose a process is, and reading it takes time.
+    pub fn keep_unclaimed(&mut self, at: Nanos, pid: Pid, event: &Event) {
+        if self.unclaimed.len() == MOST_UNCLAIMED {
+            self.unclaimed.pop_front();
+        }
+        self.unclaimed.push_back((at, pid, event.clone()));
+    }
+
+    fn claim(&mut self, pid: Pid, since: Nanos) {
+        let is_its_own = |(at, subject, _): &(Nanos, Pid, Event)| *subject == pid && *at >= since;
+        if self.unclaimed.iter().any(is_its_own) {
+            let (own, others): (VecDeque<_>, _) = self.unclaimed.drain(..).partition(is_its_own);
+            self.unclaimed = others;
+            own.iter().for_each(|(at, _, event)| self.route(*at, event, &mut Vec::new()));
+        }
     }
 
     pub fn update_pod(&mut self, key: &str, change: impl FnOnce(&mut Tracked)) {
         if let Some(tracked) = self.pods.get_mut(key) {
             change(tracked);
             self.changed.insert(key.into());
+            self.leave(|| Trail::Pod(key.into()));
         }
     }
 
@@ -83,6 +128,7 @@ impl Registry {
             self.dropped += 1;
         }
         self.strangers.insert(id.into(), container);
+        self.leave(|| Trail::Stranger(id.into()));
     }
 
     pub fn remove_stranger(&mut self, id: &str) {
@@ -92,12 +138,15 @@ impl Registry {
     }
 
     pub fn set_init(&mut self, id: &str, pid: Pid) {
-        if let Some(earlier) = self.update(id, |container| container.pid.replace(pid)) {
+        if let Some((earlier, since)) =
+            self.update(id, |known| (known.pid.replace(pid), known.known_since))
+        {
             self.release_pids(
                 earlier,
                 |owner| matches!(owner, Owner::Init { container } if container == id),
             );
             self.owners.insert(pid, Owner::Init { container: id.into() });
+            self.claim(pid, since);
         }
     }
 
@@ -138,6 +187,7 @@ impl Registry {
             self.set_init(id, pid);
         }
         self.changed.insert(key.clone());
+        self.leave(|| Trail::Container { pod: key.clone(), id: id.clone(), stopping: false });
     }
 
     fn admit(&mut self, identity: &Identity) -> bool {
@@ -173,7 +223,9 @@ impl Registry {
         if self.pods.len() >= MOST_PODS && !self.pods.contains_key(&sandbox.id) {
             return None;
         }
-        let new = || Tracked::new(Pod { sandbox: sandbox.clone(), ..Pod::default() });
+        let api = self.api.get(&sandbox.pod.uid);
+        let new =
+            || Tracked::new(Pod { sandbox: sandbox.clone(), api: api.cloned(), ..Pod::default() });
         Some(&mut self.pods.entry(sandbox.id.clone()).or_insert_with(new).pod)
     }
 
@@ -182,6 +234,7 @@ impl Registry {
         for key in self.with_uid(uid).iter().filter(|key| *key != newest) {
             self.update_pod(key, |tracked| {
                 tracked.pod.replaced |= tracked.pod.sandbox_is_stopping()
+                    || (tracked.pod.is_only_in_api() && tracked.pod.sandbox.id == uid)
             });
         }
     }
@@ -189,12 +242,7 @@ impl Registry {
     /// After a loss, any pod may have moved on unseen.
     pub fn distrust_the_past(&mut self) {
         for (key, tracked) in &mut self.pods {
-            tracked
-                .pod
-                .containers
-                .values_mut()
-                .for_each(|container| container.unwatched_past = true);
-            tracked.wants_survey = true;
+            tracked.distrust_the_past();
             self.changed.insert(key.clone());
         }
     }
@@ -209,12 +257,14 @@ impl Registry {
                 matches!(owner, Owner::Shim { pod } | Owner::Plugin { pod } | Owner::Unmount { pod } if pod == key)
             });
             gone.extend(pod.containers);
+            self.leave(|| Trail::PodForgotten(key.into()));
             self.bury(now, pod.sandbox.id);
             self.bury(now, pod.sandbox.pod.uid);
         }
         for (id, container) in gone {
             self.pod_of.remove(&id);
             self.release(&id, &container);
+            self.leave(|| Trail::ContainerForgotten { pod: key.into(), id: id.clone() });
             self.bury(now, id);
         }
     }

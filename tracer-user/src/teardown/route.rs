@@ -1,6 +1,7 @@
 //! Takes each event to the container or the pod that it is about.
 
-use super::facts::{Container, Exchange, History, Mark, Run};
+use super::facts::{Container, Exchange, Exec, History, Mark, Run};
+use super::judge::Tracked;
 use super::registry::{Owner, Registry};
 use crate::model::Pid;
 use crate::model::evidence::Request;
@@ -20,6 +21,12 @@ impl Registry {
             started: at,
             ended: None,
         };
+        if let Some(pid) = event
+            .first_process()
+            .filter(|pid| !matches!(self.owners.get(pid), Some(Owner::Init { .. })))
+        {
+            return self.keep_unclaimed(at, pid, event);
+        }
         match event {
             Event::SignalSent(signal) => {
                 self.of_init(signal.pid, |container| container.on_signal(at, signal))
@@ -60,6 +67,22 @@ impl Registry {
             Event::Call(call) => self.on_call(at, call),
             Event::Reply(reply) => self.on_reply(at, reply, requests),
 
+            Event::ExecStarted { container, exec } => {
+                self.update(container, |known| {
+                    known.execs.push(Exec { id: exec.clone(), started: at, ended: None })
+                });
+            }
+            Event::ExecEnded { container, exec } => {
+                self.update(container, |known| {
+                    known.execs.latest_mut(|run| run.id == *exec)?.ended.replace(at)
+                });
+            }
+            Event::ApiPod { object, watched } => self.on_api_pod(at, object, *watched),
+            Event::ApiPodGone { uid, watched } => {
+                self.on_api_pod_gone(uid, Mark { at, exact: *watched })
+            }
+
+            Event::Resumed { sandbox } => self.update_pod(sandbox, Tracked::resume),
             Event::Found(identity) => self.identify(at, identity, true),
             Event::Identified(identity) => self.identify(at, identity, false),
             Event::FoundRemains(sandbox) => self.on_remains(at, sandbox),
@@ -72,6 +95,8 @@ impl Registry {
             Event::Clock { .. }
             | Event::Ready { .. }
             | Event::Tick
+            | Event::ApiAccess { .. }
+            | Event::KubeletStarted { .. }
             | Event::Lost { .. }
             | Event::End => {}
         }

@@ -1,13 +1,15 @@
 //! Derives the steps from the facts. Finishing one makes the next one due, so a step that never
 //! starts is as visible as one that never ends.
 
+use super::api_steps;
 use super::facts::{Container, Exchange, History, Mark, Pod, Presence, Run, Stop, earliest};
+use super::judge::Context;
 use crate::model::Pid;
 use crate::model::cause::StepName;
 use crate::model::time::{Nanos, SECOND};
 
 /// The kubelet's default `runtimeRequestTimeout`, which it adds to the grace in a stop's deadline.
-const REQUEST_TIMEOUT: Nanos = 120 * SECOND;
+pub const REQUEST_TIMEOUT: Nanos = 120 * SECOND;
 /// Kubernetes' default.
 const USUAL_GRACE: Nanos = 30 * SECOND;
 
@@ -32,10 +34,13 @@ pub struct Span {
     pub deadline: Nanos,
     /// Until then, being late is no proof of trouble: only a recognised cause raises an alarm.
     pub doubtful_until: Nanos,
+    /// Its start is known, though the events since may not be.
+    pub dated: bool,
+    pub ran_out: bool,
 }
 
 impl Span {
-    fn new(name: StepName, scope: &Scope, start: Mark, end: Option<Mark>) -> Self {
+    pub(super) fn new(name: StepName, scope: &Scope, start: Mark, end: Option<Mark>) -> Self {
         let end = end.map(|end| Mark { at: end.at.max(start.at), ..end });
         Self {
             id: StepId { name, scope: scope.clone() },
@@ -43,17 +48,20 @@ impl Span {
             end,
             deadline: start.at,
             doubtful_until: 0,
+            dated: start.exact,
+            ran_out: false,
         }
     }
 }
 
-/// `patience` is how long a step may take before it counts as stuck.
-pub fn of_pod(pod: &Pod, patience: Nanos) -> Vec<Span> {
+pub(super) fn of_pod(pod: &Pod, context: Context) -> Vec<Span> {
+    let grace = pod.api.as_ref().and_then(|api| api.deletion).map(|deletion| deletion.grace);
+    let patience = context.settings.stuck_after;
     let mut steps = Vec::new();
     for (id, container) in
         pod.containers.iter().filter(|(_, container)| container.started && container.is_stopping())
     {
-        of_container(&Scope::Container(id.clone()), container, patience, &mut steps);
+        of_container(&Scope::Container(id.clone()), container, grace, patience, &mut steps);
     }
     for (pid, shim) in &pod.shims {
         let mut its_own = pod.containers.values().filter(|container| container.shim == Some(*pid));
@@ -69,10 +77,18 @@ pub fn of_pod(pod: &Pod, patience: Nanos) -> Vec<Span> {
         }
     }
     after_the_containers(pod, &mut steps);
+    api_steps::add(pod, context, &mut steps);
     steps
 }
 
-fn of_container(scope: &Scope, container: &Container, patience: Nanos, steps: &mut Vec<Span>) {
+/// `grace` is the API's. `patience` is how long a step may take before it counts as stuck.
+fn of_container(
+    scope: &Scope,
+    container: &Container,
+    grace: Option<Nanos>,
+    patience: Nanos,
+    steps: &mut Vec<Span>,
+) {
     let exit = container.exit_begun();
     let acknowledged = |forced: bool| {
         let mut asks = container
@@ -103,11 +119,12 @@ fn of_container(scope: &Scope, container: &Container, patience: Nanos, steps: &m
     steps.extend(forceful.filter(replaces_gentle).or(gentle.clone()));
 
     if let (Some(stop), Some(signalled), Some(_)) = (container.stop, signalled, gentle) {
-        let (deadline, doubtful_until) = grace_deadlines(stop);
+        let (deadline, doubtful_until) = grace_deadlines(stop, grace);
         let end = earliest([exit, container.force, killed]);
         steps.push(Span {
             deadline,
             doubtful_until,
+            ran_out: container.was_forced(),
             ..Span::new(StepName::Grace, scope, signalled, end)
         });
     }
@@ -126,7 +143,10 @@ fn of_container(scope: &Scope, container: &Container, patience: Nanos, steps: &m
 
 /// When SIGKILL is probably due, and when it certainly is. A Kill carries its caller's deadline,
 /// which is the grace plus a timeout that the kubelet's configuration can change.
-fn grace_deadlines(stop: Stop) -> (Nanos, Nanos) {
+fn grace_deadlines(stop: Stop, true_grace: Option<Nanos>) -> (Nanos, Nanos) {
+    if let Some(grace) = true_grace {
+        return (stop.renewed.saturating_add(grace), 0);
+    }
     let likely = match stop.timeout {
         0 => USUAL_GRACE,
         timeout => timeout.checked_sub(REQUEST_TIMEOUT).unwrap_or(timeout.min(USUAL_GRACE)),
@@ -151,7 +171,7 @@ fn after_the_containers(pod: &Pod, steps: &mut Vec<Span>) -> Option<()> {
                 .filter(|(_, status)| status.success())
                 .map(|(at, _)| Mark::exact(at)),
         };
-        due = then(steps, StepName::Network, start, end)
+        due = then(pod, steps, StepName::Network, start, end)
             .zip(dead)
             .map(|(end, dead)| if end.at > dead.at { end } else { dead });
     }
@@ -159,18 +179,31 @@ fn after_the_containers(pod: &Pod, steps: &mut Vec<Span>) -> Option<()> {
         return None;
     }
     if pod.volumes.last_seen.is_some() || pod.unmounts.iter().next().is_some() {
-        due = then(steps, StepName::Volumes, due?, end_of(pod.volumes, last_exit(&pod.unmounts)));
+        due = then(
+            pod,
+            steps,
+            StepName::Volumes,
+            due?,
+            end_of(pod.volumes, last_exit(&pod.unmounts)),
+        );
     } else {
         pod.volumes.gone?;
     }
     pod.sandbox.cgroup.as_ref()?;
-    then(steps, StepName::PodCgroup, due?, end_of(pod.cgroup, pod.cgroup_removed)).map(drop)
+    then(pod, steps, StepName::PodCgroup, due?, end_of(pod.cgroup, pod.cgroup_removed)).map(drop)
 }
 
 /// Adds a step of the pod's, and gives its end.
-fn then(steps: &mut Vec<Span>, name: StepName, start: Mark, end: Option<Mark>) -> Option<Mark> {
+fn then(
+    pod: &Pod,
+    steps: &mut Vec<Span>,
+    name: StepName,
+    start: Mark,
+    end: Option<Mark>,
+) -> Option<Mark> {
     // Without a sandbox, a pod that is going looks like one that is still to start.
-    let doubtful_until = if start.exact || name == StepName::Network { 0 } else { Nanos::MAX };
+    let is_going = start.exact || name == StepName::Network || pod.is_deleted_in_api();
+    let doubtful_until = if is_going { 0 } else { Nanos::MAX };
     let step = Span { doubtful_until, ..Span::new(name, &Scope::Pod, start, end) };
     let end = step.end;
     steps.push(step);
@@ -194,10 +227,17 @@ fn last_exit(runs: &History<Run>) -> Option<Nanos> {
 /// The steps that cannot begin until those that are open have ended.
 pub fn waiting(pod: &Pod, steps: &[Span]) -> Vec<&'static str> {
     let begun = |name| steps.iter().any(|step| step.id.name == name);
+    if begun(StepName::ApiDelete) {
+        return Vec::new();
+    }
     let later = [
         (StepName::Network, pod.sandbox.netns.is_some()),
         (StepName::Volumes, !pod.replaced && pod.volumes.gone.is_none()),
         (StepName::PodCgroup, !pod.replaced && pod.sandbox.cgroup.is_some()),
+        (
+            StepName::ApiDelete,
+            pod.is_deleted_in_api() && pod.api.as_ref().is_some_and(|api| api.gone.is_none()),
+        ),
     ];
     let later = later
         .into_iter()

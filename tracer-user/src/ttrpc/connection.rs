@@ -9,6 +9,7 @@ use super::message::{self, decode};
 use super::reassembly::{Frame, Reassembly};
 use super::{Counters, Piece};
 use crate::model::Pid;
+use crate::model::identity::short;
 use crate::model::observation::{
     Call, CallId, Event, Method, Observation, Reply, RpcError, Service,
 };
@@ -19,6 +20,8 @@ const EVENTS_SERVICE: &str = "containerd.services.events.ttrpc.v1.Events";
 pub const MOST_UNANSWERED: usize = 128;
 /// Replies that wait for their request, which a preempted sender can report late.
 pub const MOST_EARLY: usize = 4;
+/// Hooks and shells that run at once in a container. The oldest makes room.
+const MOST_EXECS: usize = 8;
 
 struct Asked {
     method: Method,
@@ -41,6 +44,8 @@ pub struct Connection {
     newest_stream: u32,
     /// containerd opens a connection for each container.
     container: Option<String>,
+    /// The execs whose start was passed on.
+    execs: VecDeque<String>,
     pub last_used: Nanos,
 }
 
@@ -85,6 +90,7 @@ impl Connection {
             counters.malformed += 1;
             None
         });
+        let event = event.filter(|event| self.follow_execs(event));
         let asked = match &event {
             Some(Event::Call(call)) => {
                 Some(Asked { method: call.method, container: call.container.clone() })
@@ -104,6 +110,24 @@ impl Connection {
         }
         for answer in std::mem::take(&mut self.early) {
             self.response(id.0, answer, counters, out);
+        }
+    }
+
+    /// False for the end of a probe, which is of no interest.
+    fn follow_execs(&mut self, event: &Event) -> bool {
+        match event {
+            Event::ExecStarted { exec, .. } => {
+                self.execs.truncate(MOST_EXECS - 1);
+                self.execs.push_front(exec.clone());
+                true
+            }
+            Event::ExecEnded { exec, .. } => self
+                .execs
+                .iter()
+                .position(|known| known == exec)
+                .and_then(|at| self.execs.remove(at))
+                .is_some(),
+            _ => true,
         }
     }
 
@@ -155,7 +179,14 @@ fn read_request(id: CallId, frame: Frame) -> Result<Option<Event>, Malformed> {
         message::ProcessRequest { id, ..Default::default() }
     };
     if !target.exec_id.is_empty() {
-        return Ok(None);
+        let (container, exec) = (target.id, short(&target.exec_id).to_owned());
+        return Ok(match method {
+            Method::Start if request.timeout_nano == 0 && !frame.cut => {
+                Some(Event::ExecStarted { container, exec })
+            }
+            Method::Delete => Some(Event::ExecEnded { container, exec }),
+            _ => None,
+        });
     }
     let traceparent = request
         .metadata

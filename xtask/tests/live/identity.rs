@@ -39,7 +39,7 @@ fn every_layout_gives_the_pods_names() -> Result<()> {
         (
             "/run/containerd",
             "/run/containerd/containerd.sock",
-            "/node.slice",
+            "",
             CgroupNaming::Systemd,
             Qos::Guaranteed,
         ),

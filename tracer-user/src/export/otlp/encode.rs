@@ -119,10 +119,22 @@ fn metric(
         sum: Some(histogram.sum),
         bucket_counts: histogram.buckets.into(),
         explicit_bounds: BOUNDS.into(),
+        exemplars: histogram
+            .exemplars
+            .iter()
+            .flatten()
+            .map(|exemplar| otlp::Exemplar {
+                time_unix_nano: unix_nanos(exemplar.time),
+                trace_id: exemplar.trace_id.into(),
+                value: Some(otlp::exemplar::Value::AsDouble(exemplar.seconds)),
+                ..Default::default()
+            })
+            .collect(),
         ..Default::default()
     };
     let data = match metric.points {
         Points::Histogram(points) if points.is_empty() => return None,
+        Points::Counter(points) if points.is_empty() => return None,
         Points::Histogram(points) => otlp::metric::Data::Histogram(otlp::Histogram {
             data_points: points.into_iter().map(distribution).collect(),
             aggregation_temporality,

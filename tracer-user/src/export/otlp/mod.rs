@@ -23,7 +23,7 @@ use spans::Traces;
 use transport::{Failure, Transport};
 
 /// How long an exit waits for the collector.
-const FLUSH_LIMIT: Duration = Duration::from_secs(4);
+const FLUSH_LIMIT: Duration = Duration::from_millis(3500);
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(15);
 const LONGEST_THROTTLE: Duration = Duration::from_secs(300);
@@ -71,7 +71,7 @@ impl Exporter {
     ) -> Result<Self, StartError> {
         let for_spans = config.traces.map(Transport::new).transpose()?;
         let for_metrics = config.metrics.map(Transport::new).transpose()?;
-        let traces = for_spans.as_ref().map(|_| Traces::default());
+        let traces = for_spans.as_ref().map(|_| Traces::new(fastrand::u64(..)));
         let resource = encode::resource(node, &config.resource);
         let shared =
             Arc::new(Shared { backlog: Mutex::default(), more: Notify::new(), metrics, resource });
@@ -97,6 +97,19 @@ impl Exporter {
             runtime.shutdown_background();
         })?;
         Ok(Self { traces, shared, stop, thread })
+    }
+
+    pub fn exports_traces(&self) -> bool {
+        self.traces.is_some()
+    }
+
+    /// Goes on from an earlier run, which has sent the spans of `reports`.
+    pub fn resume(&mut self, seed: u64, reports: &[Report]) {
+        if let Some(traces) = &mut self.traces {
+            *traces = Traces::new(seed);
+            reports.iter().for_each(|report| drop(traces.spans(report)));
+            traces.forget_markers();
+        }
     }
 
     pub fn add(&mut self, report: &Report) {

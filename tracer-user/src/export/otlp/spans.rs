@@ -5,7 +5,7 @@
 //! the stuck step is shown by markers, each a new span. The step itself and the root go last.
 
 use std::collections::{HashMap, HashSet};
-use std::hash::{BuildHasher, Hash, RandomState};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
 use opentelemetry_proto::tonic::common::v1::KeyValue;
@@ -15,6 +15,7 @@ use opentelemetry_proto::tonic::trace::v1::{Span, Status};
 
 use super::encode::{flag, list, number, text, unix_nanos};
 use crate::export::timestamp;
+use crate::model::api::Workload;
 use crate::model::cause::{Cause, Outcome, StepName, StepState};
 use crate::model::observation::{RpcError, signal_name};
 use crate::model::report::{Diagnosis, Finding, Operation, OperationKind, Report, Step, Teardown};
@@ -28,23 +29,39 @@ const LEAST_BETWEEN_MARKERS: Nanos = 10 * SECOND;
 type SpanId = [u8; 8];
 
 /// The teardowns that are stuck and have not finished: no more than there are pods.
-#[derive(Default)]
-pub struct Traces(HashMap<[u8; 16], Trace>);
+pub struct Traces {
+    open: HashMap<[u8; 16], Trace>,
+    seed: u64,
+}
 
 #[derive(Default)]
 struct Trace {
-    /// Random, so that another run that continues this trace repeats no id.
-    ids: RandomState,
+    seed: u64,
     sent: HashSet<SpanId>,
     /// For each stuck step, its cause and age at the last marker.
     marked: HashMap<SpanId, (Cause, Nanos)>,
 }
 
 impl Traces {
+    /// Ids derive from `seed`, so a run with another one repeats none in a trace that it continues.
+    pub fn new(seed: u64) -> Self {
+        Self { open: HashMap::new(), seed }
+    }
+
+    pub fn forget_markers(&mut self) {
+        self.open.values_mut().for_each(|trace| trace.marked.clear());
+    }
+
     pub fn spans(&mut self, report: &Report) -> Vec<Span> {
+        let seed = self.seed;
+        // A container's stuck restart shares its trace with the pod's later teardown, but not its start.
+        let new = |teardown: &Teardown| Trace {
+            seed: hash((seed, teardown.trace_id, teardown.start)),
+            ..Trace::default()
+        };
         match report {
             Report::Stuck { teardown, .. } | Report::Progress(teardown) => {
-                let trace = self.0.entry(teardown.trace_id).or_default();
+                let trace = self.open.entry(teardown.trace_id).or_insert_with(|| new(teardown));
                 let mut spans = trace.unsent(teardown, false);
                 spans.extend(
                     teardown.findings.iter().filter_map(|finding| trace.marker(teardown, finding)),
@@ -52,7 +69,8 @@ impl Traces {
                 spans
             }
             Report::Finished(teardown) => {
-                let mut trace = self.0.remove(&teardown.trace_id).unwrap_or_default();
+                let mut trace =
+                    self.open.remove(&teardown.trace_id).unwrap_or_else(|| new(teardown));
                 [trace.root(teardown)].into_iter().chain(trace.unsent(teardown, true)).collect()
             }
             Report::Ready { .. } | Report::Lost { .. } | Report::StepEnded { .. } => Vec::new(),
@@ -60,9 +78,15 @@ impl Traces {
     }
 }
 
+fn hash(of: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    of.hash(&mut hasher);
+    hasher.finish()
+}
+
 impl Trace {
     fn id(&self, of: impl Hash) -> SpanId {
-        self.ids.hash_one(of).max(1).to_be_bytes()
+        hash((self.seed, of)).max(1).to_be_bytes()
     }
 
     fn step_id(&self, step: &Step) -> SpanId {
@@ -85,6 +109,9 @@ impl Trace {
             text("termtrace.trigger", teardown.trigger),
             flag("termtrace.partial", teardown.partial),
         ]);
+        span.attributes.extend(
+            teardown.trigger_detail.iter().map(|detail| text("termtrace.trigger.detail", detail)),
+        );
         explain(&mut span, teardown.diagnosis.as_ref());
         span
     }
@@ -250,13 +277,26 @@ fn span(teardown: &Teardown, id: SpanId, name: String, start: u64, duration: Nan
         kind: SpanKind::Internal.into(),
         start_time_unix_nano: start,
         end_time_unix_nano: start.saturating_add(duration),
-        attributes: vec![
+        attributes: [
             text("k8s.namespace.name", &pod.namespace),
             text("k8s.pod.name", &pod.name),
             text("k8s.pod.uid", &pod.uid),
-        ],
+        ]
+        .into_iter()
+        .chain(teardown.workload.iter().flat_map(workload))
+        .collect(),
         ..Default::default()
     }
+}
+
+fn workload(Workload { kind, name }: &Workload) -> impl Iterator<Item = KeyValue> {
+    const CONVENTIONAL: [&str; 5] = ["Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Job"];
+    let conventional = CONVENTIONAL
+        .contains(&kind.as_str())
+        .then(|| text(&format!("k8s.{}.name", kind.to_lowercase()), name));
+    [text("termtrace.workload.kind", kind), text("termtrace.workload.name", name)]
+        .into_iter()
+        .chain(conventional)
 }
 
 fn container(step: &Step) -> impl Iterator<Item = KeyValue> {

@@ -1,0 +1,214 @@
+//! Watches this node's pods. After any break it lists them again, so that what happened meanwhile
+//! is not taken for having happened just now.
+
+use std::collections::{HashMap, HashSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::time::Duration;
+
+use futures_util::TryStreamExt;
+use k8s_openapi::api::core::v1::Node;
+use kube::Api;
+use kube::api::ListParams;
+use kube::runtime::watcher;
+use tokio::sync::mpsc;
+
+use super::pod::Pod;
+use super::{Cluster, Error};
+use crate::export::text::printable;
+use crate::model::api::ApiPod;
+use crate::model::identity::PodName;
+use crate::model::observation::{Event, Observation};
+use crate::node::clock;
+
+/// Observations that wait for the main loop. When it is full the watch waits, and drops nothing.
+const MOST_QUEUED: usize = 256;
+/// The core asks again for a confirmation that is dropped.
+const MOST_CONFIRMATIONS: usize = 256;
+/// Small pages, since a whole one is in memory while it is parsed.
+const PAGE: u32 = 25;
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+const LONGEST_RETRY: Duration = Duration::from_secs(15);
+
+pub const UNSEEN: &str =
+    "the steps pickup, prestop and api-delete, the trigger and the workload are not seen";
+
+pub struct Watch {
+    pub observations: mpsc::Receiver<Observation>,
+    confirmations: mpsc::Sender<PodName>,
+}
+
+impl Watch {
+    /// `residents` are pods that are known to be on this node.
+    pub fn start(cluster: Cluster, residents: Vec<PodName>) -> Self {
+        let (sender, observations) = mpsc::channel(MOST_QUEUED);
+        let (confirmations, asked) = mpsc::channel(MOST_CONFIRMATIONS);
+        tokio::spawn(confirm(cluster.clone(), asked, sender.clone()));
+        tokio::spawn(
+            Watcher { cluster, sender, known: HashMap::new(), available: None }.run(residents),
+        );
+        Self { observations, confirmations }
+    }
+
+    pub fn confirm(&self, pod: PodName) -> bool {
+        self.confirmations.try_send(pod).is_ok()
+    }
+}
+
+async fn observe(sender: &mpsc::Sender<Observation>, event: Event) {
+    // An error means that the main loop has ended, and this task with it.
+    let _ = sender.send(Observation { at: clock::now(), event }).await;
+}
+
+impl Cluster {
+    pub async fn pod(&self, namespace: &str, name: &str) -> Result<Option<Pod>, Error> {
+        self.ask(Api::namespaced(self.client.clone(), namespace).get_opt(name)).await
+    }
+
+    /// A node's name need not be its host's, but its own pods know it.
+    pub async fn own_node(&self, residents: &[PodName]) -> Result<String, Error> {
+        const MOST_TRIES: usize = 4;
+        if let Some(name) = crate::node::given_name() {
+            return Ok(name);
+        }
+        // A static pod's UID has no dashes, and is not its mirror's.
+        for resident in residents.iter().filter(|pod| pod.uid.contains('-')).take(MOST_TRIES) {
+            let pod = self.pod(&resident.namespace, &resident.name).await?;
+            if let Some(pod) = pod.filter(|pod| pod.metadata.uid.as_ref() == Some(&resident.uid)) {
+                return Ok(pod.spec.node_name);
+            }
+        }
+        Ok(crate::node::name())
+    }
+
+    pub async fn pods_on(&self, node: &str) -> Result<Vec<ApiPod>, Error> {
+        let on_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
+        let pods = self.ask(Api::<Pod>::all(self.client.clone()).list(&on_node)).await?;
+        Ok(pods.iter().filter(|pod| !pod.is_mirror()).map(Pod::trimmed).collect())
+    }
+
+    /// Adds what only the node's labels can explain.
+    pub async fn explained(&self, pod: &Pod) -> ApiPod {
+        let mut object = pod.trimmed();
+        if object.reason == "NodeAffinity"
+            && let Ok(node) = self
+                .ask(Api::<Node>::all(self.client.clone()).get_metadata(&pod.spec.node_name))
+                .await
+        {
+            object.unmatched = pod.unmatched_selector(&node.metadata.labels.unwrap_or_default());
+        }
+        object
+    }
+}
+
+async fn confirm(
+    cluster: Cluster,
+    mut asked: mpsc::Receiver<PodName>,
+    sender: mpsc::Sender<Observation>,
+) {
+    while let Some(PodName { namespace, name, uid }) = asked.recv().await {
+        let Ok(found) = cluster.pod(&namespace, &name).await else { continue };
+        let event = match found.filter(|pod| pod.metadata.uid.as_ref() == Some(&uid)) {
+            Some(pod) => {
+                Event::ApiPod { object: Box::new(cluster.explained(&pod).await), watched: false }
+            }
+            None => Event::ApiPodGone { uid, watched: false },
+        };
+        observe(&sender, event).await;
+    }
+}
+
+struct Watcher {
+    cluster: Cluster,
+    sender: mpsc::Sender<Observation>,
+    /// A digest of what was last passed on, for each pod on the node.
+    known: HashMap<String, u64>,
+    available: Option<bool>,
+}
+
+impl Watcher {
+    async fn run(mut self, residents: Vec<PodName>) {
+        let mut pause = FIRST_RETRY;
+        loop {
+            let Err(error) = self.follow(&residents, &mut pause).await else { return };
+            const EXPIRED: u16 = 410;
+            if error.code() == Some(EXPIRED) {
+                log::debug!("the watch has expired: listing again");
+            } else if self.set_available(false).await {
+                log::warn!("{}; until that passes, {UNSEEN}", printable(&error.to_string()));
+            }
+            tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+            pause = (2 * pause).min(LONGEST_RETRY);
+        }
+    }
+
+    /// True if that is a change.
+    async fn set_available(&mut self, available: bool) -> bool {
+        let changed = self.available.replace(available) != Some(available);
+        if changed {
+            observe(&self.sender, Event::ApiAccess { available }).await;
+        }
+        changed
+    }
+
+    async fn follow(&mut self, residents: &[PodName], pause: &mut Duration) -> Result<(), Error> {
+        let node = self.cluster.own_node(residents).await?;
+        let config =
+            watcher::Config::default().fields(&format!("spec.nodeName={node}")).page_size(PAGE);
+        let mut events = Box::pin(watcher(Api::<Pod>::all(self.cluster.client.clone()), config));
+        let mut unlisted = HashSet::new();
+        while let Some(event) = events.try_next().await.map_err(failure)? {
+            match event {
+                watcher::Event::Init => unlisted = self.known.keys().cloned().collect(),
+                watcher::Event::InitApply(pod) => {
+                    unlisted.remove(pod.metadata.uid.as_deref().unwrap_or_default());
+                    self.changed(&pod, false).await;
+                }
+                watcher::Event::InitDone => {
+                    for uid in std::mem::take(&mut unlisted) {
+                        self.gone(uid, false).await;
+                    }
+                    if self.available == Some(false) {
+                        log::info!("watching the API again");
+                    }
+                    self.set_available(true).await;
+                    *pause = FIRST_RETRY;
+                }
+                watcher::Event::Apply(pod) => self.changed(&pod, true).await,
+                watcher::Event::Delete(pod) => {
+                    self.changed(&pod, true).await;
+                    self.gone(pod.metadata.uid.unwrap_or_default(), true).await;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Most updates, such as those of readiness, change nothing that is kept.
+    async fn changed(&mut self, pod: &Pod, watched: bool) {
+        if pod.is_mirror() {
+            return;
+        }
+        let object = if watched { self.cluster.explained(pod).await } else { pod.trimmed() };
+        let mut digest = DefaultHasher::new();
+        object.hash(&mut digest);
+        if self.known.insert(object.pod.uid.clone(), digest.finish()) != Some(digest.finish()) {
+            observe(&self.sender, Event::ApiPod { object: Box::new(object), watched }).await;
+        }
+    }
+
+    async fn gone(&mut self, uid: String, watched: bool) {
+        if self.known.remove(&uid).is_some() {
+            observe(&self.sender, Event::ApiPodGone { uid, watched }).await;
+        }
+    }
+}
+
+fn failure(error: watcher::Error) -> Error {
+    match error {
+        watcher::Error::InitialListFailed(error)
+        | watcher::Error::WatchStartFailed(error)
+        | watcher::Error::WatchFailed(error) => error.into(),
+        watcher::Error::WatchError(status) => Error::Refused(status),
+        other => Error::Unreachable(other.to_string()),
+    }
+}
