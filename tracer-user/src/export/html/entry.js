@@ -28,10 +28,10 @@ function facts(entry) {
     ["Workload", entry.workload],
     ["Node", entry.node],
     ["Trigger", [trigger, entry.triggerDetail].filter(Boolean).join(": ")],
-    ["Began", entry.start ? `${dateAndTime(entry.start)} UTC` : ""],
+    [entry.partial ? "Seen from" : "Began", entry.start ? `${dateAndTime(entry.start)} UTC` : ""],
     ["Trace", entry.traceId],
     ["Sandbox", entry.sandboxId.slice(0, 13)],
-    ["Partial", entry.partial ? "its start was missed, or events were lost" : ""],
+    ["Partial", entry.partial ? "start or events missed" : ""],
   ].filter(([, value]) => value);
   const pairs = known.map(([term, value]) =>
     element("div", "", element("dt", "", term), element("dd", "", value)),

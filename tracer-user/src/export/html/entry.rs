@@ -61,11 +61,6 @@ struct Finding {
 /// Steps are most of the file, and a tuple halves them.
 type Step = (String, String, String, Option<f64>, f64, u64, String);
 
-/// What the objects about one teardown have in common.
-pub fn identity(object: &Value) -> String {
-    format!("{} {} {}", object["trace_id"], object["pod"]["uid"], object["object"])
-}
-
 pub fn text(value: &Value) -> String {
     printable(value.as_str().unwrap_or_default())
 }
@@ -148,7 +143,8 @@ fn findings(object: &Value, mut findings: Vec<Finding>, steps: &[Step]) -> Vec<F
                 (same.summary, same.evidence, same.remedy) =
                     (latest.summary, latest.evidence, latest.remedy)
             }
-            None if latest.summary.is_empty() && latest.cause.is_empty() => {}
+            // All that a clean teardown can have to say is its trigger, which has its own field.
+            None if object["type"] == "teardown" && latest.cause.is_empty() => {}
             None => findings.insert(0, latest),
         }
     } else {

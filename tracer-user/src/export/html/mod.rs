@@ -21,7 +21,7 @@ type Place = (Status, u64);
 #[derive(Default)]
 pub struct Page {
     entries: BTreeMap<Place, Entry>,
-    /// The entries that a later object can still supersede, by [`entry::identity`].
+    /// The entries that a later object can still supersede, by trace id.
     open: HashMap<String, Place>,
     added: u64,
     dropped: BTreeMap<Status, u64>,
@@ -44,13 +44,14 @@ impl Page {
     }
 
     fn add_entry(&mut self, object: &Value) {
-        let identity = entry::identity(object);
-        let earlier = self.open.remove(&identity).and_then(|place| self.entries.remove(&place));
+        // What only the API shows has no trace, and each such finding stands alone.
+        let trace_id = object["trace_id"].as_str();
+        let earlier = trace_id.and_then(|id| self.entries.remove(&self.open.remove(id)?));
         let entry = Entry::new(object, earlier);
         self.added += 1;
         let place = (entry.status, self.added);
-        if object["type"] == "stuck" {
-            self.open.insert(identity, place);
+        if let Some(id) = trace_id.filter(|_| object["type"] == "stuck") {
+            self.open.insert(id.to_owned(), place);
         }
         self.entries.insert(place, entry);
 

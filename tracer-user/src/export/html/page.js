@@ -119,8 +119,7 @@ function showRun() {
   const starts = allEntries.flatMap(({ start }) => (start ? [dateAndTime(start)] : [])).sort();
   const [first, last] = [starts[0], starts[starts.length - 1]];
   if (first) {
-    const period = first === last ? `at ${first}` : `from ${first} to ${last}`;
-    part("#period").textContent = `Teardowns that began ${period} UTC`;
+    part("#period").textContent = `${first === last ? first : `${first} to ${last}`} UTC`;
   }
   const hook = run.ttrpcHook ? ` · ttrpc hook: ${run.ttrpcHook}` : "";
   part("#about").textContent = `termtrace ${run.version}${hook} · Press / to filter`;

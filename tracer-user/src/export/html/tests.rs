@@ -73,10 +73,12 @@ fn an_unfinished_teardown_keeps_the_findings_that_still_hold() {
 #[test]
 fn objects_without_a_trace_stay_apart_and_unknown_types_are_ignored() {
     let held = |name| json!({"type": "stuck", "object": {"kind": "Namespace", "name": name}});
-    let entries =
-        data(&html([held("a"), held("b"), json!({"type": "new"}), json!(7)], ""), "entries");
+    let entries = data(
+        &html([held("a"), held("a"), held("b"), json!({"type": "new"}), json!(7)], ""),
+        "entries",
+    );
     let names: Vec<&Value> = entries.as_array().unwrap().iter().map(|each| &each["name"]).collect();
-    assert_eq!(names, ["b", "a"]);
+    assert_eq!(names, ["b", "a", "a"]);
 }
 
 #[test]

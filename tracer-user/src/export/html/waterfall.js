@@ -21,12 +21,12 @@ function inReadingOrder(steps) {
 
 /** @param {Step} step @param {number} length of the axis */
 function bar([name, , state, offset, duration, , detail], length) {
-  if (offset === null && hasEnded(state)) return "";
+  if (offset === null && state === "done") return "";
   const made = element("span", "bar");
   made.dataset.state = name === "grace" && detail.includes("ran out") ? "forced" : state;
-  // A step of unknown age is open at both ends.
+  // A step whose start was missed fades in from the left edge.
   made.classList.toggle("undated", offset === null);
-  const width = offset === null ? 1 : duration / length;
+  const width = offset === null && !hasEnded(state) ? 1 : duration / length;
   made.style.left = `min(${percent((offset ?? 0) / length)}, 100% - 3px)`;
   made.style.width = percent(width);
   return made;
