@@ -1,0 +1,87 @@
+# Prometheus alerts on termtrace's metrics. Test them with: promtool test rules alerts.test.yaml
+groups:
+  - name: termtrace
+    rules:
+      - alert: TermtraceTeardownStuck
+        expr: sum by (node, step, cause) (termtrace_steps_stuck) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "A teardown on {{ $labels.node }} is stuck at {{ $labels.step }}: {{ $labels.cause }}"
+          description: "Steps stuck: {{ $value }}. `termtrace why` on the node names the pods and the fix."
+          # SETTING: put the address of your copy of termtrace's docs folder in $docs. Every alert uses it.
+          runbook_url: &runbook >-
+            {{ $docs := "docs" }}{{ $docs }}/{{ with $labels.cause }}runbook.md#{{ . }}{{ else }}dashboards.md#alerts{{ end }}
+
+      - alert: TermtraceManyTeardownsStuck
+        expr: sum by (node, cause) (termtrace_steps_stuck) >= 5
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $value }} teardown steps on {{ $labels.node }} are stuck: {{ $labels.cause }}"
+          description: The fault is probably the node's, and a drain will hang on it.
+          runbook_url: *runbook
+
+      # A series begins at 1, which increase() does not count, so a new one is taken whole.
+      - alert: TermtraceForcedKills
+        expr: |
+          sum by (k8s_namespace_name, workload_kind, workload_name, cause) (
+            (max_over_time(termtrace_teardowns_forced_total[1h]) unless termtrace_teardowns_forced_total offset 1h)
+            or increase(termtrace_teardowns_forced_total[1h])
+          ) >= 3
+        labels:
+          severity: info
+        annotations:
+          summary: "Pods of {{ $labels.k8s_namespace_name }}{{ with $labels.workload_name }}/{{ . }}{{ end }} are killed when their grace runs out: {{ $labels.cause }}"
+          description: 'Forced kills in the last hour: {{ printf "%.0f" $value }}.'
+          runbook_url: *runbook
+
+      # The grace and the preStop hook take as long as the application asks for.
+      - alert: TermtraceStepSlow
+        expr: |
+          histogram_quantile(0.9, sum by (node, step, le) (
+            rate(termtrace_step_duration_seconds_bucket{step!~"grace|prestop"}[15m])
+          )) > 5
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The {{ $labels.step }} step is slow on {{ $labels.node }}"
+          description: One in ten takes over {{ humanizeDuration $value }}.
+          runbook_url: *runbook
+
+      - alert: TermtraceLosingData
+        expr: |
+          sum by (node, reason) (
+            increase(termtrace_dropped_total{reason=~"ring-full|map-full|probe-skipped|unreadable|spans"}[10m])
+          ) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "termtrace on {{ $labels.node }} keeps losing data: {{ $labels.reason }}"
+          description: Teardowns on this node may be partial, or missing from the traces.
+          runbook_url: *runbook
+
+      # An agent that is meant to run without the API server has never been connected.
+      - alert: TermtraceApiDisconnected
+        expr: termtrace_api_connected == 0 and max_over_time(termtrace_api_connected[1d]) == 1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: termtrace on {{ $labels.node }} has lost the API server
+          description: It still traces the node, without workloads, triggers and the API's steps.
+          runbook_url: *runbook
+
+      - alert: TermtraceAgentDown
+        expr: up{job=~".*termtrace.*"} == 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: termtrace at {{ $labels.instance }} does not answer
+          description: A teardown that gets stuck on its node raises no alert.
+          runbook_url: *runbook
