@@ -1,5 +1,6 @@
 //! termtrace's test labs, the faults that they can make, and the tools they are built from.
 
+pub mod backends;
 pub mod cluster;
 pub mod faults;
 pub mod guest;

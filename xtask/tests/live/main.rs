@@ -1,8 +1,10 @@
 //! The real binary and probes, against real containerd and runc. Each test has a lab of its own.
 
+mod backends;
 mod causes;
 mod collector;
 mod commands;
+mod html;
 mod identity;
 mod lab;
 mod load;
