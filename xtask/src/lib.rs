@@ -2,6 +2,7 @@
 
 pub mod backends;
 pub mod cluster;
+pub mod dist;
 pub mod faults;
 pub mod guest;
 pub mod lab;

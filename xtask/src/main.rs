@@ -3,6 +3,8 @@
 #[path = "cluster/task.rs"]
 mod cluster_task;
 mod demo;
+#[path = "dist/task.rs"]
+mod dist_task;
 mod ebpf;
 mod test;
 
@@ -26,6 +28,8 @@ enum Task {
     Test(test::Args),
     /// Compile the probes to tracer-user/probes.o, setting up the tools for that
     BuildEbpf(ebpf::Args),
+    /// Build the static binary, the tarballs, the image and the chart, in target/dist
+    Dist(dist_task::Args),
 }
 
 fn main() -> ExitCode {
@@ -34,6 +38,7 @@ fn main() -> ExitCode {
         Task::Lab(args) => cluster_task::run(args),
         Task::Test(args) => test::run(args),
         Task::BuildEbpf(args) => ebpf::run(args),
+        Task::Dist(args) => dist_task::run(args),
     };
     result.map_or_else(
         |error| {

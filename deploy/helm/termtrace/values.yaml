@@ -1,0 +1,103 @@
+image:
+  # No image is published: push the one from `cargo xtask dist` to your own registry.
+  repository: termtrace
+  # Empty means `latest`. Set it, so that an upgrade replaces the pods.
+  tag: ""
+  # Such as sha256:…
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# The flags of `termtrace agent`.
+agent:
+  # Where /metrics and the kubelet's probes are served. On an IPv6 cluster, use "[::]".
+  address: 0.0.0.0
+  port: 9464
+  # A step is stuck when it is this far past its deadline.
+  stuckAfter: 10s
+  # Post an Event on a pod that is stuck or was killed by force.
+  events: true
+  # The share of clean teardowns whose traces are exported, unless they take `slowAfter` or longer.
+  sampleClean: 1
+  slowAfter: 10s
+  # text or json: the form of the results in the pod's log.
+  output: text
+  extraArgs: []
+
+flightRecorder:
+  # The folder on the node.
+  hostPath: /var/lib/termtrace
+  # 0 turns the recorder off, and leaves the pod with no hostPath volume.
+  sizeMiB: 64
+
+otlp:
+  # The export is on when this is set. http://$(NODE_IP):4318 is a collector on the same node.
+  endpoint: ""
+  # http/protobuf, http/json or grpc.
+  protocol: http/protobuf
+  # none or gzip.
+  compression: none
+  # A Secret whose key holds name=value,name=value.
+  headersSecret: {name: "", key: headers}
+  # A Secret whose key holds the collector's CA, if that is no public one.
+  caSecret: {name: "", key: ca.crt}
+
+# Such as further OTEL_* variables.
+extraEnv: []
+
+# All others are dropped.
+capabilities:
+  # Loads the probes, reads kernel stacks, and counts what waits in the shims' sockets.
+  # BPF and PERFMON in its place give only the first.
+  - SYS_ADMIN
+  # Reads other processes' /proc entries, and the node's files through /proc/PID/root.
+  - SYS_PTRACE
+  # Does the same where the owner is not root, as for a process that holds a volume.
+  - DAC_READ_SEARCH
+  # Runs `runc --version` in the node's root, where its libraries are.
+  - SYS_CHROOT
+  # Only for Linux 5.10, which counts the probes' maps against the limit on locked memory.
+  - SYS_RESOURCE
+# A privileged container, in place of the capabilities and the three profiles below.
+privileged: false
+# The runtime's default profile forbids a look at processes outside it, such as the shims.
+appArmorProfile: {type: Unconfined}
+# The default type, container_t, may neither load probes nor read the node's processes.
+seLinuxOptions: {type: spc_t}
+# The runtime's default profile allows bpf and setns to a container with SYS_ADMIN.
+seccompProfile: {type: RuntimeDefault}
+# With the node's network the agent starts even if CNI is broken, but it takes a port of the node.
+hostNetwork: false
+
+rbac:
+  create: true
+serviceAccount:
+  create: true
+  # Empty means the release's name.
+  name: ""
+
+# The limit also covers `why` and `trace`, which the kubectl plugin runs in this container.
+# There is no CPU limit, since a throttled agent loses events.
+resources:
+  requests: {cpu: 5m, memory: 32Mi}
+  limits: {memory: 256Mi}
+
+# Pods get stuck on tainted, full and draining nodes too.
+tolerations:
+  - operator: Exists
+# system-node-critical keeps the agent through evictions and to the end of a node's shutdown.
+priorityClassName: ""
+nodeSelector:
+  kubernetes.io/os: linux
+  kubernetes.io/arch: amd64
+affinity: {}
+podLabels: {}
+podAnnotations: {}
+maxUnavailable: 10%
+
+# Needs the Prometheus Operator.
+podMonitor:
+  enabled: false
+  interval: 30s
+  # Those by which your Prometheus selects its PodMonitors.
+  labels: {}

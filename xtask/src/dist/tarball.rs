@@ -1,0 +1,45 @@
+//! The tarball. `bin`, `share` and `lib` in it are laid out as under /usr/local.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::Result;
+
+use super::archive::{pack, put};
+use super::{release_name, workspace};
+use crate::tools::{copy_into, run};
+
+/// What the binary prints, and where that goes.
+const GENERATED: [(&[&str], &str); 4] = [
+    (&["completions", "bash"], "share/bash-completion/completions/termtrace"),
+    (&["completions", "fish"], "share/fish/vendor_completions.d/termtrace.fish"),
+    (&["completions", "zsh"], "share/zsh/site-functions/_termtrace"),
+    (&["man"], "share/man/man1/termtrace.1"),
+];
+
+pub fn write(binary: &Path, tarball: &Path) -> Result<()> {
+    let stage = tempfile::tempdir()?;
+    let root = stage.path().join(release_name());
+    copy_into(&root, binary, "bin/termtrace")?;
+    symlink("termtrace", root.join("bin/kubectl-termtrace"))?;
+    for (args, path) in GENERATED {
+        put(&root, path, run(Command::new(binary).args(args))?)?;
+    }
+    let unit = workspace().join("deploy/systemd/termtrace.service");
+    copy_into(&root, &unit, "lib/systemd/system/termtrace.service")?;
+    copy_licences(&root)?;
+    run(Command::new("cp").arg("-R").arg(workspace().join("docs")).arg(&root))?;
+    if let Ok(readme) = fs::read(workspace().join("README.md")) {
+        put(&root, "README.md", readme)?;
+    }
+    pack(stage.path(), tarball)
+}
+
+pub fn copy_licences(folder: &Path) -> Result<()> {
+    for source in ["LICENSE-APACHE", "LICENSE-MIT", "tracer-ebpf/LICENSE-GPL"].map(Path::new) {
+        copy_into(folder, &workspace().join(source), source.file_name().unwrap_or_default())?;
+    }
+    Ok(())
+}
