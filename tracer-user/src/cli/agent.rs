@@ -46,6 +46,9 @@ pub struct Args {
     /// Post no Events on pods
     #[arg(long)]
     no_events: bool,
+    /// Measure the probes' run time, which costs every BPF program on the node a little
+    #[arg(long)]
+    probe_stats: bool,
     #[command(flatten)]
     sampling: Sampling,
     #[command(flatten)]
@@ -77,6 +80,10 @@ pub fn run(args: Args, console: Console) -> Result<ExitCode, Error> {
             .map_err(|source| Error::Listen { address: args.listen, source })?;
         let mut live = Live::start(args.probes, Run::with_journals(settings.for_the_core()))?;
         let cluster = live::optional_api(&args.api).await?;
+        let _stats = args.probe_stats.then(|| {
+            aya::sys::enable_stats(aya::sys::Stats::RunTime)
+                .inspect_err(|error| log::warn!("the probes cannot be timed: {error}"))
+        });
         let store = open_store(&args, &settings)?;
         log::info!("listening on {}", listener.local_addr().unwrap_or(args.listen));
         let routes = Arc::new(Routes {

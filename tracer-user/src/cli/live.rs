@@ -19,7 +19,7 @@ use crate::model::Pid;
 use crate::model::evidence::Request;
 use crate::model::observation::{Event, Observation};
 use crate::model::report::Report;
-use crate::model::time::{MILLISECOND, Nanos, SECOND, WallClock, nanos};
+use crate::model::time::{MILLISECOND, Nanos, SECOND};
 use crate::node::workers::{Answer, Workers};
 use crate::node::{self, Runtimes, Survey, clock, procfs};
 
@@ -95,6 +95,8 @@ pub struct Live {
     pub run: Run,
     api: Option<Watch>,
     api_connected: bool,
+    /// As of the last housekeeping.
+    watched_processes: usize,
     kubelets: Vec<Pid>,
     workers: Workers,
     answers: mpsc::Receiver<Answer>,
@@ -134,6 +136,7 @@ impl Live {
             run,
             api: None,
             api_connected: false,
+            watched_processes: 0,
             kubelets: Vec::new(),
             workers: Workers::start(runtimes.clone(), sender).map_err(Error::System)?,
             answers,
@@ -143,7 +146,7 @@ impl Live {
             events_lost: 0,
             wanted_survey: None,
             last_survey: 0,
-            last_housekeeping: clock::now(),
+            last_housekeeping: 0,
         };
         // Before the survey, so that no pod falls between the two.
         live.trust(&runtimes);
@@ -153,7 +156,7 @@ impl Live {
     /// Finds the pods that are already there, and says that tracing has begun.
     pub async fn begin(&mut self, cluster: Option<Cluster>) {
         let at = clock::now();
-        self.check_wall_clock(at);
+        self.run.check_wall_clock(at);
         let (runtimes, survey) = node::survey();
         self.follow(&runtimes);
         self.api = cluster.map(|cluster| Watch::start(cluster, survey.pods()));
@@ -233,7 +236,7 @@ impl Live {
         }
         if caught_up && self.run.engine.next_tick().is_some_and(|tick| tick <= now) {
             self.check_losses(now);
-            self.check_wall_clock(now);
+            self.run.check_wall_clock(now);
             self.observe(now, Event::Tick);
         }
         self.keep_up_with_the_node(now);
@@ -312,21 +315,6 @@ impl Live {
         }
     }
 
-    fn check_wall_clock(&mut self, at: Nanos) {
-        let (now, unix_nanos) = (clock::now(), clock::unix_nanos());
-        let wall = self.run.engine.clock();
-        let expected = wall.time(now).duration_since(std::time::UNIX_EPOCH).map_or(0, nanos);
-        if expected.abs_diff(unix_nanos) > SECOND {
-            if wall != WallClock::default() {
-                log::warn!(
-                    "the wall clock was set; times follow it, and durations are not affected"
-                );
-            }
-
-            self.observe(at, Event::Clock { unix_nanos: unix_nanos.saturating_sub(now - at) });
-        }
-    }
-
     fn keep_up_with_the_node(&mut self, now: Nanos) {
         if self.probes.take_daemon_change() {
             self.wanted_survey.get_or_insert(false);
@@ -339,9 +327,9 @@ impl Live {
         }
         if now >= self.last_housekeeping + HOUSEKEEPING {
             self.last_housekeeping = now;
-            self.probes.forget_unless(procfs::exists);
+            self.watched_processes = self.probes.forget_unless(procfs::exists);
             self.check_losses(now);
-            self.check_wall_clock(now);
+            self.run.check_wall_clock(now);
             self.run.flush();
         }
     }
@@ -356,6 +344,7 @@ impl Live {
             cpu_time: clock::read(ClockId::ProcessCPUTime),
             probe_time: self.probes.run_time(),
             api_connected: self.api_connected,
+            watched_processes: self.watched_processes,
             resident_bytes: pages.unwrap_or(0) * rustix::param::page_size() as u64,
         }
     }

@@ -80,6 +80,9 @@ enum Command {
     /// Wait until stopped: what the plugin's one-off pod runs
     #[command(hide = true)]
     Idle,
+    /// Ask a runtime for its version, from within the root of a process
+    #[command(hide = true)]
+    RuntimeVersion { pid: u32, program: String },
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -114,7 +117,7 @@ enum Error {
     Output(io::Error),
     #[error("the node's state could not be read in time: {0}")]
     NodeHangs(String),
-    #[error("cannot set up the event loop: {0}")]
+    #[error("a system call failed: {0}")]
     System(io::Error),
 }
 
@@ -163,6 +166,9 @@ impl Cli {
             Command::Agent(args) => agent::run(args, console),
             Command::Check(args) => check::run(args, console),
             Command::Completions { shell } => manual::completions(shell),
+            Command::RuntimeVersion { pid, program } => {
+                Err(Error::System(node::exec_for_version(pid, &program)))
+            }
             Command::Man => manual::page(),
             Command::Idle => live::block_on(async {
                 live::StopSignals::new()?.arrived().await;

@@ -7,7 +7,8 @@ use crate::export::recording::Writer;
 use crate::flight::journal::Journals;
 use crate::model::observation::{Event, Observation};
 use crate::model::report::Report;
-use crate::model::time::Nanos;
+use crate::model::time::{Nanos, SECOND, WallClock, nanos};
+use crate::node::clock;
 use crate::teardown::{Engine, Output, Settings};
 
 pub struct Run {
@@ -44,6 +45,20 @@ impl Run {
         self.engine.observe(&observation, &mut self.output);
         if let Some(journals) = &mut self.journals {
             journals.add(&observation, self.engine.trail(), &self.output.reports[earlier..]);
+        }
+    }
+
+    /// Anchors the core's times to the wall clock, at first and again if that is set.
+    pub fn check_wall_clock(&mut self, at: Nanos) {
+        let (now, unix_nanos, wall) = (clock::now(), clock::unix_nanos(), self.engine.clock());
+        let expected = wall.time(now).duration_since(std::time::UNIX_EPOCH).map_or(0, nanos);
+        if expected.abs_diff(unix_nanos) > SECOND {
+            if wall != WallClock::default() {
+                log::warn!(
+                    "the wall clock was set; times follow it, and durations are not affected"
+                );
+            }
+            self.observe(at, Event::Clock { unix_nanos: unix_nanos.saturating_sub(now - at) });
         }
     }
 

@@ -90,6 +90,7 @@ pub struct Health {
     pub probe_time: Nanos,
     pub resident_bytes: u64,
     pub api_connected: bool,
+    pub watched_processes: usize,
 }
 
 struct StuckStep {
@@ -271,7 +272,7 @@ impl Metrics {
                 metric(
                     "termtrace.probe.time",
                     "s",
-                    "Time in the probes, while kernel.bpf_stats_enabled is set",
+                    "Time in the probes, with --probe-stats or kernel.bpf_stats_enabled",
                     seconds(health.probe_time),
                 ),
                 metric(
@@ -279,6 +280,12 @@ impl Metrics {
                     "By",
                     "Resident memory of the tracer",
                     Points::Gauge(single(health.resident_bytes as f64)),
+                ),
+                metric(
+                    "termtrace.processes.watched",
+                    "{process}",
+                    "Entries in use in the probes' map of processes",
+                    Points::Gauge(single(health.watched_processes as f64)),
                 ),
                 metric(
                     "termtrace.api.connected",

@@ -184,7 +184,11 @@ impl Store {
             || {
                 let seed = fastrand::u64(..);
                 // Without it, a trace that goes on after a crash only has some spans with no parent.
-                let _ = fs::write(path, seed.to_string());
+                let file =
+                    File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
+                let _ = file.and_then(|mut file| {
+                    io::Write::write_all(&mut file, seed.to_string().as_bytes())
+                });
                 seed
             },
         )

@@ -150,12 +150,15 @@ impl Probes {
     }
 
     /// Removes processes whose exit the probes missed, before their pids are used again.
-    pub fn forget_unless(&mut self, exists: impl Fn(Pid) -> bool) {
-        let gone: Vec<Pid> = self.watched.keys().flatten().filter(|pid| !exists(*pid)).collect();
+    /// Says how many are left.
+    pub fn forget_unless(&mut self, exists: impl Fn(Pid) -> bool) -> usize {
+        let (left, gone): (Vec<Pid>, Vec<Pid>) =
+            self.watched.keys().flatten().partition(|pid| exists(*pid));
         for pid in gone {
             // An error means that the probes removed it meanwhile.
             let _ = self.watched.remove(&pid);
         }
+        left.len()
     }
 
     /// Replaces the trusted mount namespaces. The kernel gives a dead one's inode to the next,

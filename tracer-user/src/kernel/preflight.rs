@@ -55,7 +55,9 @@ pub fn btf() -> Result<(), Unmet> {
 }
 
 pub fn lockdown() -> Result<(), Unmet> {
-    let modes = std::fs::read_to_string("/sys/kernel/security/lockdown").unwrap_or_default();
+    // A container has no securityfs of its own.
+    let read = |root| std::fs::read_to_string(format!("{root}/sys/kernel/security/lockdown")).ok();
+    let modes = ["", "/proc/1/root"].into_iter().find_map(read).unwrap_or_default();
     if !modes.contains("[confidentiality]") {
         return Ok(());
     }

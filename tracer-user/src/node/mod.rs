@@ -29,6 +29,7 @@ use cgroups::Cgroups;
 use examine::Examiner;
 use mounts::Mounts;
 use procfs::Table;
+pub use runtime_facts::exec_for_version;
 pub use runtimes::{Member, Runtimes};
 pub use survey::Survey;
 

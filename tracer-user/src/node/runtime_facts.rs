@@ -1,6 +1,7 @@
 //! What an OCI runtime says of itself: its version, and the errors in its log.
 
 use std::io::Read;
+use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -28,8 +29,13 @@ pub fn version(root: Root, shim: Option<Pid>, runtime: &str) -> Option<String> {
             .map(|folder| format!("{folder}/{runtime}"))
             .find(|path| root.exists(path))?,
     };
-    let mut command = Command::new(format!("/proc/{}/root{program}", root.pid));
-    command.arg("--version").env_clear().env("PATH", search_path).current_dir("/");
+    let mut command = Command::new("/proc/self/exe");
+    command
+        .arg0("termtrace")
+        .args(["runtime-version", &root.pid.to_string(), &program])
+        .env_clear()
+        .env("PATH", search_path)
+        .current_dir("/");
     let mut child =
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().ok()?;
     let output = child.stdout.take()?;
@@ -41,6 +47,15 @@ pub fn version(root: Root, shim: Option<Pid>, runtime: &str) -> Option<String> {
     let text = text??;
     let (name, number) = text.lines().next()?.split_once(" version ")?;
     Some(format!("{name} {number}"))
+}
+
+/// Becomes `program --version` in the root of process `pid`, as termtrace's own image has neither
+/// the loader nor the shell that the program may need. Returns only on failure.
+pub fn exec_for_version(pid: Pid, program: &str) -> std::io::Error {
+    let root = format!("/proc/{pid}/root");
+    let program =
+        if std::os::unix::fs::chroot(&root).is_ok() { program.into() } else { root + program };
+    Command::new(program).arg("--version").current_dir("/").exec()
 }
 
 /// The last line of the bundle's `log.json`, if it tells of a failed kill or delete. The log also

@@ -202,7 +202,14 @@ impl Tracked {
             && self.pod.api.as_ref().is_some_and(|api| {
                 !api.object.finished && api.deletion.is_none() && api.gone.is_none()
             });
+        // A cgroup's folder goes a moment before the event that dates its removal.
+        let cgroup = self
+            .pod
+            .cgroup
+            .gone
+            .filter(|_| self.pod.sandbox.cgroup.is_some() && self.pod.cgroup_removed.is_none());
         for (expects, until) in [
+            (cgroup.is_some(), cgroup.unwrap_or(0) + 100 * MILLISECOND),
             (expects_shutdown, dead.at + SHUTDOWN_WAIT),
             (expects_status, self.last_stir.max(dead.at) + STATUS_WAIT),
         ] {

@@ -94,17 +94,14 @@ impl Node {
         run.engine.settings = settings.for_the_core();
 
         let now = clock::now();
-        let clock =
-            Observation { at: now, event: Event::Clock { unix_nanos: clock::unix_nanos() } };
+        run.check_wall_clock(now);
         let objects = self
             .objects
             .iter()
             .map(|object| Event::ApiPod { object: Box::new(object.clone()), watched: false });
         let present =
             self.survey.into_events().chain(objects).map(|event| Observation { at: now, event });
-        run.recall(
-            [clock].into_iter().chain(self.runtimes.kubelet_starts(&[])).chain(present).collect(),
-        );
+        run.recall(self.runtimes.kubelet_starts(&[]).chain(present).collect());
         let (pods, journals) = sample(run)?;
 
         let mut answer = Answer {
