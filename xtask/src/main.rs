@@ -1,5 +1,6 @@
 //! `cargo xtask`: everything that a contributor runs.
 
+mod bench;
 #[path = "cluster/task.rs"]
 mod cluster_task;
 mod demo;
@@ -26,6 +27,8 @@ enum Task {
     Lab(cluster_task::Args),
     /// Run every test: unit, on real containerd, and in guests on other kernels
     Test(test::Args),
+    /// Measure what termtrace costs, and put it under long loads
+    Bench(bench::Args),
     /// Compile the probes to tracer-user/probes.o, setting up the tools for that
     BuildEbpf(ebpf::Args),
     /// Build the static binary, the tarballs, the image and the chart, in target/dist
@@ -36,6 +39,7 @@ fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Demo(args) => demo::run(args),
         Task::Lab(args) => cluster_task::run(args),
+        Task::Bench(args) => bench::run(args),
         Task::Test(args) => test::run(args),
         Task::BuildEbpf(args) => ebpf::run(args),
         Task::Dist(args) => dist_task::run(args),

@@ -51,6 +51,8 @@ enum Suite {
     Live,
     /// The same in emulated machines, with the faults that wedge a whole one
     Guest,
+    /// A real kubelet and API server, the chart and the plugin, in an emulated machine
+    Kubernetes,
 }
 
 #[derive(clap::Args)]
@@ -73,14 +75,20 @@ pub fn run(args: Args) -> Result<()> {
         announce("Unit and replay tests");
         show(cargo(&["test", "--locked", "--workspace"]).args(&args.filter))?;
     }
+    if wants(Suite::Live) || wants(Suite::Kubernetes) {
+        announce("Building the packages");
+        xtask::dist::prepare()?;
+        xtask::dist::build()?;
+    }
     if wants(Suite::Live) {
-        let mut tests = Command::new(executable("live")?);
+        let mut tests = Command::new(executable("--test", "live")?);
         xtask::lab::prepare()?;
         for containerd in Containerd::ALL {
             containerd.prepare()?;
         }
         Runtime::Runc1_3.prepare()?;
         xtask::otel_tui::prepare()?;
+        xtask::backends::prepare()?;
         announce(if is_root() {
             "Live tests"
         } else {
@@ -96,6 +104,18 @@ pub fn run(args: Args) -> Result<()> {
     if wants(Suite::Guest) {
         run_guests(&args)?;
     }
+    if wants(Suite::Kubernetes) {
+        let mut tests = Command::new(executable("--test", "kubernetes")?);
+        announce("Kubernetes tests");
+        xtask::cluster::prepare()?;
+        // The release build, which is far quicker under emulation.
+        tests.env("TERMTRACE_BINARY", xtask::dist::find()?.binary);
+        tests.arg("--test-threads=4").args(&args.filter);
+        if !args.all && args.filter.is_none() {
+            tests.args(["--skip", "more::", "--skip", "lab::"]);
+        }
+        show(&mut tests)?;
+    }
     Ok(())
 }
 
@@ -104,7 +124,7 @@ fn run_guests(args: &Args) -> Result<()> {
         |plan: &&Plan| args.filter.as_deref().is_none_or(|name| name == plan.guest.kernel.name());
     let chosen: Vec<&Plan> = GUESTS.iter().filter(is_chosen).collect();
     anyhow::ensure!(!chosen.is_empty(), "no guest has that kernel");
-    let tests = executable("guest")?;
+    let tests = executable("--test", "guest")?;
     if tools::which("mkfs.ext4").is_err() {
         apt_install(&["e2fsprogs"])?;
     }
@@ -125,15 +145,15 @@ fn run_guests(args: &Args) -> Result<()> {
     Ok(())
 }
 
-/// Builds one of xtask's test targets.
-fn executable(name: &str) -> Result<PathBuf> {
+/// Builds one of xtask's targets. `kind` is `--test` or `--bench`.
+pub fn executable(kind: &str, name: &str) -> Result<PathBuf> {
     let mut build = cargo(&[
         "test",
         "--locked",
         "--workspace",
         "--no-run",
         "--message-format=json-render-diagnostics",
-        "--test",
+        kind,
         name,
     ]);
     let messages = json_lines(tools::run(build.stderr(Stdio::inherit()))?.as_bytes())?;

@@ -1,19 +1,21 @@
 //! Runs the real `termtrace` binary in a lab, and reads its JSON.
 
-use std::io::{BufRead, BufReader};
+use std::io::BufRead;
+use std::ops::Deref;
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::thread::{self, JoinHandle};
+use std::process::{Command, Stdio};
+
+use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use nix::sys::signal::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
 
+use crate::feed::Feed;
 use crate::guest::in_guest;
-use crate::lab::{self, Lab, Pod, wait_for};
+use crate::lab::{self, Lab, Pod};
 use crate::tools::sibling;
 
 /// How long anything that should happen may take. Only a failing test waits it out.
@@ -59,9 +61,7 @@ pub fn is_about(object: &Value, kind: &str, pod: &Pod) -> bool {
 
 /// A running `termtrace trace`, which also records.
 pub struct Tracer {
-    child: Child,
-    objects: Arc<Mutex<Vec<Value>>>,
-    reader: Option<JoinHandle<()>>,
+    feed: Feed,
     folder: TempDir,
 }
 
@@ -87,47 +87,15 @@ impl Tracer {
         if !args.contains(&"--stuck-after") {
             command.args(["--stuck-after", stuck_after()]);
         }
-        let mut child = command
-            .stdout(Stdio::piped())
-            .stderr(std::fs::File::create(folder.path().join("log"))?)
-            .spawn()?;
-        let lines =
-            BufReader::new(child.stdout.take().context("no output")?).lines().map_while(Result::ok);
-        let objects = Arc::new(Mutex::new(Vec::new()));
-        let sink = Arc::clone(&objects);
-        let reader = thread::spawn(move || {
-            lines.for_each(|line| {
-                lock(&sink).push(serde_json::from_str(&line).unwrap_or(Value::String(line)))
-            })
-        });
-        let tracer = Self { child, objects, reader: Some(reader), folder };
-        tracer.wait("ready", |object| object["type"] == "ready")?;
-        Ok(tracer)
-    }
-
-    pub fn objects(&self) -> Vec<Value> {
-        lock(&self.objects).clone()
-    }
-
-    pub fn wait(&self, what: &str, wanted: impl Fn(&Value) -> bool) -> Result<Value> {
-        let found = wait_for(what, patience(), || {
-            let has_ended = self.reader.as_ref().is_none_or(JoinHandle::is_finished);
-            let found = lock(&self.objects).iter().find(|object| wanted(object)).cloned();
-            ensure!(found.is_some() || has_ended, "not yet");
-            Ok(found)
-        });
-        let Ok(Some(found)) = found else {
-            bail!("termtrace never said: {what}\n{:#}\n{}", Value::from(self.objects()), self.log())
-        };
-        Ok(found)
+        Ok(Self { feed: Feed::start(&mut command, patience())?, folder })
     }
 
     pub fn stuck(&self, pod: &Pod) -> Result<Value> {
-        self.wait(&format!("{} is stuck", pod.name), |object| is_about(object, "stuck", pod))
+        self.about("stuck", &pod.uid)
     }
 
     pub fn teardown(&self, pod: &Pod) -> Result<Value> {
-        self.wait(&format!("{} is torn down", pod.name), |object| is_about(object, "teardown", pod))
+        self.about("teardown", &pod.uid)
     }
 
     pub fn signal(&self, signal: Signal) -> Result<()> {
@@ -141,16 +109,11 @@ impl Tracer {
         }
     }
 
-    fn log(&self) -> String {
-        std::fs::read_to_string(self.folder.path().join("log")).unwrap_or_default()
-    }
-
     /// Stops it as Ctrl-C does, and checks that its recording replays to the same output.
     pub fn stop(mut self) -> Result<Trace> {
         self.signal(Signal::SIGINT)?;
-        let status = self.child.wait()?;
+        let status = self.feed.end()?;
         ensure!(status.success(), "termtrace ended with {status}: {}", self.log());
-        self.reader.take().map(JoinHandle::join);
 
         let path = self.folder.path().join("recording");
         let replay = Command::new(binary()?).args(["replay", "-o", "json"]).arg(&path).output()?;
@@ -165,10 +128,10 @@ impl Tracer {
 
 impl Drop for Tracer {
     fn drop(&mut self) {
-        if let Ok(None) = self.child.try_wait() {
+        if let Ok(None) = self.feed.child.try_wait() {
             let _ = self.signal(Signal::SIGINT);
             let _ = self.signal(Signal::SIGCONT);
-            let _ = self.child.wait();
+            let _ = self.feed.end();
         }
         // For a look at a failure, and as the source of the fixtures.
         if let (Some(keep), Some(test)) =
@@ -188,6 +151,10 @@ impl Trace {
     }
 }
 
-fn lock(objects: &Mutex<Vec<Value>>) -> MutexGuard<'_, Vec<Value>> {
-    objects.lock().unwrap_or_else(PoisonError::into_inner)
+impl Deref for Tracer {
+    type Target = Feed;
+
+    fn deref(&self) -> &Feed {
+        &self.feed
+    }
 }

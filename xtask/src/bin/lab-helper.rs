@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{Read, Write};
 use std::os::fd::AsRawFd;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::thread;
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1};
 use signal_hook::iterator::Signals;
 
 const USAGE: &str = "usage: lab-helper pause | clean | threads | drain SECONDS | stubborn \
-    | sigwait SECONDS | ignore | write-in-thread PATH | dead-fuse MOUNTPOINT";
+    | sigwait SECONDS | ignore | write-in-thread PATH | dead-fuse MOUNTPOINT | imitate CONTAINER";
 
 fn main() -> Result<()> {
     let args: Vec<String> = std::env::args().skip(1).collect();
@@ -30,6 +31,7 @@ fn main() -> Result<()> {
         ["sigwait", time] => sigwait(seconds(time)?),
         ["ignore"] => ignore(),
         ["write-in-thread", path] => write_in_thread(path),
+        ["imitate", container] => imitate_a_shim(container),
         ["dead-fuse", mountpoint] => dead_fuse(mountpoint),
         _ => bail!(USAGE),
     }
@@ -78,6 +80,27 @@ fn write_in_thread(path: &str) -> Result<()> {
         }
     });
     drain(Duration::ZERO)
+}
+
+/// Sends Kill(SIGKILL) for this container without end, to a socket of its own with a shim's kind of name.
+fn imitate_a_shim(container: &str) -> Result<()> {
+    let path = format!("/tmp/s/{container}");
+    let listener = UnixListener::bind(&path)?;
+    let (mut client, (mut server, _)) = (UnixStream::connect(&path)?, listener.accept()?);
+    let field = |tag: u8, bytes: &[u8]| [&[tag, bytes.len() as u8], bytes].concat();
+    let payload = [field(0x0a, container.as_bytes()), vec![0x18, 9]].concat();
+    let body =
+        [field(0x0a, b"containerd.task.v2.Task"), field(0x12, b"Kill"), field(0x1a, &payload)]
+            .concat();
+    let mut frame = [&[0, 0, 0, body.len() as u8, 0, 0, 0, 1, 1, 0], &body[..]].concat();
+    for sent in 1u64.. {
+        client.write_all(&frame)?;
+        server.read_exact(&mut frame)?;
+        if sent == 20_000 {
+            println!("sent {sent}");
+        }
+    }
+    Ok(())
 }
 
 /// Mounts a FUSE file system whose server answers INIT and then nothing.

@@ -7,11 +7,11 @@ use anyhow::Result;
 use serde_json::json;
 use xtask::cluster::IMAGE;
 
-use crate::cluster;
+use crate::node::shared;
 
 /// `evidence` runs on the node with the container's id in `$id`, and succeeds only for this runtime.
 fn a_pod_runs_and_goes(class: Option<&str>, evidence: &str) -> Result<()> {
-    let cluster = cluster()?;
+    let (cluster, _turn) = shared()?;
     let name = format!("lab-{}", class.unwrap_or("default"));
     let container = json!({
         "name": "app",
@@ -75,7 +75,7 @@ fn a_pod_runs_and_goes_under_gvisor() -> Result<()> {
 
 #[test]
 fn a_command_streams_and_gives_its_exit_code() -> Result<()> {
-    let mut command = cluster()?.command("echo ready; read -r code; echo bye >&2; exit $code");
+    let mut command = shared()?.0.command("echo ready; read -r code; echo bye >&2; exit $code");
     let mut child =
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
     assert_eq!(BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap()?, "ready");
@@ -87,7 +87,7 @@ fn a_command_streams_and_gives_its_exit_code() -> Result<()> {
 
 #[test]
 fn a_program_of_the_host_runs_in_the_guest() -> Result<()> {
-    let cluster = cluster()?;
+    let (cluster, _turn) = shared()?;
     cluster.copy_in("/bin/echo", "/tmp/it's new/echo")?;
     assert_eq!(cluster.sh(r#""/tmp/it's new/echo" hello"#)?, "hello");
     Ok(())
@@ -95,7 +95,7 @@ fn a_program_of_the_host_runs_in_the_guest() -> Result<()> {
 
 #[test]
 fn a_service_account_has_only_the_rights_that_it_is_given() -> Result<()> {
-    let cluster = cluster()?;
+    let (cluster, _turn) = shared()?;
     let token = format!("--token={}", cluster.kubectl(&["create", "token", "default"])?);
     let refusal = cluster.kubectl(&[&token, "get", "secrets"]).unwrap_err().to_string();
     assert!(

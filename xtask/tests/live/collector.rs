@@ -91,9 +91,9 @@ pub fn attribute<'a>(attributes: &'a [KeyValue], key: &str) -> Option<&'a str> {
     }
 }
 
-fn acceptor(folder: &Path) -> Result<TlsAcceptor> {
+pub fn acceptor(folder: &Path) -> Result<TlsAcceptor> {
     let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out cert.pem -subj /CN=lab \
-        -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
+        -addext subjectAltName=IP:127.0.0.1,DNS:collector.lab.test,DNS:collector.tracing -addext basicConstraints=CA:FALSE";
     run(Command::new("openssl").args(request.split(' ')).current_dir(folder))?;
     let (certificate, key) = (
         CertificateDer::from_pem_file(folder.join("cert.pem"))?,

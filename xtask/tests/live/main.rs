@@ -1,9 +1,13 @@
 //! The real binary and probes, against real containerd and runc. Each test has a lab of its own.
 
+#![allow(clippy::unwrap_used, reason = "a test's helpers may panic as the test does")]
+
+mod agent;
 mod backends;
 mod causes;
 mod collector;
 mod commands;
+mod hostile;
 mod html;
 mod identity;
 mod lab;

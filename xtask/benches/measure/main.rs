@@ -1,0 +1,53 @@
+//! What `cargo xtask bench` runs, as root. Each part prints a table in Markdown.
+
+#[path = "../../tests/live/collector.rs"]
+#[allow(dead_code, reason = "shared with the live tests")]
+mod collector;
+mod cost;
+mod replay;
+mod soak;
+mod usage;
+
+use std::thread;
+
+use anyhow::{Result, anyhow, bail};
+use xtask::faults::healthy;
+use xtask::lab::{Lab, Pod};
+
+fn main() -> Result<()> {
+    std::env::args().skip(1).try_for_each(|part| match part.as_str() {
+        "cost" => cost::run(),
+        "replay" => replay::run(),
+        "drain" => soak::drain(),
+        "soak" => soak::churn(),
+        other => bail!("there is no part named {other}"),
+    })
+}
+
+/// Does `work` for each number below `count`, on three threads.
+fn side_by_side<T: Send>(count: usize, work: impl Fn(usize) -> Result<T> + Sync) -> Result<Vec<T>> {
+    const THREADS: usize = 3;
+    thread::scope(|scope| {
+        let work = &work;
+        let shares: Vec<_> = (0..THREADS)
+            .map(|first| {
+                scope.spawn(move || {
+                    (first..count).step_by(THREADS).map(work).collect::<Result<Vec<T>>>()
+                })
+            })
+            .collect();
+        let done = shares.into_iter().map(|share| share.join().map_err(|_| anyhow!("panicked"))?);
+        Ok(done.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+    })
+}
+
+fn pods(lab: &Lab, count: usize) -> Result<Vec<Pod>> {
+    eprintln!("starting {count} pods");
+    side_by_side(count, |number| lab.run_pod(&healthy(&format!("pod-{number}"))))
+}
+
+fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    let mut sorted: Vec<f64> = values.into_iter().collect();
+    sorted.sort_by(f64::total_cmp);
+    sorted[sorted.len() / 2]
+}

@@ -1,0 +1,94 @@
+//! `replay` on one real teardown, repeated under new ids and at later times.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, BufWriter, Write};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+use xtask::faults::healthy;
+use xtask::lab::{Lab, Pod};
+use xtask::tracer::{Tracer, binary, patience};
+
+use crate::usage::mebibytes;
+
+pub fn run() -> Result<()> {
+    let lab = Lab::start()?;
+    let tracer = Tracer::start(&lab)?;
+    let pod = lab.run_pod(&healthy("web"))?;
+    lab.delete_pod(&pod).wait(patience())?;
+    tracer.teardown(&pod)?;
+    let recording = tracer.stop()?.recording;
+    drop(lab);
+
+    println!("\n| Teardowns replayed | Observations | A second | Peak memory |\n|---|---|---|---|");
+    let file = tempfile::NamedTempFile::new()?;
+    for teardowns in [10_000, 100_000] {
+        let observations = repeat(&recording, &pod, teardowns, file.path())?;
+        let began = Instant::now();
+        let mut replay = Command::new(binary()?)
+            .args(["replay", "-o", "json"])
+            .arg(file.path())
+            .stdout(Stdio::piped())
+            .spawn()?;
+        let (mut clean, mut peak) = (0, 0.0);
+        for line in BufReader::new(replay.stdout.take().context("no output")?).lines() {
+            clean += usize::from(line?.contains(r#""outcome":"clean""#));
+            // While it still has more to write than the pipe holds, and so is alive.
+            if clean == teardowns - 200 {
+                peak = mebibytes(replay.id(), "VmHWM:")?;
+            }
+        }
+        ensure!(
+            replay.wait()?.success() && clean == teardowns,
+            "{clean} of {teardowns} teardowns were clean"
+        );
+        let rate = observations as f64 / began.elapsed().as_secs_f64();
+        println!(
+            "| {teardowns} | {observations} | {:.0} | {peak:.1} MiB |",
+            (rate / 1000.0).round() * 1000.0
+        );
+    }
+    Ok(())
+}
+
+/// Says how many observations it wrote.
+fn repeat(recording: &str, pod: &Pod, times: usize, path: &Path) -> Result<usize> {
+    let lines: Vec<&str> = recording.lines().collect();
+    // The header, the clock and `ready` come once, and so does the end.
+    let (head, body) = (&lines[..3], &lines[3..lines.len() - 1]);
+    let parse = |line: &&str| {
+        let observation: Value = serde_json::from_str(line)?;
+        anyhow::Ok((
+            observation["at"].as_u64().context("no time")?,
+            observation["event"].to_string(),
+        ))
+    };
+    let body = body.iter().map(parse).collect::<Result<Vec<_>>>()?;
+    let period = body[body.len() - 1].0 - body[0].0 + 1_000_000;
+    let mut out = BufWriter::new(File::create(path)?);
+    writeln!(out, "{}", head.join("\n"))?;
+    let template: String = body.iter().map(|(_, event)| format!("{event}\n")).collect();
+    for number in 0..times {
+        let renamed = [&pod.uid, &pod.sandbox_id, &pod.containers[0].id].iter().fold(
+            template.clone(),
+            |text, id| {
+                text.replace(
+                    &id[..8],
+                    &format!(
+                        "{:08x}",
+                        u32::from_str_radix(&id[..8], 16).unwrap_or(0) ^ number as u32
+                    ),
+                )
+            },
+        );
+        for ((at, _), event) in body.iter().zip(renamed.lines()) {
+            writeln!(out, r#"{{"at":{},"event":{event}}}"#, at + number as u64 * period)?;
+        }
+    }
+    writeln!(out, r#"{{"at":{},"event":"end"}}"#, body[0].0 + times as u64 * period)?;
+    out.flush()?;
+    Ok(times * body.len())
+}

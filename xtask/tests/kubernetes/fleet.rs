@@ -1,0 +1,202 @@
+//! The chart, the image and the kubectl plugin.
+
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::json;
+use xtask::dist::{self, chart};
+use xtask::tools::run;
+
+use crate::assert_finding;
+use crate::collector::{Collector, attribute};
+use crate::node::{Node, STUCK_AFTER, launcher, results, shared};
+use crate::webhook::forward;
+
+/// `kubectl termtrace`, with the plugin found on PATH as a user's kubectl finds it.
+fn plugin(node: &Node, folder: &Path, args: &[&str]) -> Result<Command> {
+    let link = folder.join("kubectl-termtrace");
+    if !link.exists() {
+        std::os::unix::fs::symlink(dist::find()?.binary, link)?;
+    }
+    let mut kubectl = Command::new(node.kubectl_command().get_program());
+    kubectl.env("PATH", folder).env("KUBECONFIG", node.kubeconfig());
+    kubectl.arg("termtrace").args(args).args([
+        "--stuck-after",
+        STUCK_AFTER,
+        "--request-timeout",
+        "120s",
+    ]);
+    Ok(kubectl)
+}
+
+fn import_image(node: &Node) -> Result<()> {
+    node.copy_in(dist::find()?.image, "/run/termtrace-image.tar")?;
+    node.sh("ctr images import --local /run/termtrace-image.tar").map(drop)
+}
+
+fn one_off_pods(node: &Node) -> Result<String> {
+    node.kubectl(&[
+        "get",
+        "pods",
+        "--all-namespaces",
+        "-l",
+        "app.kubernetes.io/component=one-off",
+        "--output=name",
+    ])
+}
+
+#[test]
+fn a_hung_pod_shows_its_cause_with_the_chart_and_without_it() -> Result<()> {
+    let (node, _turn) = shared()?;
+    let (collector, folder) = (Collector::start(None)?, tempfile::tempdir()?);
+    forward(node, collector.endpoint.rsplit(':').next().unwrap().parse()?)?;
+    import_image(node)?;
+    let helm = |args: &[&str]| {
+        run(chart::helm()?
+            .args(args)
+            .args(["--namespace=termtrace", "--kubeconfig"])
+            .arg(node.kubeconfig()))
+    };
+    let labels = json!({"pod-security.kubernetes.io/enforce": "privileged"});
+    node.apply(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "termtrace", "labels": labels}}).to_string())?;
+    // The node's network, since the collector is on its loopback.
+    let values = format!(
+        "--set=hostNetwork=true,otlp.endpoint={},agent.stuckAfter={STUCK_AFTER}",
+        collector.endpoint
+    );
+    helm(&[
+        "upgrade",
+        "--install",
+        "termtrace",
+        chart::folder().to_str().unwrap(),
+        &values,
+        "--disable-openapi-validation",
+    ])?;
+    let pod = node.run("fleet", launcher(Some("runc-old")))?;
+    let fix = format!("rmdir {}", pod.isolate_a_thread()?);
+    node.kubectl(&[
+        "rollout",
+        "status",
+        "--namespace=termtrace",
+        "daemonset/termtrace",
+        "--timeout=300s",
+    ])?;
+    pod.delete()?;
+
+    node.patiently("the marker", || {
+        let received = collector.received();
+        let mut spans = received
+            .spans
+            .iter()
+            .filter(|span| attribute(&span.attributes, "k8s.pod.uid") == Some(&pod.uid));
+        spans
+            .any(|span| attribute(&span.attributes, "error.type") == Some("threaded-cgroup"))
+            .then_some(())
+            .context("not received")
+    })?;
+    node.patiently("the Event", || {
+        let described = node.kubectl(&["describe", "pod", &pod.name])?;
+        ensure!(
+            ["TeardownStuck", "threaded-cgroup", &fix].iter().all(|text| described.contains(text)),
+            "{described}"
+        );
+        Ok(())
+    })?;
+    let target = format!("pod/{}", pod.name);
+    let why = || {
+        let (code, found) =
+            results(&mut plugin(node, folder.path(), &["why", &target, "-o", "json"])?)?;
+        assert_eq!(
+            (code, found.len(), &found[0]["node"]),
+            (1, 1, &node.node_name().into()),
+            "{found:#?}"
+        );
+        assert_finding(&found[0], "delete", "threaded-cgroup", &[&fix, "runc 1.1"]);
+        anyhow::Ok(found[0].clone())
+    };
+    // The agent saw it begin, and has the API under the chart's own RBAC.
+    let from_agent = why()?;
+    assert!(
+        from_agent["since"].is_string() && crate::has_step(&from_agent, "pickup", None),
+        "{from_agent:#}"
+    );
+    let all = String::from_utf8(
+        plugin(node, folder.path(), &["why", "-A"])?.stderr(Stdio::inherit()).output()?.stdout,
+    )?;
+    assert!(
+        all.contains("threaded-cgroup (")
+            && all
+                .contains(&format!("default/{}  at delete (container app), on lab-node", pod.name)),
+        "{all}"
+    );
+    let (code, streamed) = results(&mut plugin(
+        node,
+        folder.path(),
+        &[
+            "trace",
+            "--node",
+            node.node_name(),
+            "--pod",
+            &pod.name,
+            "--duration",
+            "2s",
+            "-o",
+            "json",
+        ],
+    )?)?;
+    assert!(
+        code == 0 && streamed[0]["type"] == "ready" && streamed[0]["api"] == true,
+        "{streamed:#?}"
+    );
+    assert_eq!(one_off_pods(node)?, "");
+
+    helm(&["uninstall", "termtrace"])?;
+    node.kubectl(&[
+        "wait",
+        "pods",
+        "--namespace=termtrace",
+        "--all",
+        "--for=delete",
+        "--timeout=300s",
+    ])?;
+    why()?;
+    assert_eq!(one_off_pods(node)?, "");
+    node.sh(&fix).map(drop)
+}
+
+mod more {
+    use super::*;
+    use crate::node::{alone, spec};
+
+    #[test]
+    fn a_node_whose_kubelet_is_the_fault_is_said_to_be() -> Result<()> {
+        let (node, _turn) = alone()?;
+        let (pod, folder) = (
+            node.run("unheard", spec(json!({}), json!({"terminationGracePeriodSeconds": 5})))?,
+            tempfile::tempdir()?,
+        );
+        node.sh("systemctl kill --signal=STOP --kill-whom=main kubelet")?;
+        let while_stopped = (|| {
+            pod.delete()?;
+            assert_finding(&pod.stuck()?, "pickup", "daemon-stalled", &["kill -CONT"]);
+            std::thread::sleep(std::time::Duration::from_secs(6));
+            results(&mut plugin(
+                node,
+                folder.path(),
+                &["why", &pod.name, "--pod-timeout", "5s", "-o", "json"],
+            )?)
+        })();
+        let left = one_off_pods(node);
+        node.sh("systemctl kill --signal=CONT --kill-whom=main kubelet")?;
+        let command = format!("termtrace why default/{}", pod.name);
+        assert_finding(
+            &while_stopped?.1[0],
+            "api-delete",
+            "daemon-stalled",
+            &["kubelet or runtime does not respond", &command],
+        );
+        assert_eq!(left?, "");
+        pod.teardown().map(drop)
+    }
+}
