@@ -5,6 +5,7 @@ use super::{Case, Diagnosis, all_quoted, quoted};
 use crate::model::cause::{Cause, StepName::*};
 use crate::model::evidence::{Holder, Mount};
 use crate::model::observation::{Method, Verb};
+use crate::node::crio;
 
 pub fn threaded_cgroup(case: &Case) -> Option<Diagnosis> {
     case.at(&[Delete])?;
@@ -118,7 +119,10 @@ pub fn cgroup_busy(case: &Case) -> Option<Diagnosis> {
         .and_then(|worker| worker.command.as_ref())
         .is_some_and(|command| command.verb == Verb::Delete);
     let blamed = match (case.step, case.error_text()) {
-        (PodCgroup, _) => !(cgroup.processes.is_empty() && cgroup.children.is_empty()),
+        (PodCgroup, _) => {
+            !(cgroup.processes.is_empty()
+                && cgroup.children.iter().all(|child| crio::is_own_cgroup(child)))
+        }
         (_, Some(error)) if is_about_it(error) => {
             !(cgroup.processes.is_empty() && cgroup.children.is_empty())
         }

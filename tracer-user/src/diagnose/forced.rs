@@ -10,7 +10,8 @@ use crate::teardown::facts::Container;
 pub fn forced(container: &Container, events_complete: bool) -> Diagnosis {
     let title = container.title();
     let Some((sent, signal)) = container.stop_signal() else {
-        return without_a_signal(container, events_complete);
+        return super::crio::failed_stop_signal(container)
+            .unwrap_or_else(|| without_a_signal(container, events_complete));
     };
     let name = signal_name(signal.signal);
     let grace = human(container.force.map_or(0, |force| force.at.saturating_sub(sent)));

@@ -1,6 +1,7 @@
 //! From a late step and the evidence to a cause, its culprit and a remedy. Pure.
 
 mod case;
+mod crio;
 mod daemons;
 mod delete;
 pub mod finalizers;
@@ -21,7 +22,7 @@ type Rule = fn(&Case) -> Option<Diagnosis>;
 
 /// Deepest cause first: a shim that waits for a runtime that waits for a blocked task is only
 /// the messenger.
-const RULES: &[Rule] = &[
+const CONTAINERD_RULES: &[Rule] = &[
     tasks::frozen_cgroup,
     tasks::uninterruptible_task,
     tasks::unreaped_zombie,
@@ -38,6 +39,10 @@ const RULES: &[Rule] = &[
     kill::kill_misdirected,
     daemons::exit_not_reported,
     daemons::idle_containerd,
+];
+
+/// Tried after those of either runtime.
+const SHARED_RULES: &[Rule] = &[
     network::covered_netns,
     network::cni_del_error,
     volumes::leftover_mount,
@@ -50,8 +55,12 @@ const RULES: &[Rule] = &[
 ];
 
 pub fn stuck(case: &Case) -> Diagnosis {
-    let mut diagnosis =
-        RULES.iter().find_map(|rule| rule(case)).unwrap_or_else(|| unknown::unknown(case));
+    let rules = if case.pod.is_crios() { crio::RULES } else { CONTAINERD_RULES };
+    let mut diagnosis = rules
+        .iter()
+        .chain(SHARED_RULES)
+        .find_map(|rule| rule(case))
+        .unwrap_or_else(|| unknown::unknown(case));
     diagnosis.evidence.extend(case.state.gaps.iter().cloned());
     diagnosis
 }

@@ -100,7 +100,7 @@ pub fn cni_del_error(case: &Case) -> Option<Diagnosis> {
     let diagnosis = match case.events_complete {
         true => error(
             format!(
-                "The sandbox is dead, but containerd does not run its CNI plugins' DEL.{chain}"
+                "The sandbox is dead, but the runtime does not run its CNI plugins' DEL.{chain}"
             ),
             format!(
                 "Restore the network's configuration in /etc/cni/net.d, and its plugins. {RESTORE}"

@@ -6,9 +6,9 @@ use std::collections::HashMap;
 use serde::Deserialize;
 
 use super::cgroups::Cgroups;
-use super::names;
 use super::procfs::{self, Status};
 use super::root::Root;
+use super::{crio, names};
 use crate::model::Pid;
 use crate::model::identity::{Identity, PodName, Sandbox};
 
@@ -45,12 +45,23 @@ pub fn of_shim(shim: Pid) -> Option<String> {
 }
 
 pub fn container_of(bundle: &str) -> &str {
-    names::file_name(bundle)
+    names::file_name(crio::container_folder(bundle).unwrap_or(bundle))
+}
+
+pub fn in_folder(folder: &str, id: &str) -> String {
+    crio::bundle_in(folder, id).unwrap_or_else(|| format!("{folder}/{id}"))
+}
+
+pub fn pid_file(bundle: &str) -> String {
+    format!("{bundle}/{}", if crio::is_bundle(bundle) { crio::PID_FILE } else { "init.pid" })
 }
 
 /// The folder that holds all bundles, from one shim's: `STATE/PLUGIN/NAMESPACE/ID`. This is how
 /// each distribution's state folder is found.
 pub fn folder_beside(shim_bundle: &str) -> String {
+    if let Some(container) = crio::container_folder(shim_bundle) {
+        return names::parent(container).into();
+    }
     let namespace = names::parent(shim_bundle);
     format!("{}/{TASKS}/{}", names::parent(names::parent(namespace)), names::file_name(namespace))
 }
@@ -71,11 +82,16 @@ impl Reader<'_> {
         let id = container_of(bundle);
         let config: Config =
             serde_json::from_str(&self.root.text(&format!("{bundle}/config.json"))?).ok()?;
-        let annotation =
-            |name| config.annotations.get(&format!("io.kubernetes.cri.{name}")).cloned();
+        // Told by the path, since CRI-O also copies whatever annotations the pod has.
+        let is_crios = crio::is_bundle(bundle);
+        let annotation = |name| match is_crios {
+            true => crio::annotation(&config.annotations, name).cloned(),
+            false => config.annotations.get(&format!("io.kubernetes.cri.{name}")).cloned(),
+        };
         let sandbox = annotation("sandbox-id")?;
         let is_sandbox = sandbox == id;
-        let shim = shim_of(id).or_else(|| shim_of(&sandbox));
+        let shares_it = |shim: &Pid| !is_crios || runtime_of_shim(*shim).is_some();
+        let shim = shim_of(id).or_else(|| shim_of(&sandbox).filter(shares_it));
 
         let configured = names::cgroup_directory(&config.linux.cgroups_path);
         let pod_cgroup = names::parent(&configured);
@@ -99,8 +115,10 @@ impl Reader<'_> {
             .filter(|path| !path.is_empty() && !path.starts_with("/proc/"));
 
         let runtime = self.root.text(&format!("{bundle}/runtime")).filter(|name| !name.is_empty());
-        let runtime =
-            runtime.or_else(|| shim.and_then(runtime_of_shim)).unwrap_or_else(|| "runc".into());
+        let runtime = runtime
+            .or_else(|| shim.and_then(runtime_of_shim))
+            .or_else(|| crio::runtime_of(shim.filter(|_| is_crios)?))
+            .unwrap_or_else(|| "runc".into());
         let virtualised = VIRTUALISING.iter().any(|name| names::file_name(&runtime).contains(name));
         let pid = if virtualised { None } else { self.first_process(bundle, &configured) };
         let pipe = |descriptor| procfs::inode_in(&procfs::link(pid?, descriptor)?, "pipe");
@@ -128,9 +146,9 @@ impl Reader<'_> {
         })
     }
 
-    /// `init.pid` is in the runtime's pid namespace, and stays when the pid has been reused.
+    /// The pid file is in the runtime's pid namespace, and stays when the pid has been reused.
     pub fn first_process(&self, bundle: &str, cgroup: &str) -> Option<Pid> {
-        let written: Pid = self.root.text(&format!("{bundle}/init.pid"))?.trim().parse().ok()?;
+        let written: Pid = self.root.text(&pid_file(bundle))?.trim().parse().ok()?;
         let depth = Status::read(self.root.pid)?.nested_pids.len().saturating_sub(1);
         if depth == 0 {
             return belongs_to(&Status::read(written)?, container_of(bundle)).then_some(written);

@@ -8,9 +8,9 @@ use super::holders::{self, Holds};
 use super::mounts::{Entry, Mounts};
 use super::procfs::{self, Status, Table};
 use super::root::Root;
-use super::runtimes::Runtimes;
+use super::runtimes::{Runtimes, SHIMS};
 use super::sockets::Sockets;
-use super::{bounded, bundle, cni, names, processes, runtime_facts, volumes};
+use super::{bounded, bundle, cni, crio, names, processes, runtime_facts, volumes};
 use crate::model::Pid;
 use crate::model::evidence::{
     Cgroup, ContainerState, Helper, Holder, Mount, PodState, Process, ShimState, Subject, Zombie,
@@ -81,7 +81,7 @@ impl<'a> Examiner<'a> {
                 .chain([&known.runtime])
                 .find_map(|runtime| self.version(runtime, known.shim));
         }
-        if present.is_empty() {
+        if present.iter().copied().all(crio::is_bare_sandbox) {
             self.add_remains(subject, &mut state);
         }
         state.gaps = bounded::unanswered();
@@ -93,6 +93,9 @@ impl<'a> Examiner<'a> {
 
     /// containerd removes the configuration last, but leaves the folder if the rootfs is busy.
     fn has_bundle(&self, known: &Identity) -> bool {
+        if crio::manages(known) {
+            return crio::is_present(self.root, known);
+        }
         self.root.exists(&format!("{}/config.json", known.bundle))
     }
 
@@ -123,14 +126,14 @@ impl<'a> Examiner<'a> {
     }
 
     fn has_shim(&self, id: &str) -> bool {
-        let mut shims = self.table.all().filter(|status| status.name == "containerd-shim");
+        let mut shims = self.table.all().filter(|status| SHIMS.contains(&status.name.as_str()));
         shims.any(|shim| {
             bundle::of_shim(shim.pid).is_some_and(|path| bundle::container_of(&path) == id)
         })
     }
 
     fn container(&self, known: &Identity, siblings: &[&Identity], stalled: bool) -> ContainerState {
-        let written = self.root.text(&format!("{}/init.pid", known.bundle));
+        let written = self.root.text(&bundle::pid_file(&known.bundle));
         let created = written.is_some();
         let reader =
             bundle::Reader { root: self.root, mount_ns: self.mount_ns, cgroups: &self.cgroups };
@@ -250,10 +253,10 @@ impl<'a> Examiner<'a> {
             sockets.as_ref().map_or((0, 0), |sockets| sockets.unread(pid));
         // Its other children are the containers' processes, whose arguments are not ours to read.
         let mount_ns = procfs::namespace(pid, "mnt");
-        let runtimes = self
-            .table
-            .children(pid)
-            .filter(|child| procfs::namespace(child.pid, "mnt") == mount_ns);
+        // CRI-O runs the runtime itself, for all but the container's creation.
+        let crio = self.daemon.filter(|_| status.name == crio::CONMON);
+        let children = [pid].into_iter().chain(crio).flat_map(|parent| self.table.children(parent));
+        let runtimes = children.filter(|child| procfs::namespace(child.pid, "mnt") == mount_ns);
         Some(ShimState {
             process: if troubled {
                 processes::describe(status)

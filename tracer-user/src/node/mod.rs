@@ -5,6 +5,7 @@ mod bundle;
 mod cgroups;
 pub mod clock;
 mod cni;
+pub mod crio;
 mod examine;
 mod holders;
 mod mounts;
@@ -39,7 +40,7 @@ pub struct NoRuntime;
 
 impl NoRuntime {
     pub const PROBLEM: &str =
-        "no container runtime is running: there is no containerd process and no shim";
+        "no container runtime is running: there is no containerd or CRI-O process, and no shim";
     pub const FIX: &str =
         "Run termtrace on a Kubernetes node, in the host's pid namespace (hostPID: true in a pod)";
 }
@@ -115,7 +116,9 @@ impl Runtimes {
             procfs::Status::read(member.pid).is_some_and(|status| status.is_stopped())
         };
         let stopped = self.daemons.iter().chain(&self.kubelets).filter(is_stopped);
-        let absent = self.daemons.is_empty().then(|| "containerd is not running".to_owned());
+        let has_conmon = self.shims.iter().any(|shim| crio::is_bundle(&shim.bundle));
+        let daemon = if has_conmon { "CRI-O" } else { "containerd" };
+        let absent = self.daemons.is_empty().then(|| format!("{daemon} is not running"));
         stopped
             .map(|member| format!("{} (pid {}) is stopped", member.name, member.pid))
             .chain(absent)
@@ -123,7 +126,8 @@ impl Runtimes {
     }
 
     pub fn identify(&self, container: &str, shim: Pid) -> Option<Identity> {
-        let bundle = format!("{}/{container}", bundle::folder_beside(&bundle::of_shim(shim)?));
+        let Some(beside) = bundle::of_shim(shim) else { return crio::identify(self, container) };
+        let bundle = bundle::in_folder(&bundle::folder_beside(&beside), container);
         let mount_ns = self.node_of(shim, procfs::namespace(shim, "mnt")?);
         let root = root::Root { pid: shim };
         bundle::Reader { root, mount_ns, cgroups: &Cgroups::of(root) }

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use super::procfs::{self, Status, Table};
 use super::root::Root;
-use super::{bundle, names};
+use super::{bundle, crio, names};
 use crate::model::Pid;
 
-const DAEMONS: [&str; 2] = ["containerd", "crio"];
+const DAEMONS: [&str; 2] = ["containerd", crio::DAEMON];
 /// A process's name is cut to 15 bytes, so this is every containerd shim.
-const SHIMS: [&str; 2] = ["containerd-shim", "conmon"];
+pub const SHIMS: [&str; 2] = ["containerd-shim", crio::CONMON];
 /// Several distributions build the kubelet into one binary with the rest.
 const KUBELETS: [&str; 7] =
     ["kubelet", "k3s", "k3s-server", "k3s-agent", "kubelite", "microshift", "hyperkube"];

@@ -8,7 +8,7 @@ use super::mounts::Mounts;
 use super::procfs::Table;
 use super::root::Root;
 use super::runtimes::Runtimes;
-use super::{bundle, cni, names, volumes};
+use super::{bundle, cni, crio, names, volumes};
 use crate::model::Pid;
 use crate::model::identity::{Identity, PodName, Sandbox};
 use crate::model::observation::Event;
@@ -53,12 +53,18 @@ pub fn survey(table: &Table, runtimes: &Runtimes) -> Survey {
             .shims
             .iter()
             .filter(|shim| runtimes.node_of(shim.member.pid, shim.member.mount_ns) == mount_ns);
-        let folders: BTreeSet<String> =
-            shims.map(|shim| bundle::folder_beside(&shim.bundle)).collect();
+        let has_crio = runtimes.daemon(mount_ns).is_some_and(|daemon| daemon.name == crio::DAEMON);
+        let folders: BTreeSet<String> = shims
+            .map(|shim| bundle::folder_beside(&shim.bundle))
+            .chain(has_crio.then(|| crio::USUAL_FOLDER.into()))
+            .collect();
         let reader = bundle::Reader { root, mount_ns, cgroups: &Cgroups::of(root) };
         for folder in folders {
-            let identify =
-                |id: &String| reader.identify(&format!("{folder}/{id}"), |id| runtimes.shim_of(id));
+            let identify = |id: &String| {
+                reader
+                    .identify(&bundle::in_folder(&folder, id), |id| runtimes.shim_of(id))
+                    .filter(|known| !crio::manages(known) || crio::is_present(root, known))
+            };
             survey.containers.extend(root.folders_in(&folder).iter().filter_map(identify));
         }
     }

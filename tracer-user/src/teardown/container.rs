@@ -27,6 +27,9 @@ impl Container {
     }
 
     pub(super) fn on_signal(&mut self, at: Nanos, signal: &Signal) {
+        if self.is_crios() {
+            self.on_crio_signal(signal);
+        }
         if signal.signal != SIGKILL {
             if self.stop_signal().is_none() {
                 self.signalled = Some((at, signal.clone()));

@@ -107,6 +107,9 @@ impl Tracked {
     }
 
     pub fn judge(&mut self, context: Context, out: &mut Output) -> Verdict {
+        if self.pod.is_crios() {
+            self.pod.settle_crio(self.sample.as_ref().map(|sample| (sample.at, &sample.state)));
+        }
         let mut steps = self.steps(context);
         let began = steps.first().map(|step| step.start.at);
         // A loss is noticed only after the events that followed it.

@@ -5,6 +5,7 @@ mod alarms;
 pub mod api;
 mod api_steps;
 mod container;
+mod crio;
 pub mod facts;
 mod judge;
 mod present;

@@ -10,6 +10,7 @@ use crate::model::Pid;
 use crate::model::identity::{Identity, Sandbox};
 use crate::model::observation::Event;
 use crate::model::time::{Nanos, WallClock};
+use crate::node::crio;
 
 /// The kubelet's own limit is a few hundred pods.
 const MOST_PODS: usize = 4096;
@@ -188,6 +189,9 @@ impl Registry {
         }
         self.changed.insert(key.clone());
         self.leave(|| Trail::Container { pod: key.clone(), id: id.clone(), stopping: false });
+        if crio::manages(identity) {
+            self.adopt_from_crio(at, identity);
+        }
     }
 
     fn admit(&mut self, identity: &Identity) -> bool {

@@ -52,6 +52,9 @@ impl Registry {
                 self.update(container, |container| container.on_exit_reported(at, *status));
             }
 
+            Event::RuntimeStarted { command, .. } if command.verb == Verb::Start => {
+                self.on_runtime_start(at, &command.container, requests)
+            }
             Event::RuntimeStarted { pid, program, command } => {
                 self.on_runtime(run(pid, program, Some(command.verb)), command)
             }
@@ -194,8 +197,16 @@ impl Registry {
 
     fn on_runtime(&mut self, run: Run, command: &RuntimeCommand) {
         let pid = run.pid;
-        let add = |container: &mut Container| add_run(&mut container.runs, run);
-        if command.verb != Verb::Start && self.update(&command.container, add).is_some() {
+        let add = |container: &mut Container| {
+            let started = run.started;
+            if add_run(&mut container.runs, run)
+                && command.verb == Verb::Kill
+                && container.is_crios()
+            {
+                container.on_crio_kill(started);
+            }
+        };
+        if self.update(&command.container, add).is_some() {
             self.owners.insert(pid, Owner::Runtime { container: command.container.clone() });
         }
     }
@@ -221,6 +232,7 @@ impl Registry {
             if pod.netns.gone.is_none() {
                 add_run(&mut pod.plugins, run);
             }
+            tracked.wants_survey |= tracked.pod.may_have_missed_a_crio_exit();
         });
     }
 
@@ -231,7 +243,11 @@ impl Registry {
         };
         if let Some(key) = self.with_uid(uid).into_iter().find(is_stopping) {
             self.owners.insert(run.pid, Owner::Unmount { pod: key.clone() });
-            self.update_pod(&key, |tracked| add_run(&mut tracked.pod.unmounts, run));
+            self.update_pod(&key, |tracked| {
+                add_run(&mut tracked.pod.unmounts, run);
+            });
+        } else {
+            self.look_for_crio_stop(uid);
         }
     }
 
@@ -317,10 +333,14 @@ impl Registry {
     }
 }
 
-/// A wrapper that `exec`s the real program is one run, of the latter.
-fn add_run(runs: &mut History<Run>, run: Run) {
-    match runs.latest_mut(|earlier| earlier.pid == run.pid && earlier.ended.is_none()) {
-        Some(earlier) => earlier.program = run.program,
-        None => runs.push(run),
+/// A wrapper that `exec`s the real program is one run, of the latter. True for a new run.
+fn add_run(runs: &mut History<Run>, run: Run) -> bool {
+    if let Some(earlier) =
+        runs.latest_mut(|earlier| earlier.pid == run.pid && earlier.ended.is_none())
+    {
+        earlier.program = run.program;
+        return false;
     }
+    runs.push(run);
+    true
 }

@@ -58,9 +58,9 @@ pub(super) fn of_pod(pod: &Pod, context: Context) -> Vec<Span> {
     let grace = pod.api.as_ref().and_then(|api| api.deletion).map(|deletion| deletion.grace);
     let patience = context.settings.stuck_after;
     let mut steps = Vec::new();
-    for (id, container) in
-        pod.containers.iter().filter(|(_, container)| container.started && container.is_stopping())
-    {
+    for (id, container) in pod.containers.iter().filter(|(_, container)| {
+        container.started && container.is_stopping() && !container.is_bare_sandbox()
+    }) {
         of_container(&Scope::Container(id.clone()), container, grace, patience, &mut steps);
     }
     for (pid, shim) in &pod.shims {
@@ -134,6 +134,7 @@ fn of_container(
         earliest([killed, exit])
     };
     let chain = [dying, container.exit_complete(), container.exit_taken_up(), container.deleted];
+    let chain = if container.is_crios() { &chain[..3] } else { &chain };
     for (name, ends) in
         [StepName::Exit, StepName::Report, StepName::Delete].into_iter().zip(chain.windows(2))
     {
@@ -156,6 +157,9 @@ fn grace_deadlines(stop: Stop, true_grace: Option<Nanos>) -> (Nanos, Nanos) {
 }
 
 fn after_the_containers(pod: &Pod, steps: &mut Vec<Span>) -> Option<()> {
+    if pod.netns_waits_for_containers() {
+        return None;
+    }
     let dead = pod.dead();
     let first_del = pod.plugins.iter().next().map(|run| Mark::exact(run.started));
     let mut due = dead;
@@ -174,6 +178,9 @@ fn after_the_containers(pod: &Pod, steps: &mut Vec<Span>) -> Option<()> {
         due = then(pod, steps, StepName::Network, start, end)
             .zip(dead)
             .map(|(end, dead)| if end.at > dead.at { end } else { dead });
+        if let (Some(network), Some(dead)) = (steps.last_mut(), dead.filter(|_| pod.is_crios())) {
+            network.deadline = dead.at;
+        }
     }
     if pod.replaced {
         return None;

@@ -24,6 +24,17 @@ const EVERY_STEP: [&str; 13] = [
     "sandbox/signal",
 ];
 
+/// Under CRI-O the sandbox has no process, and nothing waits for the runtime's `delete`.
+const EVERY_CRIO_STEP: [&str; 7] = [
+    "app/exit",
+    "app/grace",
+    "app/report",
+    "app/signal",
+    "pod/network",
+    "pod/pod-cgroup",
+    "pod/volumes",
+];
+
 /// A pod that is older than the tracer goes cleanly, and a newer one by force. Each has every step.
 pub fn clean_and_forced(lab: &Lab, tracer_args: &[&str]) -> Result<()> {
     let with_volume =
@@ -33,6 +44,7 @@ pub fn clean_and_forced(lab: &Lab, tracer_args: &[&str]) -> Result<()> {
     let deaf = ContainerSpec::new("app", &["sleep", "9999"]);
     let forced = lab.run_pod(&with_volume(PodSpec::new("forced").grace(2).container(deaf)))?;
 
+    let every_step: &[&str] = if lab.has_crio() { &EVERY_CRIO_STEP } else { &EVERY_STEP };
     for (pod, outcome, cause) in
         [(clean, "clean", None), (forced, "forced", Some("stop-signal-unhandled"))]
     {
@@ -42,8 +54,10 @@ pub fn clean_and_forced(lab: &Lab, tracer_args: &[&str]) -> Result<()> {
             && teardown["cause"].as_str() == cause
             && teardown["partial"] == false
             && teardown["pod"]["name"] == *pod.name
-            && done_steps(&teardown) == EVERY_STEP;
+            && done_steps(&teardown) == every_step;
         ensure!(is_right, "expected {outcome} with every step, got {teardown:#}");
+        // Garbage collection is no new teardown.
+        lab.remove_sandbox(&pod.sandbox_id)?;
     }
     let trace = tracer.stop()?;
     ensure!(trace.objects.len() == 3, "more than was done: {:#?}", trace.objects);

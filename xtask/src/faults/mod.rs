@@ -3,6 +3,7 @@
 mod baseline;
 mod check;
 mod containers;
+pub mod crio;
 mod daemons;
 pub mod machine;
 mod remains;

@@ -13,7 +13,7 @@ use crate::lab::{self, LIBRARIES};
 use crate::tools::{cache_dir, copy_into, libraries, run, sibling, which, write_script};
 
 /// Taken from this machine, because busybox lacks them or their options.
-const HOST_PROGRAMS: [&str; 9] = [
+const HOST_PROGRAMS: [&str; 10] = [
     "unshare",
     "nsenter",
     "setsid",
@@ -21,6 +21,7 @@ const HOST_PROGRAMS: [&str; 9] = [
     "mount",
     "umount",
     "losetup",
+    "flock",
     "fsfreeze",
     "mkfs.ext4",
 ];

@@ -1,9 +1,11 @@
 //! Real conmon and crun in CRI-O's layout, driven by a stand-in for CRI-O itself.
 
+use std::time::Duration;
+
 use anyhow::Result;
-use xtask::faults::{healthy, until};
+use xtask::faults::{self, check, clean_and_forced, crio, healthy, until};
 use xtask::lab::Lab;
-use xtask::tracer::patience;
+use xtask::tracer::{self, Tracer, patience};
 
 fn lab() -> Result<Lab> {
     Lab::builder().crio_stand_in().start()
@@ -31,4 +33,47 @@ fn the_stand_in_keeps_a_stopped_container_until_it_is_removed() -> Result<()> {
     lab.remove_sandbox(&pod.sandbox_id)?;
     assert!(!kept.iter().any(|path| path.exists()));
     Ok(())
+}
+
+#[test]
+fn clean_and_forced_teardowns() -> Result<()> {
+    clean_and_forced(&lab()?, &[])
+}
+
+#[test]
+fn a_stopped_container_that_awaits_its_removal_is_no_alarm() -> Result<()> {
+    let lab = lab()?;
+    let tracer = Tracer::start_with(tracer::termtrace(&lab)?, &["--stuck-after", "5s"])?;
+    let (restarting, deleted) =
+        (lab.run_pod(&healthy("restarting"))?, lab.run_pod(&healthy("deleted").host_network())?);
+    lab.stop_container(&restarting.containers[0].id, 30)?;
+    lab.delete_pod(&deleted).wait(patience())?;
+    let teardown = tracer.teardown(&deleted)?;
+    assert_eq!(teardown["outcome"], "clean", "{teardown:#}");
+
+    std::thread::sleep(Duration::from_secs(8));
+    assert_eq!(tracer::why(&lab, &[])?, (0, Vec::new()));
+    let trace = tracer.stop()?;
+    assert_eq!(trace.objects.len(), 2, "{:#?}", trace.objects);
+    Ok(())
+}
+
+#[test]
+fn failing_kill() -> Result<()> {
+    check(&lab()?, crio::failing_kill)
+}
+
+#[test]
+fn stopped_conmon() -> Result<()> {
+    check(&lab()?, crio::stopped_conmon)
+}
+
+#[test]
+fn failing_cni_del() -> Result<()> {
+    check(&lab()?, crio::failing_cni_del)
+}
+
+#[test]
+fn blocked_cni_del() -> Result<()> {
+    check(&lab()?, faults::cni_del_blocked)
 }
