@@ -21,7 +21,9 @@ use console::Console;
 
 /// Set in a guest, to the name of its kernel.
 const GUEST_VARIABLE: &str = "TERMTRACE_GUEST";
-const TIMEOUT: Duration = Duration::from_secs(15 * 60);
+const TIMEOUT: Duration = Duration::from_secs(20 * 60);
+/// A boot takes 10 to 20 s, but on a busy host the emulated kernel can hang before its first word.
+const BOOT_TIMEOUT: Duration = Duration::from_secs(90);
 
 /// Whether this process runs in a guest, where it may wedge the whole machine.
 pub fn in_guest() -> bool {
@@ -68,7 +70,7 @@ impl fmt::Display for Guest {
 
 impl Guest {
     /// Boots, runs `test_binary` with `args` and streams its output to stderr. It does not need root.
-    /// Fails unless at least one test ran and all passed, within 15 minutes.
+    /// Fails unless at least one test ran and all passed, within 20 minutes.
     pub fn run_tests(&self, test_binary: &Path, args: &[&str]) -> Result<()> {
         self.run_tests_within(test_binary, args, TIMEOUT)
     }
@@ -81,6 +83,19 @@ impl Guest {
     ) -> Result<()> {
         let kernel = self.kernel.prepare()?;
         let initramfs = initramfs::pack(self, &kernel, test_binary, args)?;
+        let boot = || self.boot(&kernel, initramfs.path(), timeout);
+        let console = match boot()? {
+            Some(console) => console,
+            None => {
+                eprintln!("warning: the guest with {self} did not boot; trying once more");
+                boot()?.with_context(|| format!("the guest with {self} does not boot"))?
+            }
+        };
+        console.verdict().with_context(|| format!("in the guest with {self}"))
+    }
+
+    /// `None` if the guest never printed anything, and so ran no test.
+    fn boot(&self, kernel: &Path, initramfs: &Path, timeout: Duration) -> Result<Option<Console>> {
         let (output, input) = io::pipe()?;
         let mut qemu = qemu::command()?
             // Not KVM: it is often absent, and can hang when nested.
@@ -89,34 +104,38 @@ impl Guest {
             .args(["-serial", "stdio", "-kernel"])
             .arg(kernel.join("vmlinuz"))
             .arg("-initrd")
-            .arg(initramfs.path())
+            .arg(initramfs)
             .args(["-append", "console=ttyS0 quiet mitigations=off oops=panic panic=-1"])
             .stdin(Stdio::null())
             .stdout(input.try_clone()?)
             .stderr(input)
             .spawn()
             .context("starting QEMU")?;
-        let verdict = self.watch(lines(output), timeout);
+        let console = self.watch(lines(output), timeout);
         // A guest with a wedged file system may never finish powering off.
         qemu.kill()?;
         qemu.wait()?;
-        verdict.with_context(|| format!("in the guest with {self}"))
+        console.with_context(|| format!("in the guest with {self}"))
     }
 
-    fn watch(&self, lines: Receiver<String>, timeout: Duration) -> Result<()> {
+    fn watch(&self, lines: Receiver<String>, timeout: Duration) -> Result<Option<Console>> {
         let start = Instant::now();
         let mut console = Console::default();
+        let mut has_spoken = false;
         while !console.finished() {
-            match lines.recv_timeout(timeout.saturating_sub(start.elapsed())) {
+            let limit = if has_spoken { timeout } else { timeout.min(BOOT_TIMEOUT) };
+            match lines.recv_timeout(limit.saturating_sub(start.elapsed())) {
                 Ok(line) if start.elapsed() < timeout => {
                     eprintln!("[{} {}] {line}", self.kernel.name(), self.cgroups.name());
                     console.read(&line);
+                    has_spoken = true;
                 }
                 Err(RecvTimeoutError::Disconnected) => break,
+                _ if !has_spoken => return Ok(None),
                 _ => bail!("timed out after {timeout:?}"),
             }
         }
-        console.verdict()
+        Ok(Some(console))
     }
 }
 
