@@ -21,7 +21,7 @@ pub fn compile() -> Result<PathBuf> {
         .args(["--target", TARGET, "--target-dir=target", "--"])
         // The linker is the C compiler. The digest makes cargo link again when the source changes.
         .arg(format!("-Clink-arg=-DDIGEST={}", archive::sha256(&workspace().join(RESOLVER))?))
-        .args([&format!("-Clink-arg={RESOLVER}"), "-Clink-arg=-lc"]);
+        .args([&format!("-Clink-arg={RESOLVER}"), "-Clink-arg=-l:libc.a"]);
     // Build scripts watch the variables that `cargo run` sets, and would all run again.
     for (name, _) in env::vars_os() {
         let text = name.to_string_lossy();
