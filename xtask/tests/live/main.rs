@@ -7,6 +7,7 @@ mod backends;
 mod causes;
 mod collector;
 mod commands;
+mod dist;
 mod hostile;
 mod html;
 mod identity;
