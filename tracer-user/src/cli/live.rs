@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 use super::Error;
 use super::run::Run;
 use crate::export::metrics::Health;
-use crate::kernel::{self, Probes, Role, TtrpcHook};
+use crate::kernel::{self, Losses, Probes, Role, TtrpcHook};
 use crate::kube::watch::{UNSEEN, Watch};
 use crate::kube::{self, Cluster};
 use crate::model::Pid;
@@ -29,6 +29,8 @@ const BUSY_POLL: Nanos = 10 * MILLISECOND;
 const BUSY_FOR: Nanos = SECOND;
 /// Any process can hint at a new daemon by its name, so looking for one is rationed.
 const LEAST_BETWEEN_SURVEYS: Nanos = 2 * SECOND;
+/// A loss that is noticed late would count against a teardown that began after it.
+const LOSS_CHECK: Nanos = 3 * SECOND;
 const HOUSEKEEPING: Nanos = 60 * SECOND;
 /// Tracing does not wait longer than this for the API's first list.
 const API_WAIT: Duration = Duration::from_secs(5);
@@ -102,7 +104,8 @@ pub struct Live {
     answers: mpsc::Receiver<Answer>,
     stop_signals: StopSignals,
     busy_until: Nanos,
-    events_lost: u64,
+    losses: Losses,
+    losses_checked: Nanos,
     /// A look for new daemons is wanted and, if true, for all pods as well.
     wanted_survey: Option<bool>,
     last_survey: Nanos,
@@ -143,7 +146,8 @@ impl Live {
             stop_signals,
 
             busy_until: 0,
-            events_lost: 0,
+            losses: Losses::default(),
+            losses_checked: 0,
             wanted_survey: None,
             last_survey: 0,
             last_housekeeping: 0,
@@ -308,10 +312,18 @@ impl Live {
     }
 
     fn check_losses(&mut self, now: Nanos) {
-        let lost = self.probes.losses().events();
-        if lost > self.events_lost {
-            self.observe(now, Event::Lost { count: lost - self.events_lost });
-            (self.events_lost, self.wanted_survey) = (lost, Some(true));
+        let earlier = std::mem::replace(&mut self.losses, self.probes.losses());
+        self.losses_checked = now;
+        let count = self.losses.events().saturating_sub(earlier.events());
+        if count > 0 {
+            self.observe(
+                now,
+                Event::Lost {
+                    count,
+                    skipped: count == self.losses.skipped.saturating_sub(earlier.skipped),
+                },
+            );
+            self.wanted_survey = Some(true);
         }
     }
 
@@ -325,10 +337,13 @@ impl Live {
             self.last_survey = now;
             self.workers.survey(all_pods);
         }
+        if now >= self.losses_checked + LOSS_CHECK {
+            self.check_losses(now);
+        }
         if now >= self.last_housekeeping + HOUSEKEEPING {
             self.last_housekeeping = now;
+            kernel::release_memory();
             self.watched_processes = self.probes.forget_unless(procfs::exists);
-            self.check_losses(now);
             self.run.check_wall_clock(now);
             self.run.flush();
         }

@@ -100,7 +100,7 @@ impl Outlets {
         {
             self.warned_of_loss = Some(Instant::now());
             log::warn!(
-                "{count} events were lost; teardowns under way are marked partial, and checked against the node"
+                "{count} events were lost; teardowns under way are checked against the node"
             );
         }
         self.summary.iter_mut().for_each(|summary| summary.add(report));

@@ -54,8 +54,11 @@ pub fn kill_misdirected(case: &Case) -> Option<Diagnosis> {
         .rfind(|exchange| exchange.answered.is_some())
         .filter(|exchange| exchange.error.is_none())?;
     let alive = case.init().filter(|init| !init.dying);
+    // A SIGKILL that was sent would show in the process, whatever events were lost.
+    let is_proven = case.events_complete
+        || (answered.is_forced_stop() && alive.is_some() && case.has_waited(answered.sent));
     let no_signal = case.step == Signal
-        && case.events_complete
+        && is_proven
         && !container.is_opaque()
         && (alive.is_some() || case.state.unreadable);
     // Behind another kernel no signal is normal, and only the shim's own confusion tells.

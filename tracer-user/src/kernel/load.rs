@@ -72,6 +72,8 @@ impl Probes {
         }
         let (ttrpc_hook, refused_hooks) = attach_ttrpc_hook(&mut programs, options.ttrpc_hook)?;
 
+        super::release_memory();
+
         Ok(Self {
             ring: take_map(&mut programs, "EVENTS")?,
             watched: take_map(&mut programs, "WATCHED")?,

@@ -40,6 +40,16 @@ pub enum Error {
     NoTtrpcHook(String),
 }
 
+/// Gives freed memory back to the kernel. glibc keeps what a burst took, such as the parsed BTF.
+#[allow(unsafe_code, reason = "glibc has no other way")]
+pub fn release_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes no pointer, and locks the allocator itself.
+    unsafe {
+        libc::malloc_trim(0)
+    };
+}
+
 /// Why the probes should watch a process.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[repr(u8)]

@@ -31,6 +31,9 @@ pub enum Event {
     /// Events were lost since the previous tick or so.
     Lost {
         count: u64,
+        /// Only runs of a probe that the kernel skipped, most of which are for other processes.
+        #[serde(default, skip_serializing_if = "is_default")]
+        skipped: bool,
     },
     /// What is known of this pod is from an earlier run, and nothing was observed in between.
     Resumed {

@@ -275,7 +275,10 @@ pub struct Pod {
     pub names_seen: Vec<String>,
     /// A new sandbox has its UID, and so keeps its volumes and its cgroup.
     pub replaced: bool,
+    /// An event about it may be missing, so that no absence proves anything.
     pub events_lost: bool,
+    /// One probably is. Otherwise only a gap in its steps would show that.
+    pub events_dropped: bool,
     pub api: Option<ApiFacts>,
     /// As of the last evidence.
     pub kubelet_is_down: bool,

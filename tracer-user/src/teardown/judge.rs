@@ -22,6 +22,8 @@ pub struct Context {
     pub clock: WallClock,
     pub now: Nanos,
     pub last_loss: Option<Nanos>,
+    /// The last loss of events that had passed the probes' filters.
+    pub last_drop: Option<Nanos>,
     pub kubelet_started: Option<Nanos>,
     /// When the last outage of the API ended.
     pub api_returned: Option<Nanos>,
@@ -85,7 +87,7 @@ impl Tracked {
 
     pub fn resume(&mut self) {
         self.distrust_the_past();
-        self.pod.events_lost = true;
+        (self.pod.events_lost, self.pod.events_dropped) = (true, true);
         self.alarms.values_mut().for_each(|alarm| alarm.told = false);
     }
 
@@ -113,9 +115,11 @@ impl Tracked {
         let mut steps = self.steps(context);
         let began = steps.first().map(|step| step.start.at);
         // A loss is noticed only after the events that followed it.
-        let is_hit =
-            context.last_loss.zip(began).is_some_and(|(loss, began)| loss + SECOND >= began);
-        if is_hit && !std::mem::replace(&mut self.pod.events_lost, true) {
+        let hits = |loss: Option<Nanos>| {
+            loss.zip(began).is_some_and(|(loss, began)| loss + SECOND >= began)
+        };
+        self.pod.events_dropped |= hits(context.last_drop);
+        if hits(context.last_loss) && !std::mem::replace(&mut self.pod.events_lost, true) {
             steps = self.steps(context);
         }
 
@@ -263,6 +267,7 @@ impl Tracked {
         }
         if was_only_a_sign || !expired.is_empty() {
             self.pod.events_lost &= quiet_since.is_none();
+            self.pod.events_dropped &= quiet_since.is_none();
             // Judge again: the pod may now be empty.
             self.wake_by(context.now);
         }

@@ -91,6 +91,7 @@ pub struct Engine {
     /// The pods that must be judged, and when.
     agenda: BTreeSet<(Nanos, String)>,
     last_loss: Option<Nanos>,
+    last_drop: Option<Nanos>,
     kubelet_started: Option<Nanos>,
     /// `None` until the API has been tried.
     api_available: Option<bool>,
@@ -106,6 +107,7 @@ impl Engine {
             registry: Registry::default(),
             agenda: BTreeSet::new(),
             last_loss: None,
+            last_drop: None,
             kubelet_started: None,
             api_available: None,
             api_returned: None,
@@ -135,8 +137,9 @@ impl Engine {
                 api: self.api_available == Some(true),
             }),
             Event::Tick => self.tick(out),
-            Event::Lost { count } => {
+            Event::Lost { count, skipped } => {
                 self.last_loss = Some(at);
+                self.last_drop = if *skipped { self.last_drop } else { Some(at) };
                 self.registry.distrust_the_past();
                 out.reports.push(Report::Lost { count: *count });
             }
@@ -182,6 +185,7 @@ impl Engine {
             clock: self.registry.clock,
             now: self.now,
             last_loss: self.last_loss,
+            last_drop: self.last_drop,
             kubelet_started: self.kubelet_started,
             api_returned: self.api_returned,
         }

@@ -211,6 +211,11 @@ impl Registry {
             (self.strangers.remove(&identity.id), self.pods.get_mut(key))
         {
             tracked.container_added = !container.unwatched_past;
+            if identity.is_sandbox() && tracked.pod.found_dead.take().is_some() {
+                // A sandbox that is slow to start has its network first, and so looks like remains.
+                let pod = &mut tracked.pod;
+                (pod.netns, pod.volumes, pod.cgroup, pod.replaced) = Default::default();
+            }
             tracked
                 .pod
                 .containers

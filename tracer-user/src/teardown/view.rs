@@ -78,7 +78,7 @@ impl Tracked {
             |known: &Container| known.unwatched_past && known.was_forced() && known.stop.is_none();
         let missed_workloads =
             pod.names_seen.len() <= 1 && pod.containers.values().all(|known| known.unwatched_past);
-        let partial = pod.events_lost
+        let partial = pod.events_dropped
             || missed_workloads
             || workloads().any(missed_stop)
             || self.has_gaps(steps);

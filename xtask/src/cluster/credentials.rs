@@ -37,14 +37,16 @@ fn for_ssh(state: &Path, guest: &Path, port: u16) -> Result<()> {
 fn for_kubernetes(state: &Path, root: &Path, port: u16) -> Result<()> {
     let pki = root.join("etc/kubernetes/pki");
     let openssl = |args: &str| run(Command::new("openssl").args(args.split(' ')).current_dir(&pki));
-    // One certificate is the authority, and serves for the API server and kubelet too.
+    let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 365";
+    openssl(&format!("{request} -subj /CN=authority -keyout ca.key -out ca.crt"))?;
+    // One certificate serves for the API server and the kubelet.
     openssl(&format!(
-        "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 365 -subj /CN=lab \
+        "{request} -subj /CN=lab -CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE \
          -keyout lab.key -out lab.crt -addext subjectAltName=IP:127.0.0.1,IP:10.0.2.15,\
          IP:10.96.0.1,DNS:localhost,DNS:{NODE_NAME},DNS:kubernetes.default.svc"
     ))?;
     openssl("ecparam -name prime256v1 -genkey -noout -out service-accounts.key")?;
-    let authority = openssl("base64 -A -in lab.crt")?;
+    let authority = openssl("base64 -A -in ca.crt")?;
 
     let (admin, node) = (openssl("rand -hex 16")?, openssl("rand -hex 16")?);
     let (admin, node) = (admin.trim(), node.trim());

@@ -8,15 +8,19 @@ use anyhow::Result;
 use sha2::{Digest, Sha256};
 
 use super::{IMAGE, gvisor};
+use crate::guest::Kernel;
 use crate::tools::{Apt, apt_install, cached, copy_into, debian, kubernetes, run, which};
 
 const SUITE: &str = "forky";
 
-/// tiny-initramfs only keeps the kernel from depending on a larger maker of initramfs.
+/// Not that suite's own. Linux 7 preempts probes, and skips one whose last run is still preempted.
+/// Under emulation that happens so often that tests would lose events.
+const KERNEL: Kernel = Kernel::V6_12;
+
 const PACKAGES: &str = "base-files bash busybox-static conmon containerd \
     containernetworking-plugins coreutils crun curl dash dbus e2fsprogs etcd-server findutils \
-    grep gzip iproute2 kmod linux-image-cloud-amd64 mawk mount ncurses-base openssh-server procps \
-    runc runsc sed systemd tar tiny-initramfs util-linux";
+    grep gzip iproute2 kmod mawk mount ncurses-base openssh-server procps \
+    runc runsc sed systemd tar util-linux";
 
 const KUBERNETES: [&str; 5] =
     ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl", "kubelet"];
@@ -42,7 +46,9 @@ pub fn prepare() -> Result<PathBuf> {
     let missing = HOST_PROGRAMS.iter().filter(|(program, _)| which(program).is_err());
     apt_install(&missing.map(|(_, package)| *package).collect::<Vec<_>>())?;
 
-    let recipe = [&[SUITE, PACKAGES, IMAGE, gvisor::SCRIPT][..], &KUBERNETES, &SCRIPTS].concat();
+    let recipe =
+        [&[SUITE, PACKAGES, IMAGE, KERNEL.name(), gvisor::SCRIPT][..], &KUBERNETES, &SCRIPTS]
+            .concat();
     let digest = format!("{:x}", Sha256::digest(recipe.concat()));
     cached(&format!("cluster-{}", &digest[..16]), |dir| {
         let tree = tempfile::tempdir_in(dir)?;
@@ -67,6 +73,12 @@ pub fn prepare() -> Result<PathBuf> {
 
 fn unpack(root: &Path) -> Result<()> {
     Apt::new(&[SUITE])?.unpack_closure(&PACKAGES.split(' ').collect::<Vec<_>>(), root)?;
+    let kernel = tempfile::tempdir_in(root)?;
+    KERNEL.download(kernel.path())?;
+    // Older packages have /lib where this tree has a link.
+    let modules = ["usr/lib/modules", "lib/modules"].map(|path| kernel.path().join(path));
+    fs::rename(&modules[usize::from(!modules[0].exists())], root.join("usr/lib/modules"))?;
+    fs::rename(kernel.path().join("boot"), root.join("boot"))?;
     for program in KUBERNETES {
         copy_into(root, &kubernetes(program)?, format!("usr/local/bin/{program}"))?;
     }

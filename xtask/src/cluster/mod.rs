@@ -9,9 +9,6 @@ mod gvisor;
 mod initramfs;
 mod machine;
 mod options;
-#[allow(clippy::duplicate_mod, reason = "it is private to `guest`")]
-#[path = "../guest/qemu.rs"]
-mod qemu;
 mod start;
 
 use std::fs::File;
@@ -25,6 +22,7 @@ use anyhow::{Context, Result, ensure};
 pub use machine::stop;
 pub use options::{Driver, Options, Paths};
 
+use crate::guest::qemu;
 use crate::tools::{kubernetes, run};
 use machine::Machine;
 

@@ -59,7 +59,7 @@ impl Kernel {
         })
     }
 
-    fn download(self, dir: &Path) -> Result<()> {
+    pub(crate) fn download(self, dir: &Path) -> Result<()> {
         let apt = Apt::new(&[self.suite()])?;
         let names = run(apt.command("apt-cache").args(["pkgnames", "linux-"]))?;
         let release = newest_release(&names, self.name())

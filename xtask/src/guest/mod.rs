@@ -4,7 +4,7 @@
 mod console;
 mod initramfs;
 mod kernel;
-mod qemu;
+pub(crate) mod qemu;
 
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;

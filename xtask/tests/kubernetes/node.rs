@@ -224,7 +224,7 @@ impl Pod<'_> {
 
 /// A multi-threaded workload. The image has no libc, so the node's is lent to it.
 pub fn launcher(runtime_class: Option<&str>) -> Value {
-    let folders = ["/opt/lab", "/usr/lib/x86_64-linux-gnu", "/lib64"].into_iter().enumerate();
+    let folders = ["/opt/lab", "/lib/x86_64-linux-gnu", "/lib64"].into_iter().enumerate();
     let mounts: Value = folders
         .clone()
         .map(|(at, path)| json!({"name": format!("v{at}"), "mountPath": path, "readOnly": true}))

@@ -206,3 +206,14 @@ fn gvisors_hang_is_a_misdirected_kill() {
         assert!(words.contains(fact), "{words}");
     }
 }
+
+#[test]
+fn a_skipped_probe_marks_no_teardown_that_is_whole() {
+    for (skipped, is_partial) in [(true, false), (false, true)] {
+        let mut stage = Stage::new();
+        stage.kill(20_000, APP, 15, 150);
+        stage.see(Event::Lost { count: 1, skipped });
+        stage.until(30 * SECOND);
+        assert_eq!(stage.engine.pods()[0].teardown.as_ref().unwrap().partial, is_partial);
+    }
+}
