@@ -106,6 +106,9 @@ fn neglect(case: &Case) -> String {
         (None, Some(call)) if is_unread => {
             format!("has left {} for {} unread", call.name(), case.title())
         }
+        (None, Some(call)) if case.shim.is_none_or(|shim| shim.queues_unknown) => {
+            format!("has not answered {} for {}", call.name(), case.title())
+        }
         (None, Some(call)) => {
             format!("has read {} for {} but not answered it in time", call.name(), case.title())
         }
@@ -120,6 +123,7 @@ fn shim_evidence(case: &Case) -> Vec<String> {
     });
     let queue = case
         .shim
+        .filter(|shim| !shim.queues_unknown)
         .map(|shim| format!("{} bytes of requests are unread in its socket", shim.unread_requests));
     let threads = case.shim.into_iter().flat_map(|shim| {
         shim.process.threads.iter().map(|thread| describe_thread(&shim.process, thread))

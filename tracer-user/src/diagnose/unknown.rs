@@ -84,7 +84,7 @@ fn everything(case: &Case) -> Vec<String> {
         }));
         evidence.extend(present.rootfs.iter().map(|rootfs| format!("{} is mounted", rootfs.path)));
     }
-    if let Some(shim) = case.shim {
+    if let Some(shim) = case.shim.filter(|shim| !shim.queues_unknown) {
         evidence.push(format!(
             "the shim {} has {} bytes of requests unread",
             shim.process, shim.unread_requests

@@ -169,6 +169,10 @@ impl Pod {
             .any(|claim| claim.claim_name == name)
     }
 
+    pub fn has_selector(&self) -> bool {
+        !self.spec.node_selector.is_empty()
+    }
+
     pub fn unmatched_selector(&self, labels: &BTreeMap<String, String>) -> Vec<String> {
         let term = |(key, wanted): (&String, &String)| match labels.get(key) {
             Some(actual) if actual == wanted => None,

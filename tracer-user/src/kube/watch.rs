@@ -89,7 +89,8 @@ impl Cluster {
     /// Adds what only the node's labels can explain.
     pub async fn explained(&self, pod: &Pod) -> ApiPod {
         let mut object = pod.trimmed();
-        if object.reason == "NodeAffinity"
+        if object.finished
+            && pod.has_selector()
             && let Ok(node) = self
                 .ask(Api::<Node>::all(self.client.clone()).get_metadata(&pod.spec.node_name))
                 .await

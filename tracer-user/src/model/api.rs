@@ -22,7 +22,7 @@ pub struct ApiPod {
     pub message: String,
     /// The reason of its `DisruptionTarget` condition.
     pub disruption: String,
-    /// The terms of its node selector that the node does not meet, once the kubelet has said so.
+    /// The terms of its node selector that the node does not meet, once it has finished.
     pub unmatched: Vec<String>,
     /// In the order of the spec, init containers first.
     pub containers: Vec<ApiContainer>,

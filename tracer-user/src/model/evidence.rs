@@ -171,6 +171,8 @@ pub struct ShimState {
     /// Bytes that the shim has not read, and bytes from it that containerd has not.
     pub unread_requests: u32,
     pub unread_replies: u32,
+    /// Those two could not be read, and are 0.
+    pub queues_unknown: bool,
     /// Runtimes that it has started and that still run.
     pub children: Vec<Helper>,
 }

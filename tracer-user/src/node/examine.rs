@@ -265,6 +265,7 @@ impl<'a> Examiner<'a> {
             },
             unread_requests,
             unread_replies,
+            queues_unknown: sockets.is_none(),
             children: runtimes
                 .take(MOST_PROCESSES)
                 .map(|child| processes::helper(child, self.table))

@@ -1,8 +1,9 @@
 //! What set a teardown off.
 
-use super::api::ApiFacts;
+use super::api::LEAST_GRACE;
 use super::facts::Pod;
 use super::steps::REQUEST_TIMEOUT;
+use crate::model::api::ApiPod;
 use crate::model::cause::Trigger;
 use crate::model::time::{Nanos, SECOND, human};
 
@@ -21,6 +22,18 @@ pub fn of(
     let object = &api.object;
     let kubelets_words =
         (!object.message.is_empty()).then(|| format!("The kubelet says: {}", object.message));
+    let restart = kubelet_started
+        .and_then(|started| began.checked_sub(started))
+        .filter(|age| *age < JUST_RESTARTED);
+    let cut = cut_grace(pod, object);
+    // The kubelet can overwrite its own rejection with a status that has no reason.
+    let looks_rejected = restart.is_some()
+        && !completed
+        && object.finished
+        && object.reason.is_empty()
+        && api.deletion.is_none_or(|deletion| deletion.had_finished)
+        && (!object.unmatched.is_empty()
+            || cut.is_some_and(|seconds| seconds * SECOND <= LEAST_GRACE));
     // A controller often deletes a pod that the kubelet has ended, so the deletion comes last.
     match (object.reason.as_str(), object.disruption.as_str(), api.deletion) {
         ("Evicted", ..) | (_, "EvictionByEvictionAPI" | "DeletionByTaintManager", _) => {
@@ -30,8 +43,8 @@ pub fn of(
             (Trigger::Preemption, kubelets_words)
         }
         ("Terminated" | "NodeShutdown" | "Shutdown", ..) => (Trigger::NodeShutdown, kubelets_words),
-        (reason, ..) if is_rejection(reason, &object.message) => {
-            (Trigger::KubeletAdmission, Some(rejection(pod, api, began, kubelet_started)))
+        (reason, ..) if looks_rejected || is_rejection(reason, &object.message) => {
+            (Trigger::KubeletAdmission, Some(rejection(object, restart, cut)))
         }
         (.., Some(deletion)) if deletion.had_finished && completed => (Trigger::Completed, None),
         (.., Some(deletion)) if deletion.forced && !deletion.had_finished => {
@@ -55,31 +68,30 @@ fn is_rejection(reason: &str, message: &str) -> bool {
         || reason.starts_with("OutOf")
 }
 
-fn rejection(pod: &Pod, api: &ApiFacts, began: Nanos, kubelet_started: Option<Nanos>) -> String {
-    let object = &api.object;
-    let restart = kubelet_started
-        .and_then(|started| began.checked_sub(started))
-        .filter(|age| *age < JUST_RESTARTED);
-    let kubelet = restart.map_or("the kubelet".into(), |age| {
-        format!("the kubelet restarted {} before, and", human(age))
-    });
-    let objection = match &object.unmatched[..] {
-        [] => object.message.clone(),
-        terms => format!("its node selector no longer matches: {}", terms.join("; ")),
-    };
+/// The grace that the kubelet gave, in seconds, if that was less than the pod's own.
+fn cut_grace(pod: &Pod, object: &ApiPod) -> Option<u64> {
     let timeouts = pod
         .containers
         .values()
         .filter_map(|known| known.stop?.timeout.checked_sub(REQUEST_TIMEOUT));
-    let given = timeouts.max().map(|grace| grace.div_ceil(SECOND));
-    let cut = given
+    timeouts
+        .max()
+        .map(|grace| grace.div_ceil(SECOND))
         .filter(|seconds| *seconds < object.grace_seconds.into())
-        .map_or(String::new(), |seconds| {
-            format!(" Its grace of {} s was cut to {seconds} s.", object.grace_seconds)
-        });
-    format!(
-        "Nobody deleted this pod: {kubelet} refused to admit it again ({}), as {}.{cut}",
-        object.reason,
-        objection.trim_end_matches('.')
-    )
+}
+
+/// `restart` is how long before the teardown the kubelet started.
+fn rejection(object: &ApiPod, restart: Option<Nanos>, cut: Option<u64>) -> String {
+    let kubelet = restart.map_or("the kubelet".into(), |age| {
+        format!("the kubelet restarted {} before, and", human(age))
+    });
+    let objection = match (&object.unmatched[..], object.message.trim_end_matches('.')) {
+        ([], "") => "The reason is in the kubelet's log and in the pod's events".into(),
+        ([], message) => message.to_owned(),
+        (terms, _) => format!("The pod's node selector no longer matches: {}", terms.join("; ")),
+    };
+    let cut = cut.map_or(String::new(), |seconds| {
+        format!(" The pod's grace of {} s was cut to {seconds} s.", object.grace_seconds)
+    });
+    format!("Nobody deleted this pod: {kubelet} refused to admit it again. {objection}.{cut}")
 }

@@ -65,6 +65,13 @@ impl Calm {
     pub fn in_api(pod: &ApiPod) -> Self {
         let (kind, summary) = match (pod.finished, pod.reason.as_str()) {
             (false, _) => ("running", "It has not been deleted.".to_owned()),
+            (true, "") if !pod.unmatched.is_empty() => (
+                "finished",
+                format!(
+                    "It has ended, and nobody deleted it. A kubelet that restarts ends a pod whose node selector no longer matches, and this one's does not: {}.",
+                    pod.unmatched.join("; ")
+                ),
+            ),
             (true, "") => {
                 ("finished", "It has ended, and its object stays until somebody deletes it.".into())
             }

@@ -110,3 +110,21 @@ fn the_trigger_comes_from_the_status_before_the_deletion() {
         );
     }
 }
+
+/// Kubernetes 1.34 was seen to leave a rejected pod as Succeeded, with no reason.
+#[test]
+fn a_rejection_is_known_without_the_kubelets_word() {
+    for (restarted, timeout, expected) in [
+        (true, 122, Trigger::KubeletAdmission),
+        (false, 122, Trigger::Unknown),
+        (true, 420, Trigger::Unknown),
+    ] {
+        let mut stage = Stage::new();
+        if restarted {
+            stage.see(Event::KubeletStarted { pid: 3121 });
+        }
+        stage.kill(29_000, APP, 15, timeout);
+        stage.api(true, |object| object.finished = true);
+        assert_eq!(stage.engine.pods()[0].teardown.as_ref().unwrap().trigger, expected);
+    }
+}
