@@ -16,9 +16,9 @@ use crate::lab::wait_for;
 
 const MONITOR: &str = "monitor";
 
-/// The second line turns off what is costly under emulation: DAMON alone takes a third of a core.
+/// The second line turns off what is costly under emulation.
 const KERNEL_ARGUMENTS: &str = "console=ttyS0 quiet oops=panic panic=-1 systemd.unit=lab.target \
-    damon_stat.enabled=0 mitigations=off init_on_alloc=0 audit=0 tsc=reliable";
+    mitigations=off init_on_alloc=0 audit=0 tsc=reliable";
 
 pub struct Machine {
     dir: PathBuf,

@@ -1,4 +1,4 @@
-//! Real incidents, through kubectl and a real kubelet. The kubelet's restart is in `whole_node`.
+//! Real incidents, through kubectl and a real kubelet. Those that need it alone are in `whole_node`.
 
 use anyhow::{Result, ensure};
 use serde_json::json;
@@ -31,24 +31,6 @@ fn a_kubevirt_launcher_hangs_under_runc_1_1_and_not_under_1_3() -> Result<()> {
     }
     node.sh(&fix)?;
     assert_eq!(verdict(&old.teardown()?), "recovered threaded-cgroup by api-delete");
-    Ok(())
-}
-
-#[test]
-fn a_gvisor_pod_is_clean() -> Result<()> {
-    let (node, _turn) = shared()?;
-    let pod = node.run("gvisor", spec(json!({}), json!({"runtimeClassName": "gvisor"})))?;
-    pod.delete()?;
-    let teardown = pod.quiet_teardown()?;
-    assert_eq!(
-        (verdict(&teardown), &teardown["partial"]),
-        ("clean by api-delete".into(), &false.into()),
-        "{teardown:#}"
-    );
-    assert!(
-        has_step(&teardown, "grace", Some("app")) && has_step(&teardown, "delete", Some("sandbox")),
-        "{teardown:#}"
-    );
     Ok(())
 }
 

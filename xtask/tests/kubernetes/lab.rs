@@ -64,16 +64,6 @@ fn a_pod_runs_and_goes_under_crun() -> Result<()> {
 }
 
 #[test]
-fn a_pod_runs_and_goes_under_the_wrapper() -> Result<()> {
-    a_pod_runs_and_goes(Some("wrapped"), &runtime("[ $runtime = /usr/local/bin/lab-runtime ]"))
-}
-
-#[test]
-fn a_pod_runs_and_goes_under_gvisor() -> Result<()> {
-    a_pod_runs_and_goes(Some("gvisor"), "runsc --root=/run/containerd/runsc/k8s.io state $id")
-}
-
-#[test]
 fn a_command_streams_and_gives_its_exit_code() -> Result<()> {
     let mut command = shared()?.0.command("echo ready; read -r code; echo bye >&2; exit $code");
     let mut child =

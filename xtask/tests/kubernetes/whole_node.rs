@@ -1,10 +1,28 @@
-//! Tests that stop or restart a daemon, and so run alone. The name puts them last.
+//! Tests that stop a daemon or need the whole guest, and so run alone. The name puts them last.
 
 use anyhow::Result;
 use serde_json::json;
 
 use crate::node::{alone, spec, unique};
-use crate::{assert_finding, verdict};
+use crate::{assert_finding, has_step, verdict};
+
+/// Alone, since gVisor under emulation takes both cores.
+#[test]
+fn a_gvisor_pod_is_clean() -> Result<()> { let (node, _turn) = alone()?;
+    let pod = node.run("gvisor", spec(json!({}), json!({"runtimeClassName": "gvisor"})))?;
+    pod.delete()?;
+    let teardown = pod.quiet_teardown()?;
+    assert_eq!(
+        (verdict(&teardown), &teardown["partial"]),
+        ("clean by api-delete".into(), &false.into()),
+        "{teardown:#}"
+    );
+    assert!(
+        has_step(&teardown, "grace", Some("app")) && has_step(&teardown, "delete", Some("sandbox")),
+        "{teardown:#}"
+    );
+    Ok(())
+}
 
 /// One restart serves three cases: a pod that no longer fits, one in mid-drain, and one that was
 /// deleted while the kubelet was away.
@@ -73,7 +91,7 @@ mod more {
     use xtask::cluster::{Driver, Options, Paths};
 
     use super::*;
-    use crate::has_step;
+    
     use crate::node::{K0S, launcher};
 
     #[test]
