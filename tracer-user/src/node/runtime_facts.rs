@@ -1,9 +1,11 @@
 //! What an OCI runtime says of itself: its version, and the errors in its log.
 
+use std::collections::BTreeMap;
 use std::io::Read;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
-use std::time::Duration;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, SystemTime};
 
 use serde::Deserialize;
 
@@ -12,7 +14,18 @@ use super::{bounded, clock, procfs};
 use crate::model::Pid;
 use crate::model::evidence::LoggedError;
 
-const VERSION_LIMIT: Duration = Duration::from_millis(1000);
+/// On a busy node the answer can take longer. It is then there for the next look.
+const VERSION_WAIT: Duration = Duration::from_millis(800);
+const VERSION_LIMIT: Duration = Duration::from_secs(10);
+const MOST_VERSIONS: usize = 32;
+
+/// By path and time of modification, so that an upgrade shows.
+type Versions = BTreeMap<(String, Option<SystemTime>), String>;
+
+fn versions() -> MutexGuard<'static, Versions> {
+    static KNOWN: Mutex<Versions> = Mutex::new(BTreeMap::new());
+    KNOWN.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// Such as `runc 1.1.12`. Runs the runtime with `--version`, which changes nothing; a runtime's
 /// binary has no reliable place for the number.
@@ -29,6 +42,10 @@ pub fn version(root: Root, shim: Option<Pid>, runtime: &str) -> Option<String> {
             .map(|folder| format!("{folder}/{runtime}"))
             .find(|path| root.exists(path))?,
     };
+    let binary = (program.clone(), root.modified(&program));
+    if let Some(known) = versions().get(&binary) {
+        return Some(known.clone());
+    }
     let mut command = Command::new("/proc/self/exe");
     command
         .arg0("termtrace")
@@ -36,14 +53,25 @@ pub fn version(root: Root, shim: Option<Pid>, runtime: &str) -> Option<String> {
         .env_clear()
         .env("PATH", search_path)
         .current_dir("/");
+    bounded::within(VERSION_WAIT, format!("{program} --version"), move || {
+        let version = run(command, &program)?;
+        let mut known = versions();
+        if known.len() == MOST_VERSIONS {
+            known.pop_first();
+        }
+        known.insert(binary, version.clone());
+        Some(version)
+    })?
+}
+
+fn run(mut command: Command, program: &str) -> Option<String> {
     let mut child =
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().ok()?;
     let output = child.stdout.take()?;
     let read = move || std::io::read_to_string(output.take(4096)).ok();
-    let text = bounded::within(VERSION_LIMIT, format!("{program} --version"), read);
-    // It is termtrace's own child. One that is blocked in the kernel is reaped whenever it ends.
-    let _ = child.kill();
-    bounded::within(VERSION_LIMIT, format!("the exit of {program}"), move || child.wait());
+    let text = bounded::within(VERSION_LIMIT, format!("the output of {program}"), read);
+    // It is termtrace's own child.
+    let _ = child.kill().and_then(|()| child.wait());
     let text = text??;
     let (name, number) = text.lines().next()?.split_once(" version ")?;
     Some(format!("{name} {number}"))

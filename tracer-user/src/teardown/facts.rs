@@ -233,6 +233,15 @@ impl Container {
         (signal.signal == stop.signal && at + SLACK >= stop.asked.at).then_some((*at, signal))
     }
 
+    /// Whether a call to stop or delete it has failed. After an exit, NotFound is routine.
+    pub fn was_refused(&self) -> bool {
+        let moves_on =
+            self.exchanges.iter().filter(|exchange| exchange.is_stop() || exchange.is_cleanup());
+        moves_on
+            .filter_map(|exchange| exchange.error.as_ref())
+            .any(|error| error.code != RpcError::NOT_FOUND)
+    }
+
     /// Whether it took a SIGKILL on request, before it had begun to exit.
     pub fn was_forced(&self) -> bool {
         let struck = if self.is_opaque() { self.force } else { self.force.and(self.killed) };

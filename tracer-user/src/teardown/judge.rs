@@ -54,6 +54,7 @@ pub struct Tracked {
     /// When evidence was asked for, until it comes.
     pub(super) examining: Option<Nanos>,
     pub(super) last_examined: Nanos,
+    has_looked_ahead: bool,
     next_glance: Nanos,
     /// The last event that may have removed something. Glances thin out as it recedes.
     last_stir: Nanos,
@@ -127,6 +128,11 @@ impl Tracked {
             let is_overdue =
                 |step: &Span| step.end.is_none() && context.now >= self.due(step, context.settings);
             self.examine(context.now, steps.iter().any(is_overdue), out);
+        }
+        // What is slow to learn, such as the runtime's version, is then known when the step is due.
+        if !self.has_looked_ahead && self.pod.containers.values().any(Container::was_refused) {
+            self.has_looked_ahead = true;
+            self.examine(context.now, true, out);
         }
         if self.watch_deadlines(&steps, context, out) {
             steps = self.steps(context);

@@ -128,7 +128,9 @@ fn of_container(
             ..Span::new(StepName::Grace, scope, signalled, end)
         });
     }
-    let dying = if container.is_opaque() && container.exiting.is_none() { killed.filter(|killed| exit.is_none_or(|exit| killed.at <= exit.at)) } else {
+    let dying = if container.is_opaque() && container.exiting.is_none() {
+        killed.filter(|killed| exit.is_none_or(|exit| killed.at <= exit.at))
+    } else {
         earliest([killed, exit])
     };
     let chain = [dying, container.exit_complete(), container.exit_taken_up(), container.deleted];

@@ -31,9 +31,7 @@ pub fn write(binary: &Path, tarball: &Path) -> Result<()> {
     copy_into(&root, &unit, "lib/systemd/system/termtrace.service")?;
     copy_licences(&root)?;
     run(Command::new("cp").arg("-R").arg(workspace().join("docs")).arg(&root))?;
-    if let Ok(readme) = fs::read(workspace().join("README.md")) {
-        put(&root, "README.md", readme)?;
-    }
+    put(&root, "README.md", fs::read(workspace().join("README.md"))?)?;
     pack(stage.path(), tarball)
 }
 

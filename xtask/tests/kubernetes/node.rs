@@ -183,9 +183,13 @@ impl Pod<'_> {
     }
 
     /// On a busy guest, the evidence for a first finding may come too late for it.
-pub fn stuck(&self) -> Result<Value> {
-self.node.agent.wait(&format!("why {} is stuck", self.name), |object| object["type"] == "stuck" && object["pod"]["uid"] == *self.uid && object["cause"] != "unknown")
-}
+    pub fn stuck(&self) -> Result<Value> {
+        self.node.agent.wait(&format!("why {} is stuck", self.name), |object| {
+            object["type"] == "stuck"
+                && object["pod"]["uid"] == *self.uid
+                && object["cause"] != "unknown"
+        })
+    }
 
     pub fn teardown(&self) -> Result<Value> {
         self.node.agent.about("teardown", &self.uid)

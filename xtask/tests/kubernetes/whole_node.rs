@@ -8,7 +8,8 @@ use crate::{assert_finding, has_step, verdict};
 
 /// Alone, since gVisor under emulation takes both cores.
 #[test]
-fn a_gvisor_pod_is_clean() -> Result<()> { let (node, _turn) = alone()?;
+fn a_gvisor_pod_is_clean() -> Result<()> {
+    let (node, _turn) = alone()?;
     let pod = node.run("gvisor", spec(json!({}), json!({"runtimeClassName": "gvisor"})))?;
     pod.delete()?;
     let teardown = pod.quiet_teardown()?;
@@ -91,7 +92,7 @@ mod more {
     use xtask::cluster::{Driver, Options, Paths};
 
     use super::*;
-    
+
     use crate::node::{K0S, launcher};
 
     #[test]
