@@ -46,9 +46,9 @@ pub struct Access {
     /// Do not check the API server's certificate
     #[arg(long)]
     pub insecure_skip_tls_verify: bool,
-    /// How long one request may take
-    #[arg(long, value_name = "D", value_parser = crate::cli::duration, default_value = "10s")]
-    pub request_timeout: Duration,
+    /// How long one request may take. By default 10s, but `why` on a node goes on without the API after 2s
+    #[arg(long, value_name = "D", value_parser = crate::cli::duration)]
+    pub request_timeout: Option<Duration>,
     /// Do not use the API, even if there is a way to
     #[arg(long, conflicts_with_all = ["kubeconfig", "context", "server"])]
     pub no_api: bool,
@@ -125,7 +125,7 @@ impl Access {
         }
         let client =
             Client::try_from(config).map_err(|error| Error::Kubeconfig(error.to_string()))?;
-        Ok(Cluster { client, timeout: self.request_timeout })
+        Ok(Cluster { client, timeout: self.request_timeout.unwrap_or(Duration::from_secs(10)) })
     }
 
     /// As [`Self::connect`], but only a kubeconfig that was asked for by a flag has to work.

@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use xtask::agent::Agent;
-use xtask::faults::healthy;
+use xtask::faults::{self, healthy};
 use xtask::feed::Feed;
 use xtask::lab::{self, Lab, Pod, Signal};
 use xtask::tools::{self, sibling};
-use xtask::tracer::{binary, patience};
+use xtask::tracer::{self, binary, patience};
 
 use crate::collector::Collector;
 use crate::usage::{cpu_seconds, map_mebibytes, mebibytes};
@@ -41,7 +41,8 @@ pub fn run() -> Result<()> {
     thread::scope(|scope| {
         scope.spawn(|| probe(&lab, &pods, &done, &probes));
         let bench = Bench { lab: &lab, endpoint: &collector.endpoint, probes: &probes };
-        let result = bench.own_cost().and_then(|()| bench.cost_to_others());
+        let result =
+            bench.own_cost().and_then(|()| bench.cost_to_others()).and_then(|()| bench.why());
         done.store(true, Ordering::Relaxed);
         result
     })
@@ -193,6 +194,24 @@ impl Bench<'_> {
                 ratio(Observer::Bpftrace)
             );
         }
+        Ok(())
+    }
+
+    /// A stuck pod with no date is the slow case, as it is sampled again.
+    fn why(&self) -> Result<()> {
+        let time = |expected| {
+            let began = Instant::now();
+            let (code, found) = tracer::why(self.lab, &["--state-dir", "/nonexistent"])?;
+            ensure!(code == expected, "{found:?}");
+            Ok(began.elapsed())
+        };
+        let healthy = time(0)?;
+        faults::threaded_cgroup(self.lab, "stuck")?;
+        thread::sleep(Duration::from_secs(5));
+        println!(
+            "\n`why` took {healthy:.2?} with nothing stuck, and {:.2?} with one pod stuck.",
+            time(1)?
+        );
         Ok(())
     }
 

@@ -37,6 +37,27 @@ mod v2 {
         check(&Lab::start()?, machine::volume_unmount_hang)
     }
 
+    /// Only a guest has a clock of its own to set.
+    #[test]
+    fn a_step_of_the_wall_clock_gives_a_warning_and_right_durations() -> Result<()> {
+        const A_DAY_IN_MS: f64 = 86_400_000.0;
+        let lab = Lab::start()?;
+        let tracer = Tracer::start(&lab)?;
+        let pod = lab.run_pod(&pod_running("timed", &["stubborn"]).grace(3))?;
+        let deletion = lab.delete_pod(&pod);
+        lab.sh("sleep 1; date -s @$(($(date +%s) + 864000))")?;
+        deletion.wait(patience())?;
+        let teardown = tracer.teardown(&pod)?;
+        assert!(
+            teardown["duration_ms"]
+                .as_f64()
+                .is_some_and(|took| (3000.0..A_DAY_IN_MS).contains(&took)),
+            "{teardown:#}"
+        );
+        assert!(tracer.stop()?.log.contains("the wall clock was set"));
+        Ok(())
+    }
+
     /// The kernel's own OOM killer. Only a guest has the memory controller to give.
     #[test]
     fn an_oom_kill_is_seen_and_is_no_alarm() -> Result<()> {

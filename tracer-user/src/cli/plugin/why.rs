@@ -287,7 +287,7 @@ impl Nodes<'_> {
         node: &str,
         more: impl Iterator<Item = String>,
     ) -> Result<Vec<Value>, remote::Error> {
-        let Args { wait, timeout, stuck_after, .. } = self.args;
+        let Args { wait, timeout, stuck_after, api, .. } = self.args;
         let fixed = [
             "why".into(),
             "--output=json".into(),
@@ -296,7 +296,15 @@ impl Nodes<'_> {
         let waiting = ["--wait".into(), format!("--timeout={}", timeout.as_secs_f64())]
             .into_iter()
             .filter(|_| *wait);
-        let command: Vec<String> = fixed.into_iter().chain(waiting).chain(more).collect();
+        let command: Vec<String> = fixed
+            .into_iter()
+            .chain(
+                api.request_timeout
+                    .map(|limit| format!("--request-timeout={}", limit.as_secs_f64())),
+            )
+            .chain(waiting)
+            .chain(more)
+            .collect();
         let mut objects = Vec::new();
         let keep = |line: &str| {
             if let Ok(Value::Object(mut object)) = serde_json::from_str(line) {

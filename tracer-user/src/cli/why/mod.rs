@@ -23,6 +23,9 @@ use answer::Answer;
 use history::History;
 use node::Node;
 
+/// A node can answer by itself, and its API may be part of the trouble.
+const API_WAIT: Duration = Duration::from_secs(2);
+
 #[derive(clap::Args)]
 pub struct Args {
     /// NAMESPACE/POD, KIND/NAME, a pod's name or UID, or the start of a container id. Without it, every stuck pod
@@ -94,7 +97,10 @@ async fn on_node(
     cluster: Result<Cluster, kube::Error>,
 ) -> Result<Answer, Error> {
     let cluster = match cluster {
-        Ok(cluster) => node.add_api(&cluster).await.map(|()| cluster),
+        Ok(cluster) => {
+            let timeout = args.api.request_timeout.unwrap_or(API_WAIT);
+            node.add_api(&Cluster { timeout, ..cluster.clone() }).await.map(|()| cluster)
+        }
         Err(reason) => Err(reason),
     };
     match &cluster {
