@@ -41,7 +41,7 @@ pub struct ProbeArgs {
     #[arg(long, value_enum, value_name = "HOOK")]
     pub ttrpc_hook: Option<TtrpcHook>,
     /// Size of the kernel's event ring, in KiB; rounded up to a power of two
-    #[arg(long, value_name = "KIB", default_value_t = 4096, value_parser = clap::value_parser!(u32).range(4..=1 << 20))]
+    #[arg(long, value_name = "KIB", default_value_t = 2048, value_parser = clap::value_parser!(u32).range(4..=1 << 20))]
     pub ring_size: u32,
 }
 

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::timestamp;
-use crate::model::cause::{Outcome, StepState, Trigger};
+use crate::model::cause::{Outcome, StepName, StepState, Trigger};
 use crate::model::report::{Diagnosis, Finding, Report, Step, Teardown};
 use crate::model::time::{Nanos, human, nanos};
 
@@ -135,7 +135,9 @@ impl Style {
                 .position(|other| step.container.is_some() && other.container == step.container)
         };
         let mut steps: Vec<&Step> = teardown.steps.iter().collect();
-        steps.sort_by_key(|step| (first_of(step).unwrap_or(usize::MAX), step.name));
+        steps.sort_by_key(|step| {
+            (step.name != StepName::Pickup, first_of(step).unwrap_or(usize::MAX), step.name)
+        });
 
         let mut text = String::new();
         for step in steps {

@@ -221,7 +221,7 @@ impl Deletion<'_> {
         }
         let start = last_end.filter(|end| end.at > requested.at).unwrap_or(requested);
         Some(Span {
-            dated: start == requested,
+            dated: start.exact || start == requested,
             deadline: deadline.max(start.at),
             doubtful_until: self.excused_until.max(start.at + 2 * STATUS_ROUND),
             ..Span::new(StepName::ApiDelete, &Scope::Pod, start, gone)

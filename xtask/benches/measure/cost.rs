@@ -146,7 +146,7 @@ impl Bench<'_> {
         println!("| Run time of the probes | {:.2} millicores | |", 1000.0 * rate(2));
         println!("| Resident memory | {} |", both(&|pid| mebibytes(pid, "VmRSS:"))?);
         println!("| Its peak | {} |", both(&|pid| mebibytes(pid, "VmHWM:"))?);
-        println!("| BPF maps | {} |", both(&map_mebibytes)?);
+        println!("| BPF maps | {:.1} MiB | |", map_mebibytes(pids[0])?);
         println!("| Start to ready | {:.2} s | |", median(starts));
         ensure!(agent.objects().len() == 1, "the agent was not quiet: {:?}", agent.objects());
         lab::signal(&bpftrace.child, Signal::SIGKILL)?;

@@ -76,7 +76,9 @@ fn a_finalizer_holds_a_pod_and_a_policy_refuses_its_removal() -> Result<()> {
     let pod = node.create("held", metadata, spec(json!({}), json!({})))?.ready()?;
     pod.delete()?;
 
-    assert_finding(&pod.stuck()?, "api-delete", "finalizer-held", &["lab.invalid/backup"]);
+    let live = pod.stuck()?;
+    assert_finding(&live, "api-delete", "finalizer-held", &["lab.invalid/backup"]);
+    assert!(live["since"].is_string(), "{live:#}");
     let (code, from_laptop) = node.why_from_laptop(&[&format!("pod/{}", pod.name)])?;
     assert_eq!((code, from_laptop.len()), (1, 1));
     for finding in [&node.why_stuck(&pod.name)?, &from_laptop[0]] {

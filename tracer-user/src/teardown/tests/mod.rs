@@ -162,14 +162,11 @@ impl Stage {
     }
 
     fn findings(&self) -> Vec<(Nanos, &Finding)> {
-        let finding = |at: &Nanos, report| {
-            if let &Report::Stuck { ref finding, .. } = report {
-                Some((*at, finding))
-            } else {
-                None
-            }
-        };
-        self.reports.iter().filter_map(|(at, report)| finding(at, report)).collect()
+        let findings = self.reports.iter().filter_map(|(at, report)| match report {
+            Report::Stuck { finding, .. } => Some((*at, finding)),
+            _ => None,
+        });
+        findings.collect()
     }
 
     fn causes(&self) -> Vec<(StepName, Cause)> {
