@@ -10,9 +10,7 @@ pub fn stopped_shim(lab: &Lab, name: &str) -> Result<Fault> {
     let shim = pod.shim_pid;
     lab.sh(&format!("kill -STOP {shim}"))?;
     let fault = Fault::deleting(lab, pod, "signal", "shim-unresponsive");
-    Ok(fault
-        .naming([pid(shim), "for container app unread".into()])
-        .lifted_by(format!("kill -CONT {shim}")))
+    Ok(fault.naming([pid(shim), "unread".into()]).lifted_by(format!("kill -CONT {shim}")))
 }
 
 /// The shim has read the request, and waits for a runtime that waits for a lock.

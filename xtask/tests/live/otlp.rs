@@ -190,7 +190,8 @@ fn otel_tui_shows_the_trace() -> Result<()> {
         let tracer =
             exporting(&lab, &format!("http://127.0.0.1:{port}"), &[("PROTOCOL", protocol)])?;
         tracer.stuck(&faults::threaded_cgroup(&lab, "vm")?.pod)?;
-        assert!(!tracer.stop()?.log.contains("cannot send"));
+        let log = tracer.stop()?.log;
+        assert!(!log.contains("cannot send"), "{protocol}: {log}");
         tui.shows(&["termtrace"])?;
         tui.press("Enter")?;
         tui.shows(&["teardown", "grace", "delete stuck", "containerd.task.v2.Task"])?;
