@@ -85,11 +85,9 @@ impl Transport {
                     self.post("application/x-protobuf", message.encode_to_vec()).await
                 }
                 Protocol::HttpJson => {
-                    self.post(
-                        "application/json",
-                        serde_json::to_vec(message).map_err(Failure::lasting)?,
-                    )
-                    .await
+                    let mut json = serde_json::to_value(message).map_err(Failure::lasting)?;
+                    drop_nulls(&mut json);
+                    self.post("application/json", json.to_string().into_bytes()).await
                 }
             }
         };
@@ -220,5 +218,17 @@ fn certificates(file: &Setting) -> Result<Vec<CertificateDer<'static>>, ConfigEr
             Err(file.invalid(format!("{} holds no PEM certificate", file.1)))
         }
         found => found.map_err(|error| file.invalid(format!("{}: {error}", file.1))),
+    }
+}
+
+/// An absent field is serialised as `null`, for which the Collector refuses the whole request.
+fn drop_nulls(json: &mut serde_json::Value) {
+    match json {
+        serde_json::Value::Object(fields) => {
+            fields.retain(|_, value| !value.is_null());
+            fields.values_mut().for_each(drop_nulls);
+        }
+        serde_json::Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
     }
 }
