@@ -21,6 +21,7 @@ use crate::{median, pods};
 const PODS: usize = 110;
 const PROBE_EVERY: Duration = Duration::from_millis(100);
 const ROUNDS: usize = 9;
+const BYSTANDERS_A_ROUND: usize = 4;
 const TEARDOWNS_A_ROUND: usize = 7;
 const STEADY_FOR: Duration = Duration::from_secs(60);
 
@@ -65,6 +66,21 @@ fn on_the_host(program: impl AsRef<std::ffi::OsStr>) -> Command {
     let mut command = Command::new("setpriv");
     command.args(["--pdeathsig", "KILL", "unshare", "--fork", "--kill-child"]).arg(program);
     command
+}
+
+/// The best of several runs, as each process has its own luck with the layout of its memory.
+fn bystander() -> Result<Times> {
+    let mut best = Times::new();
+    for _ in 0..BYSTANDERS_A_ROUND {
+        // On one core, or a round trip would measure the other core's waking up.
+        let output = tools::run(
+            Command::new("taskset").args(["--cpu-list", "0"]).arg(sibling("bystander")?),
+        )?;
+        for (name, time) in serde_json::from_str::<Times>(&output)? {
+            best.entry(name).and_modify(|best| *best = best.min(time)).or_insert(time);
+        }
+    }
+    Ok(best)
 }
 
 struct Bench<'a> {
@@ -218,11 +234,7 @@ impl Bench<'_> {
     fn times_under(&self, observer: Observer) -> Result<Times> {
         let _agent = (observer == Observer::Termtrace).then(|| self.agent(&[])).transpose()?;
         let bpftrace = (observer == Observer::Bpftrace).then(|| self.bpftrace()).transpose()?;
-        // On one core, or a round trip would measure the other core's waking up.
-        let output = tools::run(
-            Command::new("taskset").args(["--cpu-list", "0"]).arg(sibling("bystander")?),
-        )?;
-        let mut times: Times = serde_json::from_str(&output)?;
+        let mut times = bystander()?;
         let teardowns =
             (0..TEARDOWNS_A_ROUND).map(|_| self.teardown()).collect::<Result<Vec<_>>>()?;
         times.insert("teardown".into(), median(teardowns));

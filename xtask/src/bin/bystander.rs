@@ -1,5 +1,5 @@
 //! A process that has nothing to do with any pod. Prints, as JSON, the nanoseconds that each of its
-//! operations takes: the median of many short batches.
+//! operations takes.
 
 use std::io::{Read, Seek, Write};
 use std::net::{TcpListener, TcpStream};
@@ -10,8 +10,10 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use nix::sys::signal::{Signal, raise};
 
-const EACH: Duration = Duration::from_millis(400);
+const EACH: Duration = Duration::from_millis(100);
 
+/// A probe adds to every batch, and other work on the machine only to some. So this takes one of
+/// the quickest.
 fn time(batch: u32, mut operation: impl FnMut() -> Result<()>) -> Result<f64> {
     let (began, mut batches) = (Instant::now(), Vec::new());
     while began.elapsed() < EACH {
@@ -20,7 +22,7 @@ fn time(batch: u32, mut operation: impl FnMut() -> Result<()>) -> Result<f64> {
         batches.push(start.elapsed());
     }
     batches.sort();
-    Ok(batches[batches.len() / 2].as_nanos() as f64 / f64::from(batch))
+    Ok(batches[batches.len() / 20].as_nanos() as f64 / f64::from(batch))
 }
 
 /// To another thread and back.
@@ -30,16 +32,16 @@ fn round_trip<S: Read + Write + Send + 'static>(mut near: S, mut far: S) -> Resu
         while far.read_exact(&mut message).and_then(|()| far.write_all(&message)).is_ok() {}
     });
     let mut message = [0; 64];
-    time(100, || Ok(near.write_all(&message).and_then(|()| near.read_exact(&mut message))?))
+    time(10, || Ok(near.write_all(&message).and_then(|()| near.read_exact(&mut message))?))
 }
 
 fn main() -> Result<()> {
-    let getppid = time(5000, || {
+    let getppid = time(200, || {
         std::hint::black_box(std::os::unix::process::parent_id());
         Ok(())
     })?;
     let (mut file, mut writes) = (tempfile::tempfile_in("/run")?, 0u32);
-    let write = time(2000, || {
+    let write = time(100, || {
         writes += 1;
         if writes.is_multiple_of(2000) {
             file.rewind()?;
@@ -50,9 +52,9 @@ fn main() -> Result<()> {
     let unix = round_trip(near, far)?;
     let listener = TcpListener::bind("127.0.0.1:0")?;
     let tcp = round_trip(TcpStream::connect(listener.local_addr()?)?, listener.accept()?.0)?;
-    let exec = time(2, || Ok(Command::new("/bin/true").status().map(drop)?))?;
+    let exec = time(1, || Ok(Command::new("/bin/true").status().map(drop)?))?;
     signal_hook::flag::register(Signal::SIGUSR1 as i32, Default::default())?;
-    let signal = time(500, || Ok(raise(Signal::SIGUSR1)?))?;
+    let signal = time(25, || Ok(raise(Signal::SIGUSR1)?))?;
     let times = serde_json::json!({
         "getppid": getppid, "file write": write, "unix round trip": unix, "TCP round trip": tcp, "fork, exec, exit": exec, "signal": signal,
     });
