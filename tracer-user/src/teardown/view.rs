@@ -126,9 +126,13 @@ impl Tracked {
     /// Whether a container's step is known only from the node's state. The host never sees inside
     /// a virtualised one, so nothing of those is missed.
     fn has_gaps(&self, steps: &[Span]) -> bool {
-        steps.iter().filter(|step| !step.start.exact).any(|step| match self.container(step) {
-            Some(container) => container.unwatched_past || !container.is_opaque(),
-            None => self.pod.found_dead.is_some(),
+        let end_was_lost =
+            |step: &Span| self.pod.events_lost && step.end.is_some_and(|end| !end.exact);
+        steps.iter().filter(|step| !step.start.exact || end_was_lost(step)).any(|step| {
+            match self.container(step) {
+                Some(container) => container.unwatched_past || !container.is_opaque(),
+                None => self.pod.found_dead.is_some(),
+            }
         })
     }
 

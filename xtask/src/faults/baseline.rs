@@ -8,7 +8,7 @@ use crate::lab::{ContainerSpec, Lab, PodSpec, VolumeKind};
 use crate::tracer::{Tracer, patience, termtrace};
 
 /// Of a pod on containerd with one container, a network and a volume.
-const EVERY_STEP: [&str; 13] = [
+pub const EVERY_STEP: [&str; 13] = [
     "app/delete",
     "app/exit",
     "app/grace",

@@ -13,7 +13,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use crate::lab::{ContainerSpec, Lab, Pod, PodSpec};
-pub use baseline::clean_and_forced;
+pub use baseline::{EVERY_STEP, clean_and_forced};
 pub use check::check;
 pub use containers::*;
 pub use daemons::*;

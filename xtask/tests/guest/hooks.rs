@@ -27,12 +27,18 @@ fn every_hook_sees_the_same_teardown_and_fexit_comes_first() -> Result<()> {
     }
 
     for (hook, tracer) in tracers {
-        for pod in [&old, &new] {
-            let teardown = tracer.teardown(pod)?;
-            let seen = (teardown["cause"].as_str(), teardown["steps"].as_array().map(Vec::len));
-            assert_eq!(seen, (Some("stop-signal-unhandled"), Some(12)), "{hook}: {teardown:#}");
-        }
+        let teardowns = [tracer.teardown(&old)?, tracer.teardown(&new)?];
         let trace = tracer.stop()?;
+        for teardown in teardowns {
+            let is_whole = teardown["steps"].as_array().map(Vec::len) == Some(12);
+            // Linux 7 skips a probe now and then, and the tracer must then say so.
+            let admits_a_skip = teardown["partial"] == true && trace.log.contains("probe-skipped");
+            assert!(
+                teardown["cause"] == "stop-signal-unhandled" && (is_whole || admits_a_skip),
+                "{hook}: {teardown:#}\n{}",
+                trace.log
+            );
+        }
         eprintln!("{hook}: {}", trace.log.trim());
         assert_eq!(
             (trace.objects[0]["ttrpc_hook"].as_str(), trace.of_type("stuck").count()),

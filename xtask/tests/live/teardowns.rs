@@ -1,27 +1,11 @@
 //! Teardowns that end by themselves.
 
 use anyhow::Result;
-use xtask::faults::{healthy, pod_running};
+use xtask::faults::{EVERY_STEP, healthy, pod_running};
 use xtask::lab::{ContainerSpec, Lab, PodSpec, VolumeKind};
 use xtask::tracer::{Tracer, termtrace};
 
 use crate::{delete, steps, verdict};
-
-const EVERY_STEP: [&str; 13] = [
-    "app/delete",
-    "app/exit",
-    "app/grace",
-    "app/report",
-    "app/signal",
-    "pod/network",
-    "pod/pod-cgroup",
-    "pod/shim-exit",
-    "pod/volumes",
-    "sandbox/delete",
-    "sandbox/exit",
-    "sandbox/report",
-    "sandbox/signal",
-];
 
 /// One pod is there before the tracer, with its Wait already open, and one comes later.
 pub fn every_step_is_seen(lab: &Lab, args: &[&str]) -> Result<()> {

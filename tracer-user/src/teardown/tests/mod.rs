@@ -214,3 +214,19 @@ fn a_skipped_probe_marks_no_teardown_that_is_whole() {
         assert_eq!(stage.engine.pods()[0].teardown.as_ref().unwrap().partial, is_partial);
     }
 }
+
+#[test]
+fn a_delete_whose_reply_was_skipped_marks_the_teardown() {
+    let mut stage = Stage::new();
+    stage.kill(20_000, APP, 15, 150);
+    stage.see(Event::ExitEvent { container: APP.into(), status: 0 });
+    stage.call(20_100, Method::Kill, APP, |call, _| (call.signal, call.all) = (9, true));
+    stage.kill(20_200, SANDBOX, 9, 120);
+    let is_partial = |stage: &Stage| stage.engine.pods()[0].teardown.as_ref().unwrap().partial;
+    assert!(!is_partial(&stage));
+
+    stage.state.iter_mut().for_each(|state| state.containers.retain(|known| known.id != APP));
+    stage.see(Event::Lost { count: 1, skipped: true });
+    stage.until(21 * SECOND);
+    assert!(is_partial(&stage));
+}
