@@ -57,6 +57,7 @@ fn a_restarted_kubelet_kills_a_pod_whose_selector_no_longer_matches() -> Result<
         crate::node::K0S.paths.containerd_state(),
         draining.container_id()?
     );
+    let vm_container = vm.container_id()?;
     draining.delete()?;
     node.until(&format!("ctr tasks ps {} | grep -c . | grep -x 4", draining.container_id()?))?;
     relabel("general")?;
@@ -75,12 +76,17 @@ fn a_restarted_kubelet_kills_a_pod_whose_selector_no_longer_matches() -> Result<
     let teardown = vm.quiet_teardown()?;
     let told = teardown["trigger_detail"].as_str().unwrap_or_default();
     let mismatch = format!("it wants {label}=vms, and the node has {label}=general");
-    let facts =
-        ["Nobody deleted", "the kubelet restarted", &mismatch, "grace of 30 s was cut to 2 s"];
+    let facts = ["Nobody deleted", "the kubelet restarted", &mismatch];
     assert!(
         teardown["trigger"] == "kubelet-admission" && facts.iter().all(|fact| told.contains(fact)),
         "{teardown:#}"
     );
+    // The kubelet mostly cuts the grace, and now and then gives all of it. containerd logs which.
+    let stop = node.sh(&format!(
+        "journalctl -u containerd -o cat | grep 'StopContainer.*{vm_container}.*with timeout'"
+    ))?;
+    let was_cut = stop.lines().next().is_some_and(|first| first.contains("with timeout 2 (s)"));
+    assert_eq!(told.contains("grace of 30 s was cut to 2 s"), was_cut, "{told}\n{stop}");
     vm.delete()?;
 
     node.sh(&format!("touch {rootfs}/done"))?;
