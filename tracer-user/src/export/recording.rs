@@ -260,10 +260,6 @@ impl Reader {
 
 /// serde's own limit does not apply inside a field that it skips.
 fn is_too_deep(line: &[u8]) -> bool {
-    // Counting is many times quicker than following strings, and settles nearly every line.
-    if line.iter().filter(|byte| matches!(byte, b'[' | b'{')).count() <= DEEPEST_NESTING {
-        return false;
-    }
     let (mut depth, mut in_string, mut escaped) = (0_usize, false, false);
     line.iter().any(|byte| {
         match byte {
