@@ -4,7 +4,7 @@ use aya_ebpf::bindings::{
     BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP, BPF_RB_RING_SIZE,
 };
 use aya_ebpf::macros::map;
-use aya_ebpf::maps::{HashMap, PerCpuArray, RingBuf};
+use aya_ebpf::maps::{Array, HashMap, PerCpuArray, RingBuf};
 use tracer_ebpf::config::{self, Loss, Watch};
 use tracer_ebpf::record::Header;
 
@@ -22,6 +22,11 @@ static WATCHED: HashMap<u32, Watch> = HashMap::with_max_entries(8192, 0);
 /// shares one, so its processes cannot pass for a shim by taking a name or a socket path.
 #[map]
 static NODE_NAMESPACES: HashMap<u32, u8> = HashMap::with_max_entries(256, 0);
+
+/// By number, 1 once a runtime has sent that signal to a container. It spares the delivery of any
+/// other a look-up in `WATCHED`.
+#[map]
+static STOP_SIGNALS: Array<u8> = Array::with_max_entries(256, 0);
 
 #[map]
 static LOSSES: PerCpuArray<u64> = PerCpuArray::with_max_entries(config::LOSSES, 0);
@@ -58,6 +63,19 @@ pub fn unwatch(pid: u32) -> bool {
 #[inline(always)]
 pub fn is_node_namespace(inode: u32) -> bool {
     NODE_NAMESPACES.get_ptr(inode).is_some()
+}
+
+#[inline(always)]
+pub fn is_stop_signal(signal: u8) -> bool {
+    STOP_SIGNALS.get(signal.into()) == Some(&1)
+}
+
+#[inline(always)]
+pub fn note_stop_signal(signal: u8) {
+    if let Some(flag) = STOP_SIGNALS.get_ptr_mut(signal.into()) {
+        // SAFETY: an array's values are never freed, and every writer writes the same.
+        unsafe { *flag = 1 };
+    }
 }
 
 #[inline(always)]

@@ -9,7 +9,7 @@ use tracer_ebpf::record::{Signal, kind};
 
 use crate::exit::child_signalled_parent;
 use crate::kernel::{fact, field};
-use crate::maps::{Then, emit, watched};
+use crate::maps::{Then, emit, is_stop_signal, note_stop_signal, watched};
 use crate::task::{Task, current_pid};
 
 const SIGKILL: u64 = 9;
@@ -23,6 +23,12 @@ pub fn signal_generate(ctx: RawTracePointContext) -> u32 {
         child_signalled_parent();
         return 0;
     }
+    // Most signals on a node are those with which Go preempts its own threads. A runtime signals
+    // the whole process; only `cgroup.kill` goes to a thread.
+    let to_one_thread = ctx.arg::<u64>(3) as u32 == 0;
+    if to_one_thread && signal != SIGKILL {
+        return 0;
+    }
     let pid = target.pid();
     let Some(watch) = watched(pid).filter(|watch| watch.role == role::INIT) else { return 0 };
     let from_runtime = sent_by_a_process(ctx.arg(1)) && Task::current().is_on_node();
@@ -33,6 +39,7 @@ pub fn signal_generate(ctx: RawTracePointContext) -> u32 {
         watch.killed = 1;
     } else if from_runtime {
         watch.awaited_signal = signal as u8;
+        note_stop_signal(signal as u8);
     } else {
         return 0;
     }
@@ -60,6 +67,9 @@ pub fn signal_generate(ctx: RawTracePointContext) -> u32 {
 #[raw_tracepoint(tracepoint = "signal_deliver")]
 pub fn signal_deliver(ctx: RawTracePointContext) -> u32 {
     let signal = ctx.arg::<u64>(0) as u8;
+    if !is_stop_signal(signal) {
+        return 0;
+    }
     let pid = current_pid();
     let Some(watch) = watched(pid).filter(|watch| watch.awaited_signal == signal) else { return 0 };
     watch.awaited_signal = 0;
