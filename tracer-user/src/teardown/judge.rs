@@ -15,6 +15,8 @@ use crate::model::time::{MILLISECOND, Nanos, SECOND, WallClock};
 const SHUTDOWN_WAIT: Nanos = SECOND;
 /// The status in which the kubelet says why it ended a pod comes within this of the end.
 const STATUS_WAIT: Nanos = 15 * SECOND;
+/// A CNI plugin that runs for longer may have exited unseen.
+const PLUGIN_WAIT: Nanos = 500 * MILLISECOND;
 
 #[derive(Clone, Copy)]
 pub struct Context {
@@ -176,6 +178,12 @@ impl Tracked {
     /// No event says that the netns or a volume is gone.
     fn glance(&mut self, now: Nanos, out: &mut Output) {
         let Some(dead) = self.pod.dead().filter(|_| self.pod.has_leftovers()) else { return };
+        // A glance reads the whole mount table, under a lock that the teardown itself needs. The
+        // netns stays while a plugin runs, and the plugin's exit brings the next glance forward.
+        let running = self.pod.plugins.iter().rfind(|run| run.ended.is_none());
+        if let Some(plugin) = running.filter(|_| self.pod.netns.last_seen.is_some()) {
+            self.next_glance = self.next_glance.max(plugin.started + PLUGIN_WAIT);
+        }
         if now >= self.next_glance {
             out.requests.push(Request::Glance(self.pod.sandbox.clone()));
             self.next_glance = now

@@ -25,6 +25,7 @@ struct Stage {
     reports: Vec<(Nanos, Report)>,
     observations: Vec<Observation>,
     streams: u32,
+    glances: u32,
 }
 
 fn pod() -> PodName {
@@ -59,6 +60,7 @@ impl Stage {
             reports: Vec::new(),
             observations: Vec::new(),
             streams: 0,
+            glances: 0,
         };
         stage.see(Event::Clock { unix_nanos: 1_000_000 * SECOND });
         for (id, name) in [(SANDBOX, "sandbox"), (APP, "app")] {
@@ -82,6 +84,7 @@ impl Stage {
         self.observations.push(observation);
         self.reports.extend(output.reports.into_iter().map(|report| (self.now, report)));
         for request in output.requests {
+            self.glances += u32::from(matches!(request, Request::Glance(_)));
             if let (Request::Examine(_), Some(state)) = (request, &self.state) {
                 self.see(Event::Evidence(Box::new(state.clone())));
             }

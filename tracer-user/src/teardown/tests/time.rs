@@ -3,6 +3,8 @@
 use super::*;
 use crate::export::otlp::spans::Traces;
 use crate::flight::journal::Journals;
+use crate::model::evidence::Leftovers;
+use crate::model::observation::{ExitStatus, PluginCommand};
 
 #[test]
 fn a_stuck_step_is_reported_within_two_seconds_even_if_the_node_does_not_answer() {
@@ -79,4 +81,28 @@ fn a_step_of_the_wall_clock_moves_times_and_no_duration() {
     let (steady, stepped) = (finish(None), finish(Some(500_000 * SECOND)));
     assert!(stepped.0 < steady.0);
     assert_eq!((steady.1, steady.2), (stepped.1, stepped.2));
+}
+
+#[test]
+fn the_mounts_are_left_alone_while_a_plugin_runs_unless_its_exit_may_have_been_lost() {
+    for is_seen_to_exit in [true, false] {
+        let mut stage = Stage::new();
+        stage.stop_the_app(20_000);
+        stage.kill(22_000, SANDBOX, 9, 120);
+        stage.see(Event::ExitEvent { container: SANDBOX.into(), status: 137 });
+        stage.call(22_100, Method::Delete, SANDBOX, |_, _| {});
+        stage.until(22_105 * MILLISECOND);
+        let leftovers = Leftovers { sandbox: SANDBOX.into(), netns: true, ..Leftovers::default() };
+        stage.see(Event::Leftovers(leftovers));
+        let command = PluginCommand { deleting: true, sandbox: SANDBOX.into(), pod: pod() };
+        stage.see(Event::PluginStarted { pid: 4000, program: "bridge".into(), command });
+        stage.until(22_400 * MILLISECOND);
+        assert_eq!(stage.glances, 1);
+
+        if is_seen_to_exit {
+            stage.see(Event::Exited { pid: 4000, status: ExitStatus(0) });
+        }
+        stage.until(if is_seen_to_exit { 22_401 } else { 22_700 } * MILLISECOND);
+        assert_eq!(stage.glances, 2);
+    }
 }
