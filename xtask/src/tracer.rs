@@ -149,6 +149,11 @@ impl Trace {
     pub fn of_type<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = &'a Value> {
         self.objects.iter().filter(move |object| object["type"] == kind)
     }
+
+    /// Linux 7 skips a probe now and then. A teardown may then lack a step, if the tracer says so.
+    pub fn admits_a_skip_in(&self, teardown: &Value) -> bool {
+        teardown["partial"] == true && self.log.contains("probe-skipped")
+    }
 }
 
 impl Deref for Tracer {

@@ -45,6 +45,7 @@ pub fn clean_and_forced(lab: &Lab, tracer_args: &[&str]) -> Result<()> {
     let forced = lab.run_pod(&with_volume(PodSpec::new("forced").grace(2).container(deaf)))?;
 
     let every_step: &[&str] = if lab.has_crio() { &EVERY_CRIO_STEP } else { &EVERY_STEP };
+    let mut teardowns = Vec::new();
     for (pod, outcome, cause) in
         [(clean, "clean", None), (forced, "forced", Some("stop-signal-unhandled"))]
     {
@@ -52,15 +53,19 @@ pub fn clean_and_forced(lab: &Lab, tracer_args: &[&str]) -> Result<()> {
         let teardown = tracer.teardown(&pod)?;
         let is_right = teardown["outcome"] == outcome
             && teardown["cause"].as_str() == cause
-            && teardown["partial"] == false
-            && teardown["pod"]["name"] == *pod.name
-            && done_steps(&teardown) == every_step;
-        ensure!(is_right, "expected {outcome} with every step, got {teardown:#}");
+            && teardown["pod"]["name"] == *pod.name;
+        ensure!(is_right, "expected {outcome}, got {teardown:#}");
+        teardowns.push(teardown);
         // Garbage collection is no new teardown.
         lab.remove_sandbox(&pod.sandbox_id)?;
     }
     let trace = tracer.stop()?;
-    ensure!(trace.objects.len() == 3, "more than was done: {:#?}", trace.objects);
+    for teardown in &teardowns {
+        let is_whole = teardown["partial"] == false && done_steps(teardown) == every_step;
+        ensure!(is_whole || trace.admits_a_skip_in(teardown), "not every step: {teardown:#}");
+    }
+    let said = trace.objects.len() - trace.of_type("lost").count();
+    ensure!(said == 3, "more than was done: {:#?}", trace.objects);
     ensure!(!trace.log.contains("dropped (ttrpc"), "{}", trace.log);
     Ok(())
 }

@@ -31,10 +31,9 @@ fn every_hook_sees_the_same_teardown_and_fexit_comes_first() -> Result<()> {
         let trace = tracer.stop()?;
         for teardown in teardowns {
             let is_whole = teardown["steps"].as_array().map(Vec::len) == Some(12);
-            // Linux 7 skips a probe now and then, and the tracer must then say so.
-            let admits_a_skip = teardown["partial"] == true && trace.log.contains("probe-skipped");
             assert!(
-                teardown["cause"] == "stop-signal-unhandled" && (is_whole || admits_a_skip),
+                teardown["cause"] == "stop-signal-unhandled"
+                    && (is_whole || trace.admits_a_skip_in(&teardown)),
                 "{hook}: {teardown:#}\n{}",
                 trace.log
             );
