@@ -1,8 +1,8 @@
 //! `termtrace replay` and its reader, on real recordings and on what becomes of them in transit.
 #![cfg(test)]
 
-use std::io::{Cursor, Read, Write};
-use std::process::Command;
+use std::io::{BufRead, BufReader, Cursor, Read, Write};
+use std::process::{Command, Stdio};
 
 use flate2::Compression;
 use flate2::read::GzDecoder;
@@ -76,7 +76,7 @@ fn gzip(text: impl AsRef<[u8]>) -> Vec<u8> {
     encoder.finish().unwrap()
 }
 
-fn observations(input: impl Read + 'static) -> Result<Vec<Observation>, ReadError> {
+fn observations(input: impl Read + Send + 'static) -> Result<Vec<Observation>, ReadError> {
     let mut reader = Reader::new(input)?;
     std::iter::from_fn(|| reader.read().transpose()).collect()
 }
@@ -125,6 +125,33 @@ fn gzip_is_recognised_when_a_pipe_gives_its_first_byte_alone() {
     let rest = first.split_off(1);
     let read = observations(Cursor::new(first).chain(Cursor::new(rest))).unwrap();
     assert_eq!(read.len(), plain("clean").lines().count() - 1);
+}
+
+#[test]
+fn results_come_while_the_pipe_is_still_open() {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_termtrace"));
+    command.args(["replay", "-o", "json", "-"]).env_clear();
+    let mut replay = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let (mut input, output) = (replay.stdin.take().unwrap(), replay.stdout.take().unwrap());
+    let (sender, results) = std::sync::mpsc::channel();
+    std::thread::spawn(move || {
+        BufReader::new(output).lines().try_for_each(|line| sender.send(line))
+    });
+
+    let recording = plain("clean");
+    let (ready, _) = recording
+        .split_inclusive('\n')
+        .enumerate()
+        .find(|(_, line)| line.contains(r#""ready""#))
+        .unwrap();
+    let (early, late) = recording.split_at(first_lines(ready + 1).len() + 5);
+    input.write_all(early.as_bytes()).unwrap();
+    let first = results.recv_timeout(std::time::Duration::from_secs(60)).unwrap().unwrap();
+    assert!(first.contains(r#""type":"ready""#), "{first}");
+
+    input.write_all(late.as_bytes()).unwrap();
+    drop(input);
+    assert_eq!((results.iter().count(), replay.wait().unwrap().code()), (2, Some(0)));
 }
 
 #[test]

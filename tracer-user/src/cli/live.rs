@@ -1,7 +1,6 @@
 //! The live loop: probes and the node in, reports out.
 
 use std::os::fd::OwnedFd;
-
 use std::time::Duration;
 
 use rustix::time::ClockId;
@@ -144,7 +143,6 @@ impl Live {
             workers: Workers::start(runtimes.clone(), sender).map_err(Error::System)?,
             answers,
             stop_signals,
-
             busy_until: 0,
             losses: Losses::default(),
             losses_checked: 0,

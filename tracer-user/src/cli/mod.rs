@@ -7,6 +7,7 @@ mod live;
 mod manual;
 mod outlets;
 mod plugin;
+mod read_ahead;
 mod replay;
 mod run;
 mod serve;

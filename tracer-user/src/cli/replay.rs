@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::outlets::Outlets;
-use super::{Console, Error};
+use super::{Console, Error, read_ahead};
 use crate::export::recording::{ReadError, Reader};
 use crate::model::observation::{Event, Observation};
 use crate::teardown::{Engine, Output};
@@ -22,7 +22,7 @@ pub fn run(args: Args, console: Console) -> Result<ExitCode, Error> {
         Some("-") => Reader::new(std::io::stdin()),
         _ => File::open(&args.file).map_err(ReadError::from).and_then(Reader::new),
     };
-    let mut reader = opened.map_err(failed)?;
+    let reader = opened.map_err(failed)?;
     let mut outlets = Outlets::new(&reader.settings, console)?;
     let mut engine = Engine::new(reader.settings.for_the_core());
     let mut output = Output::default();
@@ -37,16 +37,20 @@ pub fn run(args: Args, console: Console) -> Result<ExitCode, Error> {
     };
 
     let (mut last_at, mut has_ended) = (0, false);
-    let damage = loop {
-        match reader.read() {
-            Ok(Some(observation)) => {
-                (last_at, has_ended) = (observation.at, observation.event == Event::End);
-                observe(&observation)?;
+    let mut damage = None;
+    for batch in read_ahead::start(reader).map_err(Error::System)? {
+        let batch = match batch {
+            Ok(batch) => batch,
+            Err(error) => {
+                damage = Some(error);
+                break;
             }
-            Ok(None) => break None,
-            Err(error) => break Some(error),
+        };
+        for observation in &batch {
+            (last_at, has_ended) = (observation.at, observation.event == Event::End);
+            observe(observation)?;
         }
-    };
+    }
     if !has_ended {
         if damage.is_none() {
             log::warn!("{} is cut short: this is what it holds", args.file.display());

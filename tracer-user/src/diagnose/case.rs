@@ -37,11 +37,10 @@ impl<'a> Case<'a> {
         stuck_after: Nanos,
     ) -> Self {
         let (container, present, shim) = match &step.id.scope {
-            Scope::Container(id) => (
-                pod.containers.get(id),
-                state.container(id),
-                pod.containers.get(id).and_then(|known| known.shim),
-            ),
+            Scope::Container(id) => {
+                let container = pod.containers.get(&**id);
+                (container, state.container(id), container.and_then(|known| known.shim))
+            }
             Scope::Shim(pid) => (None, None, Some(*pid)),
             Scope::Pod => (None, None, None),
         };

@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use std::path::Path;
 
 use flate2::Compression;
-use flate2::bufread::MultiGzDecoder;
+use flate2::read::MultiGzDecoder;
 use flate2::write::GzEncoder;
 use serde::{Deserialize, Serialize};
 
@@ -131,7 +131,7 @@ impl Writer {
 }
 
 pub struct Reader {
-    input: Box<dyn BufRead>,
+    input: BufReader<Box<dyn Read + Send>>,
     line: Vec<u8>,
     line_number: u64,
     pub settings: RunSettings,
@@ -139,20 +139,21 @@ pub struct Reader {
 
 impl Reader {
     /// Goes by the content, not the name.
-    pub fn new(mut input: impl Read + 'static) -> Result<Self, ReadError> {
+    pub fn new(mut input: impl Read + Send + 'static) -> Result<Self, ReadError> {
         // One read of a pipe may give a single byte.
         let mut start = Vec::new();
         input.by_ref().take(2).read_to_end(&mut start)?;
-        let input = BufReader::with_capacity(1 << 16, io::Cursor::new(start.clone()).chain(input));
+        let input = io::Cursor::new(start.clone()).chain(input);
         if start.starts_with(b"\xff\xfe") || start.starts_with(b"\xfe\xff") {
             return Err(ReadError::NotARecording(
                 " in UTF-8: it is UTF-16, as PowerShell's `>` writes. Convert it, or copy the original",
             ));
         }
-        let input: Box<dyn BufRead> = match start.starts_with(&GZIP_MAGIC) {
-            true => Box::new(BufReader::with_capacity(1 << 16, MultiGzDecoder::new(input))),
+        let input: Box<dyn Read + Send> = match start.starts_with(&GZIP_MAGIC) {
+            true => Box::new(MultiGzDecoder::new(input)),
             false => Box::new(input),
         };
+        let input = BufReader::with_capacity(1 << 16, input);
         let mut reader =
             Self { input, line: Vec::new(), line_number: 0, settings: RunSettings::default() };
         reader.settings = reader.header()?;
@@ -214,6 +215,12 @@ impl Reader {
         }
     }
 
+    /// Whether [`Self::read`] has no need of more input.
+    pub fn has_a_line_ready(&self) -> bool {
+        let ahead = self.input.buffer().trim_ascii_start();
+        ahead.starts_with(b"{") && memchr::memchr(b'\n', ahead).is_some()
+    }
+
     /// Skips blank lines. They count towards the length of the next, since a small gzip file can
     /// hold gigabytes of them.
     fn next_line(&mut self) -> Result<bool, ReadError> {
@@ -260,6 +267,9 @@ impl Reader {
 
 /// serde's own limit does not apply inside a field that it skips.
 fn is_too_deep(line: &[u8]) -> bool {
+    if memchr::memchr2_iter(b'[', b'{', line).nth(DEEPEST_NESTING).is_none() {
+        return false;
+    }
     let (mut depth, mut in_string, mut escaped) = (0_usize, false, false);
     line.iter().any(|byte| {
         match byte {

@@ -155,7 +155,7 @@ impl Tracked {
                 if self
                     .pod
                     .containers
-                    .get_mut(id)
+                    .get_mut(&**id)
                     .is_some_and(|container| container.assume_signalled(Mark::by(now)))
                 {
                     return true;

@@ -102,7 +102,6 @@ impl Engine {
     pub fn new(settings: Settings) -> Self {
         Self {
             settings,
-
             now: 0,
             registry: Registry::default(),
             agenda: BTreeSet::new(),
@@ -143,7 +142,6 @@ impl Engine {
                 self.registry.distrust_the_past();
                 out.reports.push(Report::Lost { count: *count });
             }
-
             Event::ApiAccess { available } => {
                 if self.api_available.replace(*available) == Some(false) && *available {
                     self.api_returned = Some(at);

@@ -1,6 +1,8 @@
 //! Derives the steps from the facts. Finishing one makes the next one due, so a step that never
 //! starts is as visible as one that never ends.
 
+use std::sync::Arc;
+
 use super::api_steps;
 use super::facts::{Container, Exchange, History, Mark, Pod, Presence, Run, Stop, earliest};
 use super::judge::Context;
@@ -15,7 +17,8 @@ const USUAL_GRACE: Nanos = 30 * SECOND;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Scope {
-    Container(String),
+    /// Shared, since the steps are derived anew on every tick.
+    Container(Arc<str>),
     Shim(Pid),
     Pod,
 }
@@ -57,11 +60,11 @@ impl Span {
 pub(super) fn of_pod(pod: &Pod, context: Context) -> Vec<Span> {
     let grace = pod.api.as_ref().and_then(|api| api.deletion).map(|deletion| deletion.grace);
     let patience = context.settings.stuck_after;
-    let mut steps = Vec::new();
+    let mut steps = Vec::with_capacity(16);
     for (id, container) in pod.containers.iter().filter(|(_, container)| {
         container.started && container.is_stopping() && !container.is_bare_sandbox()
     }) {
-        of_container(&Scope::Container(id.clone()), container, grace, patience, &mut steps);
+        of_container(&Scope::Container(id.as_str().into()), container, grace, patience, &mut steps);
     }
     for (pid, shim) in &pod.shims {
         let mut its_own = pod.containers.values().filter(|container| container.shim == Some(*pid));

@@ -145,7 +145,7 @@ impl Tracked {
 
     pub(super) fn container(&self, step: &Span) -> Option<&Container> {
         match &step.id.scope {
-            Scope::Container(id) => self.pod.containers.get(id),
+            Scope::Container(id) => self.pod.containers.get(&**id),
             Scope::Shim(_) | Scope::Pod => None,
         }
     }
