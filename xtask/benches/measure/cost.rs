@@ -11,18 +11,18 @@ use xtask::agent::Agent;
 use xtask::faults::{self, healthy};
 use xtask::feed::Feed;
 use xtask::lab::{self, Lab, Pod, Signal};
-use xtask::tools::{self, sibling};
 use xtask::tracer::{self, binary, patience};
 
+use crate::bystander::{Bystander, Times};
 use crate::collector::Collector;
 use crate::usage::{cpu_seconds, map_mebibytes, mebibytes};
-use crate::{median, pods};
+use crate::{median, median_with_interval, pods};
 
 const PODS: usize = 110;
 const PROBE_EVERY: Duration = Duration::from_millis(100);
-const ROUNDS: usize = 9;
-const BYSTANDERS_A_ROUND: usize = 4;
-const TEARDOWNS_A_ROUND: usize = 7;
+const ROUNDS: usize = 40;
+const TEARDOWNS_A_ROUND: u32 = 4;
+const AGENT_CPU: &str = "agent";
 const STEADY_FOR: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,8 +33,6 @@ enum Observer {
     Termtrace,
     Bpftrace,
 }
-
-type Times = BTreeMap<String, f64>;
 
 pub fn run() -> Result<()> {
     let (lab, collector) = (Lab::start()?, Collector::start(None)?);
@@ -66,21 +64,6 @@ fn on_the_host(program: impl AsRef<std::ffi::OsStr>) -> Command {
     let mut command = Command::new("setpriv");
     command.args(["--pdeathsig", "KILL", "unshare", "--fork", "--kill-child"]).arg(program);
     command
-}
-
-/// The best of several runs, as each process has its own luck with the layout of its memory.
-fn bystander() -> Result<Times> {
-    let mut best = Times::new();
-    for _ in 0..BYSTANDERS_A_ROUND {
-        // On one core, or a round trip would measure the other core's waking up.
-        let output = tools::run(
-            Command::new("taskset").args(["--cpu-list", "0"]).arg(sibling("bystander")?),
-        )?;
-        for (name, time) in serde_json::from_str::<Times>(&output)? {
-            best.entry(name).and_modify(|best| *best = best.min(time)).or_insert(time);
-        }
-    }
-    Ok(best)
 }
 
 struct Bench<'a> {
@@ -173,12 +156,13 @@ impl Bench<'_> {
         let mut order =
             [Observer::None, Observer::Termtrace, Observer::Control, Observer::Bpftrace];
         let mut rounds: Vec<BTreeMap<Observer, Times>> = Vec::new();
+        let mut bystander = Bystander::start()?;
         for round in 1..=ROUNDS {
             eprintln!("round {round} of {ROUNDS}");
             rounds.push(
                 order
                     .iter()
-                    .map(|observer| Ok((*observer, self.times_under(*observer)?)))
+                    .map(|observer| Ok((*observer, self.times_under(*observer, &mut bystander)?)))
                     .collect::<Result<_>>()?,
             );
             order.rotate_left(1);
@@ -188,16 +172,10 @@ impl Bench<'_> {
         );
         for name in rounds[0][&Observer::None].keys() {
             let ratio = |observer| {
-                let mut ratios: Vec<f64> = rounds
-                    .iter()
-                    .map(|round| round[&observer][name] / round[&Observer::None][name])
-                    .collect();
-                ratios.sort_by(f64::total_cmp);
-                format!(
-                    "{:.3} ({:.2} to {:.2})",
-                    ratios[ROUNDS / 2],
-                    ratios[ROUNDS / 4],
-                    ratios[ROUNDS - 1 - ROUNDS / 4]
+                median_with_interval(
+                    rounds
+                        .iter()
+                        .map(|round| round[&observer][name] / round[&Observer::None][name]),
                 )
             };
             let base = Duration::from_nanos(median(
@@ -210,6 +188,8 @@ impl Bench<'_> {
                 ratio(Observer::Bpftrace)
             );
         }
+        let cpu = median(rounds.iter().map(|round| round[&Observer::Termtrace][AGENT_CPU]));
+        println!("\nThe agent used {:.1} ms of CPU for each pod's start and teardown.", cpu / 1e6);
         Ok(())
     }
 
@@ -231,13 +211,17 @@ impl Bench<'_> {
         Ok(())
     }
 
-    fn times_under(&self, observer: Observer) -> Result<Times> {
-        let _agent = (observer == Observer::Termtrace).then(|| self.agent(&[])).transpose()?;
+    fn times_under(&self, observer: Observer, bystander: &mut Bystander) -> Result<Times> {
+        let agent = (observer == Observer::Termtrace).then(|| self.agent(&[])).transpose()?;
         let bpftrace = (observer == Observer::Bpftrace).then(|| self.bpftrace()).transpose()?;
-        let mut times = bystander()?;
-        let teardowns =
-            (0..TEARDOWNS_A_ROUND).map(|_| self.teardown()).collect::<Result<Vec<_>>>()?;
-        times.insert("teardown".into(), median(teardowns));
+        let mut times = bystander.times()?;
+        let cpu = || agent.as_ref().map(|agent| cpu_seconds(agent.host_pid()?)).transpose();
+        let before = cpu()?;
+        let total = (0..TEARDOWNS_A_ROUND).map(|_| self.teardown()).sum::<Result<f64>>()?;
+        times.insert("teardown".into(), total / f64::from(TEARDOWNS_A_ROUND));
+        if let Some((before, after)) = before.zip(cpu()?) {
+            times.insert(AGENT_CPU.into(), 1e9 * (after - before) / f64::from(TEARDOWNS_A_ROUND));
+        }
         if let Some(mut bpftrace) = bpftrace {
             lab::signal(&bpftrace.child, Signal::SIGKILL)?;
             bpftrace.end()?;

@@ -1,5 +1,6 @@
 //! What `cargo xtask bench` runs, as root. Each part prints a table in Markdown.
 
+mod bystander;
 #[path = "../../tests/live/collector.rs"]
 #[allow(dead_code, reason = "shared with the live tests")]
 mod collector;
@@ -46,8 +47,27 @@ fn pods(lab: &Lab, count: usize) -> Result<Vec<Pod>> {
     side_by_side(count, |number| lab.run_pod(&healthy(&format!("pod-{number}"))))
 }
 
-fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+fn sorted(values: impl IntoIterator<Item = f64>) -> Vec<f64> {
     let mut sorted: Vec<f64> = values.into_iter().collect();
     sorted.sort_by(f64::total_cmp);
+    sorted
+}
+
+/// The interval holds the true median 19 times in 20. It goes by ranks, so it assumes no distribution.
+fn median_with_interval(values: impl IntoIterator<Item = f64>) -> String {
+    let sorted = sorted(values);
+    let count = sorted.len();
+    let outside =
+        (((count as f64 - 1.96 * (count as f64).sqrt()) / 2.0).round() as usize).max(1) - 1;
+    format!(
+        "{:.3} ({:.3} to {:.3})",
+        sorted[count / 2],
+        sorted[outside],
+        sorted[count - 1 - outside]
+    )
+}
+
+fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    let sorted = sorted(values);
     sorted[sorted.len() / 2]
 }
