@@ -80,10 +80,14 @@ pub fn kill_misdirected(case: &Case) -> Option<Diagnosis> {
         }),
         case.runtime_evidence(),
     ];
-    let (target, remedy) = match alive {
-        Some(init) => (
-            format!("its process {init} got no signal"),
-            format!("{UPGRADE} To free this pod now: kill -KILL {}", init.pid),
+    // Where the node did not answer in time, the events still know the process.
+    let process = alive.map(|init| (init.to_string(), init.pid)).or_else(|| {
+        container.pid.filter(|_| no_signal).map(|pid| (format!("with pid {pid}"), pid))
+    });
+    let (target, remedy) = match process {
+        Some((name, pid)) => (
+            format!("its process {name} got no signal"),
+            format!("{UPGRADE} To free this pod now: kill -KILL {pid}"),
         ),
         None => {
             let shim = container.shim.map_or(String::new(), |pid| {

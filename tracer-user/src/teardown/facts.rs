@@ -312,6 +312,21 @@ impl Pod {
         self.containers.is_empty() && self.found_dead.is_none()
     }
 
+    /// Its containers on containerd whose shim has died.
+    pub fn orphans(&mut self) -> impl Iterator<Item = (&String, &mut Container)> {
+        let shims = &self.shims;
+        self.containers.iter_mut().filter(move |(_, known)| {
+            let shim = known.shim.and_then(|pid| shims.get(&pid));
+            !known.is_crios() && shim.is_none_or(|shim| shim.exited.is_some())
+        })
+    }
+
+    /// containerd goes on without the clean-up after a dead shim, and leaves the bundles for good
+    /// if that fails. Only a later step shows that it has.
+    pub fn give_up_orphans(&mut self, by: Nanos) {
+        self.orphans().for_each(|(_, orphan)| Mark::by(by).set(&mut orphan.deleted));
+    }
+
     pub fn has_leftovers(&self) -> bool {
         self.netns.gone.is_none()
             || (!self.replaced && (self.volumes.gone.is_none() || self.cgroup.gone.is_none()))

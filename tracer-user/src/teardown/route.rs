@@ -229,6 +229,7 @@ impl Registry {
             if pod.sandbox.pod.name.is_empty() {
                 pod.sandbox.pod.clone_from(&command.pod);
             }
+            pod.give_up_orphans(run.started);
             if pod.netns.gone.is_none() {
                 add_run(&mut pod.plugins, run);
             }
@@ -284,14 +285,8 @@ impl Registry {
     fn on_deleted_by_runtime(&mut self, at: Nanos, id: &str) {
         let Some(key) = self.pod_of(id) else { return };
         self.update_pod(&key, |tracked| {
-            let pod = &mut tracked.pod;
-            let Some(container) = pod.containers.get_mut(id) else { return };
-            if container
-                .shim
-                .and_then(|pid| pod.shims.get(&pid))
-                .is_none_or(|shim| shim.exited.is_some())
-            {
-                Mark::exact(at).set(&mut container.deleted);
+            if let Some((_, orphan)) = tracked.pod.orphans().find(|(known, _)| *known == id) {
+                Mark::exact(at).set(&mut orphan.deleted);
             }
         });
     }
@@ -311,6 +306,9 @@ impl Registry {
         for key in self.with_uid(&cgroup.pod_uid) {
             self.update_pod(&key, |tracked| {
                 tracked.pod.cgroup_removed = Some(at);
+                if tracked.pod.sandbox_is_stopping() {
+                    tracked.pod.give_up_orphans(at);
+                }
                 tracked.wants_survey |= tracked.pod.dead().is_none();
                 tracked.glance_soon(at);
             });

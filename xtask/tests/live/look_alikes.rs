@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use serde_json::Value;
 use xtask::faults::{healthy, pod_running, until};
-use xtask::lab::{ContainerSpec, Lab, Pod, PodSpec, VolumeKind};
+use xtask::lab::{ContainerSpec, Lab, Pod, PodSpec, VolumeKind, wait_for};
 use xtask::tracer::{self, Tracer, patience};
 
 use crate::{LONG_ENOUGH_TO_ALARM, delete, steps, verdict};
@@ -208,6 +208,30 @@ fn a_tracer_that_starts_in_mid_drain_claims_nothing_of_what_it_missed() -> Resul
     until(&lab, "test -e /run/signalled")?;
     let tracer = Tracer::start(&lab)?;
     assert_eq!(verdict(&tracer.teardown(&pod)?), "forced unknown partial");
+    assert_eq!(tracer.stop()?.of_type("stuck").count(), 0);
+    Ok(())
+}
+
+#[test]
+fn a_bundle_that_a_dead_shim_leaves_behind_holds_nothing() -> Result<()> {
+    let lab = Lab::start()?;
+    let tracer = Tracer::start(&lab)?;
+    for spec in [healthy("orphan"), healthy("host-orphan").host_network()] {
+        let pod = lab.run_pod(&spec)?;
+        let app = &pod.containers[0];
+        // The clean-up after the shim outlasts the 5 s that containerd allows it.
+        for id in [&app.id, &pod.sandbox_id] {
+            lab.sabotage_runtime(id, "[ $verb != delete ] || exec sleep 6")?;
+        }
+        lab.sh(&format!("kill -KILL {}", pod.shim_pid))?;
+        wait_for("the sandbox to stop", patience(), || lab.stop_sandbox(&pod.sandbox_id))?;
+        // As the kubelet does with what is left in a pod's cgroup.
+        lab.sh(&format!("kill -KILL {} {}", app.pid, pod.sandbox_pid))?;
+        let teardown = delete(&lab, &tracer, &pod)?;
+        assert_eq!(teardown["outcome"], "clean", "{teardown:#}");
+        assert!(lab.path(app.bundle.join("config.json")).exists());
+    }
+    assert_eq!(tracer::why(&lab, &[])?, (0, vec![]));
     assert_eq!(tracer.stop()?.of_type("stuck").count(), 0);
     Ok(())
 }

@@ -208,6 +208,22 @@ fn gvisors_hang_is_a_misdirected_kill() {
 }
 
 #[test]
+fn a_swallowed_kill_names_the_process_and_not_the_shim_though_the_node_does_not_answer() {
+    let mut stage = Stage::new();
+    stage.state = None;
+    stage.see(Event::Identified(Box::new(Identity {
+        id: APP.into(),
+        sandbox: Sandbox { id: SANDBOX.into(), pod: pod(), ..Sandbox::default() },
+        pid: Some(4242),
+        ..Identity::default()
+    })));
+    stage.kill(20_000, APP, 15, 150);
+    stage.until(40 * SECOND);
+    assert_eq!(stage.causes(), [(StepName::Signal, Cause::KillMisdirected)]);
+    assert!(stage.findings()[0].1.diagnosis.remedy.ends_with("kill -KILL 4242"));
+}
+
+#[test]
 fn a_skipped_probe_marks_no_teardown_that_is_whole() {
     for (skipped, is_partial) in [(true, false), (false, true)] {
         let mut stage = Stage::new();
