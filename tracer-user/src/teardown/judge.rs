@@ -15,6 +15,8 @@ use crate::model::time::{MILLISECOND, Nanos, SECOND, WallClock};
 const SHUTDOWN_WAIT: Nanos = SECOND;
 /// The status in which the kubelet says why it ended a pod comes within this of the end.
 const STATUS_WAIT: Nanos = 15 * SECOND;
+/// What follows an event at once, such as the next plugin or the unmount of the netns, does so within this.
+const GLANCE_PAUSE: Nanos = 20 * MILLISECOND;
 /// A CNI plugin that runs for longer may have exited unseen.
 const PLUGIN_WAIT: Nanos = 500 * MILLISECOND;
 
@@ -95,7 +97,7 @@ impl Tracked {
     }
 
     pub fn glance_soon(&mut self, at: Nanos) {
-        (self.next_glance, self.last_stir) = (at, at);
+        (self.next_glance, self.last_stir) = (at + GLANCE_PAUSE, at);
     }
 
     /// A container's stop counts only once the sandbox stops, the API says so, or it is stuck.
@@ -181,14 +183,13 @@ impl Tracked {
         // A glance reads the whole mount table, under a lock that the teardown itself needs. The
         // netns stays while a plugin runs, and the plugin's exit brings the next glance forward.
         let running = self.pod.plugins.iter().rfind(|run| run.ended.is_none());
-        if let Some(plugin) = running.filter(|_| self.pod.netns.last_seen.is_some()) {
-            self.next_glance = self.next_glance.max(plugin.started + PLUGIN_WAIT);
-        }
+        let after_plugin = running.map_or(0, |plugin| plugin.started + PLUGIN_WAIT);
+        self.next_glance = self.next_glance.max(dead.at + GLANCE_PAUSE).max(after_plugin);
         if now >= self.next_glance {
             out.requests.push(Request::Glance(self.pod.sandbox.clone()));
             self.next_glance = now
                 + (now.saturating_sub(self.last_stir.max(dead.at)) / 2)
-                    .clamp(20 * MILLISECOND, 30 * SECOND);
+                    .clamp(GLANCE_PAUSE, 30 * SECOND);
         }
         self.wake_by(self.next_glance);
     }

@@ -3,7 +3,6 @@
 use super::*;
 use crate::export::otlp::spans::Traces;
 use crate::flight::journal::Journals;
-use crate::model::evidence::Leftovers;
 use crate::model::observation::{ExitStatus, PluginCommand};
 
 #[test]
@@ -92,17 +91,15 @@ fn the_mounts_are_left_alone_while_a_plugin_runs_unless_its_exit_may_have_been_l
         stage.see(Event::ExitEvent { container: SANDBOX.into(), status: 137 });
         stage.call(22_100, Method::Delete, SANDBOX, |_, _| {});
         stage.until(22_105 * MILLISECOND);
-        let leftovers = Leftovers { sandbox: SANDBOX.into(), netns: true, ..Leftovers::default() };
-        stage.see(Event::Leftovers(leftovers));
         let command = PluginCommand { deleting: true, sandbox: SANDBOX.into(), pod: pod() };
         stage.see(Event::PluginStarted { pid: 4000, program: "bridge".into(), command });
         stage.until(22_400 * MILLISECOND);
-        assert_eq!(stage.glances, 1);
+        assert_eq!(stage.glances, 0);
 
         if is_seen_to_exit {
             stage.see(Event::Exited { pid: 4000, status: ExitStatus(0) });
         }
-        stage.until(if is_seen_to_exit { 22_401 } else { 22_700 } * MILLISECOND);
-        assert_eq!(stage.glances, 2);
+        stage.until(if is_seen_to_exit { 22_430 } else { 22_700 } * MILLISECOND);
+        assert_eq!(stage.glances, 1);
     }
 }
