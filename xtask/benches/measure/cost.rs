@@ -21,7 +21,7 @@ use crate::{median, median_with_interval, pods};
 const PODS: usize = 110;
 const PROBE_EVERY: Duration = Duration::from_millis(100);
 const ROUNDS: usize = 40;
-const TEARDOWNS_A_ROUND: u32 = 4;
+const TEARDOWNS_A_ROUND: u32 = 8;
 const AGENT_CPU: &str = "agent";
 const STEADY_FOR: Duration = Duration::from_secs(60);
 
