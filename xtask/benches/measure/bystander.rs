@@ -24,9 +24,9 @@ impl Bystander {
         Ok(Self { output: BufReader::new(child.stdout.take().context("no output")?), child })
     }
 
-    /// The best of a few passes, so that a busy moment spoils no operation's time.
+    /// The better of two passes, so that a busy moment spoils no operation's time.
     pub fn times(&mut self) -> Result<Times> {
-        const PASSES: usize = 3;
+        const PASSES: usize = 2;
         let mut best = Times::new();
         for _ in 0..PASSES {
             writeln!(self.child.stdin.as_ref().context("no input")?)?;

@@ -20,8 +20,8 @@ use crate::{median, median_with_interval, pods};
 
 const PODS: usize = 110;
 const PROBE_EVERY: Duration = Duration::from_millis(100);
-const ROUNDS: usize = 40;
-const TEARDOWNS_A_ROUND: u32 = 8;
+const ROUNDS: usize = 80;
+const TEARDOWNS_A_ROUND: u32 = 3;
 const AGENT_CPU: &str = "agent";
 const STEADY_FOR: Duration = Duration::from_secs(60);
 
@@ -156,9 +156,9 @@ impl Bench<'_> {
         let mut order =
             [Observer::None, Observer::Termtrace, Observer::Control, Observer::Bpftrace];
         let mut rounds: Vec<BTreeMap<Observer, Times>> = Vec::new();
-        let mut bystander = Bystander::start()?;
         for round in 1..=ROUNDS {
             eprintln!("round {round} of {ROUNDS}");
+            let mut bystander = Bystander::start()?;
             rounds.push(
                 order
                     .iter()

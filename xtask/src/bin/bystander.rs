@@ -1,6 +1,6 @@
 //! A process that has nothing to do with any pod. For each line that it reads, it prints as JSON the
-//! nanoseconds that each of its operations takes. One process serves every observer, since each has
-//! its own luck with the layout of its memory.
+//! nanoseconds that each of its operations takes. Each process has its own luck with the layout of
+//! its memory, so one serves all the observers of a round, and the next round has another.
 
 use std::fs::File;
 use std::io::{Read, Seek, Write};
