@@ -150,9 +150,21 @@ impl Trace {
         self.objects.iter().filter(move |object| object["type"] == kind)
     }
 
-    /// Linux 7 skips a probe now and then. A teardown may then lack a step, if the tracer says so.
-    pub fn admits_a_skip_in(&self, teardown: &Value) -> bool {
-        teardown["partial"] == true && self.log.contains("probe-skipped")
+    /// Linux 7 skips a probe now and then. What is said must then still not be wrong: a teardown
+    /// has its true cause, or is marked as partial and names none.
+    pub fn is_excused(&self, teardown: &Value, cause: Option<&str>) -> bool {
+        let said = teardown["cause"].as_str();
+        let is_unsure = teardown["partial"] == true && matches!(said, None | Some("unknown"));
+        self.has_skips() && (said == cause || is_unsure)
+    }
+
+    /// Whether some of the shims' bytes made no sense, though none was skipped.
+    pub fn misread_ttrpc(&self) -> bool {
+        self.log.contains("dropped (ttrpc") && !self.has_skips()
+    }
+
+    fn has_skips(&self) -> bool {
+        self.log.contains("dropped (probe-skipped)")
     }
 }
 

@@ -81,7 +81,7 @@ fn without_a_signal(container: &Container, events_complete: bool) -> Diagnosis {
     match request {
         None if container.unwatched_past => unknown(
             format!(
-                "No stop signal was seen before {title} was killed: it came before tracing, or there was no grace."
+                "No stop signal was seen before {title} was killed: it came before tracing, its event was lost, or there was no grace."
             ),
             "Trace the next teardown from its start.",
         ),

@@ -78,7 +78,13 @@ impl Tracked {
             |known: &Container| known.unwatched_past && known.was_forced() && known.stop.is_none();
         let missed_workloads =
             pod.names_seen.len() <= 1 && pod.containers.values().all(|known| known.unwatched_past);
+        // Without its request, a SIGKILL after the grace would pass for a clean exit.
+        let missed_kill = |known: &Container| {
+            let struck = known.killed.filter(|_| known.force.is_none() && !known.oom_killed);
+            struck.is_some_and(|struck| known.exit_begun().is_none_or(|exit| struck.at <= exit.at))
+        };
         let partial = pod.events_dropped
+            || (pod.events_lost && pod.containers.values().any(missed_kill))
             || missed_workloads
             || workloads().any(missed_stop)
             || self.has_gaps(steps);

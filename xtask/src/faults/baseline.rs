@@ -53,20 +53,21 @@ pub fn clean_and_forced(lab: &Lab, tracer_args: &[&str]) -> Result<()> {
         let teardown = tracer.teardown(&pod)?;
         let is_right = teardown["outcome"] == outcome
             && teardown["cause"].as_str() == cause
-            && teardown["pod"]["name"] == *pod.name;
-        ensure!(is_right, "expected {outcome}, got {teardown:#}");
-        teardowns.push(teardown);
+            && teardown["partial"] == false
+            && done_steps(&teardown) == every_step;
+        ensure!(teardown["pod"]["name"] == *pod.name, "{teardown:#}");
+        teardowns.push((teardown, cause, is_right));
         // Garbage collection is no new teardown.
         lab.remove_sandbox(&pod.sandbox_id)?;
     }
     let trace = tracer.stop()?;
-    for teardown in &teardowns {
-        let is_whole = teardown["partial"] == false && done_steps(teardown) == every_step;
-        ensure!(is_whole || trace.admits_a_skip_in(teardown), "not every step: {teardown:#}");
+    for (teardown, cause, is_right) in teardowns {
+        let passes = is_right || trace.is_excused(&teardown, cause);
+        ensure!(passes, "expected every step and the cause {cause:?}, got {teardown:#}");
     }
     let said = trace.objects.len() - trace.of_type("lost").count();
     ensure!(said == 3, "more than was done: {:#?}", trace.objects);
-    ensure!(!trace.log.contains("dropped (ttrpc"), "{}", trace.log);
+    ensure!(!trace.misread_ttrpc(), "{}", trace.log);
     Ok(())
 }
 

@@ -31,9 +31,10 @@ fn every_hook_sees_the_same_teardown_and_fexit_comes_first() -> Result<()> {
         let trace = tracer.stop()?;
         for teardown in teardowns {
             let is_whole = teardown["steps"].as_array().map(Vec::len) == Some(12);
+            let cause = "stop-signal-unhandled";
             assert!(
-                teardown["cause"] == "stop-signal-unhandled"
-                    && (is_whole || trace.admits_a_skip_in(&teardown)),
+                (teardown["cause"] == cause && is_whole)
+                    || trace.is_excused(&teardown, Some(cause)),
                 "{hook}: {teardown:#}\n{}",
                 trace.log
             );
@@ -44,7 +45,7 @@ fn every_hook_sees_the_same_teardown_and_fexit_comes_first() -> Result<()> {
             (Some(hook), 0)
         );
         assert!(
-            !trace.recording.contains("hunter2") && !trace.log.contains("dropped (ttrpc"),
+            !trace.recording.contains("hunter2") && !trace.misread_ttrpc(),
             "{hook}: {}",
             trace.log
         );

@@ -7,7 +7,9 @@ use super::{Engine, Output, Settings};
 use crate::model::cause::{Cause, StepName};
 use crate::model::evidence::{ContainerState, PodState, Process, Request, ShimState};
 use crate::model::identity::{Identity, PodName, Sandbox};
-use crate::model::observation::{Call, CallId, Event, Method, Observation, Reply, Service};
+use crate::model::observation::{
+    Call, CallId, Event, Handler, Method, Observation, Reply, Service, Signal,
+};
 use crate::model::report::{Finding, Report};
 use crate::model::time::{MILLISECOND, Nanos, SECOND};
 
@@ -89,6 +91,16 @@ impl Stage {
                 self.see(Event::Evidence(Box::new(state.clone())));
             }
         }
+    }
+
+    /// Makes it a container like runc's, whose process the host sees.
+    fn show_the_app_as(&mut self, pid: u32) {
+        self.see(Event::Identified(Box::new(Identity {
+            id: APP.into(),
+            sandbox: Sandbox { id: SANDBOX.into(), pod: pod(), ..Sandbox::default() },
+            pid: Some(pid),
+            ..Identity::default()
+        })));
     }
 
     fn until(&mut self, end: Nanos) {
@@ -211,12 +223,7 @@ fn gvisors_hang_is_a_misdirected_kill() {
 fn a_swallowed_kill_names_the_process_and_not_the_shim_though_the_node_does_not_answer() {
     let mut stage = Stage::new();
     stage.state = None;
-    stage.see(Event::Identified(Box::new(Identity {
-        id: APP.into(),
-        sandbox: Sandbox { id: SANDBOX.into(), pod: pod(), ..Sandbox::default() },
-        pid: Some(4242),
-        ..Identity::default()
-    })));
+    stage.show_the_app_as(4242);
     stage.kill(20_000, APP, 15, 150);
     stage.until(40 * SECOND);
     assert_eq!(stage.causes(), [(StepName::Signal, Cause::KillMisdirected)]);
@@ -231,6 +238,37 @@ fn a_skipped_probe_marks_no_teardown_that_is_whole() {
         stage.see(Event::Lost { count: 1, skipped });
         stage.until(30 * SECOND);
         assert_eq!(stage.engine.pods()[0].teardown.as_ref().unwrap().partial, is_partial);
+    }
+}
+
+#[test]
+fn a_sigkill_whose_request_was_skipped_marks_the_teardown() {
+    for request_is_seen in [true, false] {
+        let mut stage = Stage::new();
+        stage.state = None;
+        stage.show_the_app_as(4242);
+        let sent = |signal| {
+            Event::SignalSent(Signal {
+                pid: 4242,
+                signal,
+                sender: 4300,
+                sender_name: "runc".into(),
+                discarded: false,
+                handler: Handler::Caught,
+                blocked: false,
+                pending: 0,
+            })
+        };
+        stage.kill(20_000, APP, 15, 122);
+        stage.see(sent(15));
+        stage.until(22 * SECOND);
+        if request_is_seen {
+            stage.kill(22_000, APP, 9, 120);
+        }
+        stage.see(sent(9));
+        stage.see(Event::Lost { count: 1, skipped: true });
+        stage.until(23 * SECOND);
+        assert_eq!(stage.engine.pods()[0].teardown.as_ref().unwrap().partial, !request_is_seen);
     }
 }
 
