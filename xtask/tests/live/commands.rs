@@ -42,6 +42,13 @@ fn what_is_missing_is_named_with_the_way_to_get_it() -> Result<()> {
 }
 
 #[test]
+fn why_away_from_a_node_asks_for_a_kubeconfig() -> Result<()> {
+    let (status, text) = isolated("env -i HOME=/nonexistent", "why namespace/vms")?;
+    assert!(status == Some(2) && text.contains("needs --kubeconfig"), "{status:?} {text}");
+    Ok(())
+}
+
+#[test]
 fn check_finds_the_runtime_and_its_pods() -> Result<()> {
     let lab = Lab::builder().state_dir("/run/k3s/containerd").start()?;
     lab.run_pod(&healthy("web"))?;

@@ -75,7 +75,15 @@ pub fn run(args: Args, console: Console) -> Result<ExitCode, Error> {
             (Err(Error::Unmet(_) | Error::NoRuntime(_)), Ok(cluster)) => {
                 from_afar(&args, &cluster).await
             }
-            (Err(error), _) => History::read(&args.state_dir).alone(&args).ok_or(error)?,
+            (Err(error), cluster) => {
+                if let Err(reason) = cluster {
+                    let reason = printable(&reason.to_string());
+                    log::info!(
+                        "{reason}; away from a node, `why` needs --kubeconfig or $KUBECONFIG"
+                    );
+                }
+                History::read(&args.state_dir).alone(&args).ok_or(error)?
+            }
         }
     })?;
     answer.show(&console)
