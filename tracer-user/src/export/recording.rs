@@ -267,6 +267,7 @@ impl Reader {
 
 /// serde's own limit does not apply inside a field that it skips.
 fn is_too_deep(line: &[u8]) -> bool {
+    // Few lines have this many brackets at all, and counting them is far quicker than the scan.
     if memchr::memchr2_iter(b'[', b'{', line).nth(DEEPEST_NESTING).is_none() {
         return false;
     }

@@ -245,9 +245,12 @@ impl Container {
     /// Whether it took a SIGKILL on request, before it had begun to exit.
     pub fn was_forced(&self) -> bool {
         let struck = if self.is_opaque() { self.force } else { self.force.and(self.killed) };
-        !self.is_sandbox()
-            && struck
-                .is_some_and(|struck| self.exit_begun().is_none_or(|exit| struck.at <= exit.at))
+        !self.is_sandbox() && struck.is_some_and(|struck| self.was_alive_at(struck))
+    }
+
+    /// Whether it had not begun to exit before this.
+    pub fn was_alive_at(&self, mark: Mark) -> bool {
+        self.exit_begun().is_none_or(|exit| mark.at <= exit.at)
     }
 }
 

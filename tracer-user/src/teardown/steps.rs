@@ -110,7 +110,7 @@ fn of_container(
     let phase = |asked: Option<Mark>, sent: Option<Mark>| {
         let start = asked
             .map(|asked| Mark { at: sent.map_or(asked.at, |sent| sent.at.min(asked.at)), ..asked });
-        let start = start.filter(|start| exit.is_none_or(|exit| start.at <= exit.at))?;
+        let start = start.filter(|start| container.was_alive_at(*start))?;
         Some(Span::new(StepName::Signal, scope, start, sent.or(earliest([killed, exit]))))
     };
     let gentle = phase(container.stop.map(|stop| stop.asked), signalled);
@@ -132,7 +132,7 @@ fn of_container(
         });
     }
     let dying = if container.is_opaque() && container.exiting.is_none() {
-        killed.filter(|killed| exit.is_none_or(|exit| killed.at <= exit.at))
+        killed.filter(|killed| container.was_alive_at(*killed))
     } else {
         earliest([killed, exit])
     };

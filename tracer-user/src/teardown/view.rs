@@ -81,7 +81,7 @@ impl Tracked {
         // Without its request, a SIGKILL after the grace would pass for a clean exit.
         let missed_kill = |known: &Container| {
             let struck = known.killed.filter(|_| known.force.is_none() && !known.oom_killed);
-            struck.is_some_and(|struck| known.exit_begun().is_none_or(|exit| struck.at <= exit.at))
+            struck.is_some_and(|struck| known.was_alive_at(struck))
         };
         let partial = pod.events_dropped
             || (pod.events_lost && pod.containers.values().any(missed_kill))
