@@ -115,9 +115,9 @@ impl<'a> Case<'a> {
                 .runtime_error
                 .as_ref()
                 .filter(|_| !self.events_complete)
-                .map(|error| error.text.as_str())
+                .map(|error| &*error.text)
         };
-        self.refusal().map(|(_, error)| error.text.as_str()).or_else(logged)
+        self.refusal().map(|(_, error)| &*error.text).or_else(logged)
     }
 
     pub fn error_evidence(&self) -> Option<String> {

@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::Pid;
+use super::error_text::ErrorText;
 use super::identity::{Identity, PodName, Sandbox};
 use super::observation::RuntimeCommand;
 use super::time::Nanos;
@@ -112,7 +113,7 @@ pub struct ContainerState {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct LoggedError {
-    pub text: String,
+    pub text: ErrorText,
     pub at: Nanos,
 }
 

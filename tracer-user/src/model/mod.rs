@@ -2,6 +2,7 @@
 
 pub mod api;
 pub mod cause;
+pub mod error_text;
 pub mod evidence;
 pub mod identity;
 pub mod observation;

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Pid;
 use super::api::ApiPod;
+use super::error_text::ErrorText;
 use super::evidence::{Leftovers, PodState};
 use super::identity::{Identity, PodName, Sandbox};
 use super::time::Nanos;
@@ -345,7 +346,7 @@ pub struct Reply {
 pub struct RpcError {
     /// A gRPC status code.
     pub code: i32,
-    pub text: String,
+    pub text: ErrorText,
 }
 
 impl RpcError {

@@ -12,6 +12,7 @@ use serde::Deserialize;
 use super::root::Root;
 use super::{bounded, clock, procfs};
 use crate::model::Pid;
+use crate::model::error_text;
 use crate::model::evidence::LoggedError;
 
 /// On a busy node the answer can take longer. It is then there for the next look.
@@ -103,10 +104,8 @@ pub fn logged_error(root: Root, bundle: &str) -> Option<LoggedError> {
         .rev()
         .filter_map(|line| serde_json::from_str::<Line>(line).ok())
         .filter(|line| line.level == "error");
-    let mut of_teardown = errors
-        .take(8)
-        .filter(|line| !line.msg.contains("exec") && !line.msg.contains("container process"));
+    let mut of_teardown = errors.take(8).filter(|line| error_text::is_of_a_stop(&line.msg));
     let text =
         of_teardown.find(|line| OF_A_TEARDOWN.iter().any(|phrase| line.msg.contains(phrase)))?.msg;
-    Some(LoggedError { text, at: clock::monotonic(root.modified(&path)?) })
+    Some(LoggedError { text: text.into(), at: clock::monotonic(root.modified(&path)?) })
 }

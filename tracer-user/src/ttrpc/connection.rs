@@ -258,7 +258,7 @@ fn read_reply(id: CallId, asked: Asked, answer: Answer) -> Result<Reply, Malform
     if status.code != 0 {
         // A failed launch quotes the workload's command or environment.
         let text = if launches { String::new() } else { text(&status.message) };
-        reply.error = Some(RpcError { code: status.code, text });
+        reply.error = Some(RpcError { code: status.code, text: text.into() });
     } else if launches {
         reply.pid =
             Some(decode::<message::PidResponse>(response.payload, cut).ok_or(Malformed)?.pid);

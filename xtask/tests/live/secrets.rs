@@ -1,6 +1,7 @@
 //! A container's environment and arguments reach no output, log, export or recording.
 
 use anyhow::Result;
+use xtask::faults::{healthy, until};
 use xtask::lab::{ContainerSpec, Lab, PodSpec};
 use xtask::tracer::{Tracer, termtrace};
 
@@ -56,6 +57,42 @@ fn nothing_leaks(hook: &[&str]) -> Result<()> {
     ];
     assert!(outputs.iter().all(|output| output.contains("vault")));
     for output in outputs.iter().chain([&trace.log, &String::from_utf8(why.stderr)?]) {
+        assert!(!output.contains("hunter2"), "{output}");
+    }
+    Ok(())
+}
+
+/// When its runtime fails, a shim answers with the last error in the runtime's log, however old.
+#[test]
+fn a_failed_exec_is_not_quoted_by_a_later_delete() -> Result<()> {
+    let (lab, collector) = (Lab::start()?, Collector::start(None)?);
+    let mut command = termtrace(&lab)?;
+    command.env("OTEL_EXPORTER_OTLP_ENDPOINT", &collector.endpoint);
+    let tracer = Tracer::start_with(command, &[])?;
+    let pod = lab.run_pod(&healthy("vault"))?;
+    let app = &pod.containers[0].id;
+    assert!(lab.exec_sync(app, &[&format!("client -p{SECRET} ping")], 30).is_err());
+
+    // containerd ends a delete after 10 s, and the runtime then logs nothing of its own.
+    lab.sabotage_runtime(app, "[ $verb != delete ] || exec sleep 30")?;
+    lab.delete_pod(&pod);
+    tracer.stuck(&pod)?;
+    // containerd has given up by the time of that answer, and logs only one that comes in time.
+    lab.sabotage_runtime(app, "[ $verb != delete ] || exit 1")?;
+    until(&lab, &format!("grep 'failed to delete task.*{SECRET}' /var/log/daemon.log"))?;
+    let why = termtrace(&lab)?.arg("why").output()?;
+    lab.repair_runtime(app)?;
+    tracer.teardown(&pod)?;
+
+    let trace = tracer.stop()?;
+    assert!(trace.recording.contains("failed to delete task: (withheld"), "{}", trace.recording);
+    for output in [
+        format!("{:?}", trace.objects),
+        format!("{:?}", collector.received().spans),
+        String::from_utf8(why.stdout)?,
+        trace.recording,
+        trace.log,
+    ] {
         assert!(!output.contains("hunter2"), "{output}");
     }
     Ok(())

@@ -195,7 +195,7 @@ fn an_errors_text_is_kept_and_a_long_one_as_far_as_it_was_released() {
         link.replies().into_iter().filter_map(|reply| reply.error).collect();
     assert_eq!(
         errors[0],
-        RpcError { code: 2, text: "read cgroup.procs: operation not supported".into() }
+        RpcError { code: 2, text: "read cgroup.procs: operation not supported".to_owned().into() }
     );
-    assert!(long.starts_with(&errors[1].text) && (2000..2048).contains(&errors[1].text.len()));
+    assert!(long.starts_with(&*errors[1].text) && (2000..2048).contains(&errors[1].text.len()));
 }

@@ -82,6 +82,6 @@ fn the_error_text_of_a_launch_is_dropped() {
     }
     let errors: Vec<_> =
         link.replies().into_iter().map(|reply| (reply.id.1, reply.error)).collect();
-    let bare = Some(RpcError { code: 2, text: String::new() });
+    let bare = Some(RpcError { code: 2, text: String::new().into() });
     assert_eq!(errors, [(3, bare.clone()), (5, bare)]);
 }
