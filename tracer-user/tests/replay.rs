@@ -104,6 +104,15 @@ fn each_recording_gives_its_outcome_step_and_cause() {
     }
 }
 
+/// The agent that recorded this could not find its own pod's process, which was alive and well.
+#[test]
+fn a_container_whose_process_was_not_recognised_is_not_being_deleted() {
+    let replay = Replay::of(compressed("kubernetes-overloaded-why"));
+    let about = |name: &str| replay.results.iter().any(|result| result["pod"]["name"] == name);
+    assert!(plain("kubernetes-overloaded-why").contains("termtrace-xwxwr"));
+    assert!(!replay.results.is_empty() && !about("termtrace-xwxwr"), "{:#?}", replay.verdicts());
+}
+
 #[test]
 fn a_byte_order_mark_line_ends_and_blank_lines_change_nothing() {
     let text = plain("threaded-cgroup");

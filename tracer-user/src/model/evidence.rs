@@ -110,6 +110,16 @@ pub struct ContainerState {
     pub runtime_error: Option<LoggedError>,
 }
 
+impl ContainerState {
+    /// Whether its first process is known to have gone. That `init` was not found does not show it:
+    /// the pid may not be written yet, or the reader may have failed to recognise the process.
+    pub fn has_lost_its_process(&self) -> bool {
+        let Some(pid) = self.written_pid else { return false };
+        let mut members = self.cgroup.iter().flat_map(|cgroup| &cgroup.processes);
+        self.init.is_none() && !members.any(|member| member.pid == pid && !member.dying)
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct LoggedError {

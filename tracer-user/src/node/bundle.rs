@@ -151,12 +151,20 @@ impl Reader<'_> {
         let written: Pid = self.root.text(&pid_file(bundle))?.trim().parse().ok()?;
         let depth = Status::read(self.root.pid)?.nested_pids.len().saturating_sub(1);
         if depth == 0 {
-            return belongs_to(&Status::read(written)?, container_of(bundle)).then_some(written);
+            let process = Status::read(written)?;
+            return self.is_in(&process, container_of(bundle), cgroup).then_some(written);
         }
         let has_written_pid = |pid: &Pid| {
             Status::read(*pid).is_some_and(|status| status.nested_pids.get(depth) == Some(&written))
         };
         self.cgroups.tree(cgroup)?.pids.into_iter().find(has_written_pid)
+    }
+
+    /// Whether a process is this container's. `/proc` shows cgroups from the reader's own cgroup
+    /// namespace, so the container that termtrace itself runs in has no name there, only `/`.
+    pub fn is_in(&self, process: &Status, container: &str, cgroup: &str) -> bool {
+        belongs_to(process, container)
+            || self.cgroups.tree(cgroup).is_some_and(|tree| tree.pids.contains(&process.pid))
     }
 
     /// Where the runtime really put it. `/proc` gives the path from another root than the mount's.

@@ -141,7 +141,11 @@ impl<'a> Examiner<'a> {
             known.pid.or_else(|| reader.first_process(&known.bundle, known.cgroup.as_deref()?));
         // One that is newer than the table is read afresh.
         let init = pid.and_then(|pid| self.table.get(pid).cloned().or_else(|| Status::read(pid)));
-        let init = init.filter(|init| !known.virtualised && bundle::belongs_to(init, &known.id));
+        let is_its_own = |init: &Status| match &known.cgroup {
+            Some(cgroup) => reader.is_in(init, &known.id, cgroup),
+            None => bundle::belongs_to(init, &known.id),
+        };
+        let init = init.filter(|init| !known.virtualised && is_its_own(init));
         let mut state = ContainerState {
             id: known.id.clone(),
             created,

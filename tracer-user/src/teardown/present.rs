@@ -86,7 +86,7 @@ impl Container {
                     now.set(&mut self.reapable);
                 }
             }
-            None if present.created && !virtualised => {
+            None if present.has_lost_its_process() && !virtualised => {
                 now.set(&mut self.reapable);
                 // With the events complete, they alone say whether containerd has taken it up.
                 if self.unwatched_past

@@ -32,6 +32,30 @@ fn start(lab: &Lab, pod: &Pod, name: &str, argv: &[&str]) -> Result<xtask::lab::
     Ok(container)
 }
 
+/// In a pod, termtrace has a cgroup namespace whose root is its own container's cgroup.
+#[test]
+fn the_pod_that_termtrace_runs_in_is_not_being_deleted() -> Result<()> {
+    let lab = Lab::start()?;
+    let pod = lab.run_pod(&healthy("termtrace"))?;
+    let in_the_pod = || {
+        let join = format!(
+            r#"echo $$ > {}/cgroup.procs; exec unshare --cgroup "$0" "$@""#,
+            pod.containers[0].cgroup.display()
+        );
+        let mut command = lab.observer("sh");
+        command.args(["-ec", &join]).arg(tracer::binary()?).env("KUBECONFIG", "/dev/null");
+        anyhow::Ok(command)
+    };
+    let tracer = Tracer::start_with(in_the_pod()?, &["--no-api"])?;
+    let why = in_the_pod()?.args(["why", "--no-api", "-o", "json"]).output()?;
+    assert_eq!((why.status.code(), String::from_utf8(why.stdout)?), (Some(0), String::new()));
+    expect_silence(&lab, &tracer)?;
+    let recording = tracer.stop()?.recording;
+    let found = format!(r#""init":{{"pid":{},"#, pod.containers[0].pid);
+    assert!(recording.contains(&found), "its first process was not found:\n{recording}");
+    Ok(())
+}
+
 #[test]
 fn restarts_crashes_and_init_containers_are_no_teardown() -> Result<()> {
     let lab = Lab::start()?;
