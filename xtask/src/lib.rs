@@ -7,6 +7,7 @@ pub mod dist;
 pub mod faults;
 pub mod feed;
 pub mod guest;
+pub mod keep;
 pub mod lab;
 pub mod otel_tui;
 pub mod tools;

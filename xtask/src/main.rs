@@ -40,7 +40,7 @@ fn main() -> ExitCode {
         Task::Demo(args) => demo::run(args),
         Task::Lab(args) => cluster_task::run(args),
         Task::Bench(args) => bench::run(args),
-        Task::Test(args) => test::run(args),
+        Task::Test(args) => test::run(&args, xtask::keep::folder().as_deref()),
         Task::BuildEbpf(args) => ebpf::run(args),
         Task::Dist(args) => dist_task::run(args),
     };

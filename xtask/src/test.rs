@@ -1,11 +1,12 @@
 //! Runs the tests. Only those that run containers get root.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 use xtask::guest::{self, Cgroups, Guest, Kernel};
+use xtask::keep;
 use xtask::lab::{Containerd, Runtime};
 use xtask::tools::{self, apt_install, as_root, is_root};
 use xtask::tracer::json_lines;
@@ -33,13 +34,13 @@ const GUESTS: [Plan; 4] = [
     },
     Plan {
         guest: Guest { kernel: Kernel::V6_12, cgroups: Cgroups::V2 },
-        always: &["hooks::"],
-        with_all: &["with_runc::"],
+        always: &["hooks::", "crio::clean_and_forced_teardowns", "crio::failing_kill"],
+        with_all: &["with_runc::", "crio::"],
     },
     Plan {
         guest: Guest { kernel: Kernel::V7_2, cgroups: Cgroups::V2 },
         always: &["hooks::", "v2::"],
-        with_all: &["with_crun::", "crio::"],
+        with_all: &["with_crun::"],
     },
 ];
 
@@ -68,7 +69,8 @@ pub struct Args {
     all: bool,
 }
 
-pub fn run(args: Args) -> Result<()> {
+/// With `keep`, each suite leaves its recordings in a folder of its own there.
+pub fn run(args: &Args, keep: Option<&Path>) -> Result<()> {
     let wants = |suite| args.suite.is_none_or(|only| only == suite);
     build_binaries()?;
     if wants(Suite::Unit) {
@@ -99,10 +101,11 @@ pub fn run(args: Args) -> Result<()> {
         if !args.all && args.filter.is_none() {
             tests.args(["--skip", "runtimes::"]);
         }
+        tests.envs(keep.map(|folder| (keep::VARIABLE, folder.join("live"))));
         show(&mut as_root(tests))?;
     }
     if wants(Suite::Guest) {
-        run_guests(&args)?;
+        run_guests(args, keep)?;
     }
     if wants(Suite::Kubernetes) {
         let mut tests = Command::new(executable("--test", "kubernetes")?);
@@ -114,12 +117,13 @@ pub fn run(args: Args) -> Result<()> {
         if !args.all && args.filter.is_none() {
             tests.args(["--skip", "more::", "--skip", "lab::"]);
         }
+        tests.envs(keep.map(|folder| (keep::VARIABLE, folder.join("kubernetes"))));
         show(&mut tests)?;
     }
     Ok(())
 }
 
-fn run_guests(args: &Args) -> Result<()> {
+fn run_guests(args: &Args, keep: Option<&Path>) -> Result<()> {
     let is_chosen =
         |plan: &&Plan| args.filter.as_deref().is_none_or(|name| name == plan.guest.kernel.name());
     let chosen: Vec<&Plan> = GUESTS.iter().filter(is_chosen).collect();
@@ -139,7 +143,10 @@ fn run_guests(args: &Args) -> Result<()> {
         guest::prepare(&[guest.kernel])?;
         // Uncaptured, since a test that wedges the guest never gets to print what it held back.
         let args = [&["--test-threads=1", "--nocapture"], &names[..]].concat();
-        failures.extend(guest.run_tests(&tests, &args).err().map(|error| format!("{error:#}")));
+        let keep = keep.map(|folder| folder.join(format!("guest-{}", guest.kernel.name())));
+        if let Err(error) = guest.run_tests(&tests, &args, keep.as_deref()) {
+            failures.push(format!("{error:#}"));
+        }
     }
     anyhow::ensure!(failures.is_empty(), "{}", failures.join("\n"));
     Ok(())

@@ -5,7 +5,6 @@ use std::ops::Deref;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -15,6 +14,7 @@ use tempfile::TempDir;
 
 use crate::feed::Feed;
 use crate::guest::in_guest;
+use crate::keep;
 use crate::lab::{self, Lab, Pod};
 use crate::tools::sibling;
 
@@ -47,11 +47,17 @@ pub fn json_lines(text: &[u8]) -> Result<Vec<Value>> {
 
 /// `termtrace why -o json`: its exit code and its objects.
 pub fn why(lab: &Lab, args: &[&str]) -> Result<(i32, Vec<Value>)> {
-    let output = termtrace(lab)?
-        .args(["why", "-o", "json", "--stuck-after", stuck_after()])
-        .args(args)
-        .stderr(Stdio::inherit())
-        .output()?;
+    const RECORDING: &str = "/run/why.jsonl";
+    let mut why = termtrace(lab)?;
+    why.args(["why", "-o", "json", "--stuck-after", stuck_after()]).args(args);
+    let is_kept = keep::folder().is_some() && !args.contains(&"--record");
+    if is_kept {
+        why.args(["--record", RECORDING]);
+    }
+    let output = why.stderr(Stdio::inherit()).output()?;
+    if is_kept && !output.stdout.is_empty() {
+        keep::recording("why", || Ok(std::fs::read(lab.path(RECORDING))?));
+    }
     Ok((output.status.code().context("why was killed")?, json_lines(&output.stdout)?))
 }
 
@@ -133,15 +139,7 @@ impl Drop for Tracer {
             let _ = self.signal(Signal::SIGCONT);
             let _ = self.feed.end();
         }
-        // For a look at a failure, and as the source of the fixtures.
-        if let (Some(keep), Some(test)) =
-            (std::env::var_os("TERMTRACE_KEEP_RECORDINGS"), thread::current().name())
-        {
-            let _ = std::fs::copy(
-                self.folder.path().join("recording"),
-                PathBuf::from(keep).join(format!("{}.jsonl", test.replace("::", "."))),
-            );
-        }
+        keep::recording("trace", || Ok(std::fs::read(self.folder.path().join("recording"))?));
     }
 }
 

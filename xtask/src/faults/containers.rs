@@ -18,7 +18,7 @@ pub fn threaded_cgroup(lab: &Lab, name: &str) -> Result<Fault> {
 }
 
 /// Has the runtime's wrapper run `script` in place of each `kill` of this container.
-fn sabotaged_kill(
+pub(super) fn sabotaged_kill(
     lab: &Lab,
     pod: Pod,
     id: String,

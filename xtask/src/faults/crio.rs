@@ -12,6 +12,20 @@ pub fn failing_kill(lab: &Lab, name: &str) -> Result<Fault> {
     Ok(fault.naming(["exited 1".into(), "lab-runtime".into(), init]))
 }
 
+/// The runtime's `kill` succeeds, and sends nothing.
+pub fn swallowed_kill(lab: &Lab, name: &str) -> Result<Fault> {
+    let pod = lab.run_pod(&healthy(name).grace(1))?;
+    let (id, init) = (pod.containers[0].id.clone(), pod.containers[0].pid);
+    let fault = super::containers::sabotaged_kill(lab, pod, id, "exit 0", "kill-misdirected")?;
+    Ok(fault.naming([format!("kill -KILL {init}")]))
+}
+
+/// The daemon itself waits for the runtime, so no shim is named.
+pub fn hung_runtime(lab: &Lab, name: &str) -> Result<Fault> {
+    let fault = super::hung_runtime(lab, name)?;
+    Ok(fault.naming(["CRI-O has waited".into(), "lab-runtime".into(), "file lock".into()]))
+}
+
 pub fn stopped_conmon(lab: &Lab, name: &str) -> Result<Fault> {
     let pod = lab.run_pod(&healthy(name))?;
     let init = pod.containers[0].pid;

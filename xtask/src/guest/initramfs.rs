@@ -46,7 +46,13 @@ const ETC: [(&str, &str); 5] = [
     ("group", "root:x:0:\nnogroup:x:65534:\n"),
 ];
 
-pub fn pack(guest: &Guest, kernel: &Path, tests: &Path, args: &[&str]) -> Result<NamedTempFile> {
+pub fn pack(
+    guest: &Guest,
+    kernel: &Path,
+    tests: &Path,
+    args: &[&str],
+    keeps_recordings: bool,
+) -> Result<NamedTempFile> {
     let assets = lab::prepare()?;
     let busybox = assets.tools.join("bin/busybox");
     let tree = tempfile::tempdir()?;
@@ -76,6 +82,7 @@ pub fn pack(guest: &Guest, kernel: &Path, tests: &Path, args: &[&str]) -> Result
     let init = include_str!("init.sh")
         .replace("@CGROUPS@", guest.cgroups.name())
         .replace("@GUEST@", &format!("{GUEST_VARIABLE}={}", guest.kernel.name()))
+        .replace("@KEEP@", if keeps_recordings { "/keep" } else { "" })
         .replace("@ARGS@", &quoted.join(" "));
     write_script(&root.join("init"), &init)?;
 

@@ -8,7 +8,7 @@ pub(crate) mod qemu;
 
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 use std::{fmt, thread};
@@ -17,6 +17,7 @@ use anyhow::{Context, Result, bail};
 
 pub use kernel::Kernel;
 
+use crate::tools::run;
 use console::Console;
 
 /// Set in a guest, to the name of its kernel.
@@ -70,20 +71,13 @@ impl fmt::Display for Guest {
 
 impl Guest {
     /// Boots, runs `test_binary` with `args` and streams its output to stderr. It does not need root.
-    /// Fails unless at least one test ran and all passed, within 20 minutes.
-    pub fn run_tests(&self, test_binary: &Path, args: &[&str]) -> Result<()> {
-        self.run_tests_within(test_binary, args, TIMEOUT)
-    }
-
-    pub fn run_tests_within(
-        &self,
-        test_binary: &Path,
-        args: &[&str],
-        timeout: Duration,
-    ) -> Result<()> {
+    /// Fails unless at least one test ran and all passed, within 20 minutes. The tests' recordings
+    /// go to the folder `keep`.
+    pub fn run_tests(&self, test_binary: &Path, args: &[&str], keep: Option<&Path>) -> Result<()> {
         let kernel = self.kernel.prepare()?;
-        let initramfs = initramfs::pack(self, &kernel, test_binary, args)?;
-        let boot = || self.boot(&kernel, initramfs.path(), timeout);
+        let initramfs = initramfs::pack(self, &kernel, test_binary, args, keep.is_some())?;
+        let recordings = tempfile::NamedTempFile::new()?;
+        let boot = || self.boot(&kernel, initramfs.path(), recordings.path());
         let console = match boot()? {
             Some(console) => console,
             None => {
@@ -91,17 +85,22 @@ impl Guest {
                 boot()?.with_context(|| format!("the guest with {self} does not boot"))?
             }
         };
+        if let Some(folder) = keep.filter(|_| console.finished()) {
+            std::fs::create_dir_all(folder)?;
+            run(Command::new("tar").arg("-xzf").arg(recordings.path()).arg("-C").arg(folder))?;
+        }
         console.verdict().with_context(|| format!("in the guest with {self}"))
     }
 
     /// `None` if the guest never printed anything, and so ran no test.
-    fn boot(&self, kernel: &Path, initramfs: &Path, timeout: Duration) -> Result<Option<Console>> {
+    fn boot(&self, kernel: &Path, initramfs: &Path, recordings: &Path) -> Result<Option<Console>> {
         let (output, input) = io::pipe()?;
         let mut qemu = qemu::command()?
             // Not KVM: it is often absent, and can hang when nested.
             .args(["-accel", "tcg,thread=multi", "-cpu", "max", "-smp", "2", "-m", "3G"])
             .args(["-nodefaults", "-nic", "none", "-display", "none", "-no-reboot"])
-            .args(["-serial", "stdio", "-kernel"])
+            .args(["-serial", "stdio", "-serial", &format!("file:{}", recordings.display())])
+            .arg("-kernel")
             .arg(kernel.join("vmlinuz"))
             .arg("-initrd")
             .arg(initramfs)
@@ -111,28 +110,28 @@ impl Guest {
             .stderr(input)
             .spawn()
             .context("starting QEMU")?;
-        let console = self.watch(lines(output), timeout);
+        let console = self.watch(lines(output));
         // A guest with a wedged file system may never finish powering off.
         qemu.kill()?;
         qemu.wait()?;
         console.with_context(|| format!("in the guest with {self}"))
     }
 
-    fn watch(&self, lines: Receiver<String>, timeout: Duration) -> Result<Option<Console>> {
+    fn watch(&self, lines: Receiver<String>) -> Result<Option<Console>> {
         let start = Instant::now();
         let mut console = Console::default();
         let mut has_spoken = false;
         while !console.finished() {
-            let limit = if has_spoken { timeout } else { timeout.min(BOOT_TIMEOUT) };
+            let limit = if has_spoken { TIMEOUT } else { BOOT_TIMEOUT };
             match lines.recv_timeout(limit.saturating_sub(start.elapsed())) {
-                Ok(line) if start.elapsed() < timeout => {
+                Ok(line) if start.elapsed() < TIMEOUT => {
                     eprintln!("[{} {}] {line}", self.kernel.name(), self.cgroups.name());
                     console.read(&line);
                     has_spoken = true;
                 }
                 Err(RecvTimeoutError::Disconnected) => break,
                 _ if !has_spoken => return Ok(None),
-                _ => bail!("timed out after {timeout:?}"),
+                _ => bail!("timed out after {TIMEOUT:?}"),
             }
         }
         Ok(Some(console))

@@ -241,6 +241,7 @@ impl Lab {
 impl Drop for Lab {
     fn drop(&mut self) {
         self.dropped.store(true, Ordering::Relaxed);
+        crate::keep::state_folder(&self.path("/var/lib/termtrace"));
         if thread::panicking() {
             eprintln!("{}", self.containerd_log_tail());
         }

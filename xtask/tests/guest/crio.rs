@@ -64,6 +64,35 @@ fn failing_kill() -> Result<()> {
 }
 
 #[test]
+fn swallowed_kill() -> Result<()> {
+    check(&lab()?, crio::swallowed_kill)
+}
+
+#[test]
+fn hung_runtime() -> Result<()> {
+    check(&lab()?, crio::hung_runtime)
+}
+
+/// Only traced live: once DEL has ended, nothing on the node shows a late comer that it ran.
+#[test]
+fn stopped_daemon() -> Result<()> {
+    let lab = lab()?;
+    let tracer = Tracer::start(&lab)?;
+    let (pod, daemon) = (lab.run_pod(&healthy("victim"))?, lab.containerd_pid());
+    lab.sabotage_cni(&pod.sandbox_id, &format!("kill -STOP {daemon}"))?;
+    lab.delete_pod(&pod);
+    let finding = tracer.stuck(&pod)?;
+    let resume = format!("kill -CONT {daemon}");
+    let names_it = finding["remedy"].as_str().is_some_and(|remedy| remedy.ends_with(&resume));
+    assert!(finding["cause"] == "daemon-stalled" && names_it, "{finding:#}");
+
+    lab.repair_cni(&pod.sandbox_id)?;
+    lab.sh(&resume)?;
+    assert_eq!(tracer.teardown(&pod)?["outcome"], "recovered");
+    tracer.stop().map(drop)
+}
+
+#[test]
 fn stopped_conmon() -> Result<()> {
     check(&lab()?, crio::stopped_conmon)
 }

@@ -2,6 +2,7 @@
 
 use std::ops::Deref;
 use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{LazyLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use anyhow::{Context, Result, anyhow};
 use serde_json::{Value, json};
 use xtask::cluster::{Cluster, Driver, IMAGE, Options, Paths};
 use xtask::feed::Feed;
+use xtask::keep;
 use xtask::lab::wait_for;
 use xtask::tools::sibling;
 use xtask::tracer::{binary, json_lines};
@@ -37,6 +39,7 @@ impl Deref for Node {
 
 /// The guest ends with this process.
 static NODE: LazyLock<Result<Node>> = LazyLock::new(Node::start);
+static RUNS_OF_WHY: AtomicU32 = AtomicU32::new(0);
 static TURNS: RwLock<()> = RwLock::new(());
 
 fn started() -> Result<&'static Node> {
@@ -141,9 +144,16 @@ impl Node {
 
     /// `termtrace why` on the node.
     pub fn why(&self, args: &str) -> Result<(i32, Vec<Value>)> {
-        results(&mut self.command(&format!(
-            "termtrace why -o json --stuck-after {STUCK_AFTER} --request-timeout 60s {args}"
-        )))
+        let is_kept = keep::folder().is_some() && !args.contains("--record");
+        let recording = format!("/run/why-{}", RUNS_OF_WHY.fetch_add(1, Ordering::Relaxed));
+        let record = if is_kept { format!("--record {recording}") } else { String::new() };
+        let (code, found) = results(&mut self.command(&format!(
+            "termtrace why -o json --stuck-after {STUCK_AFTER} --request-timeout 60s {record} {args}"
+        )))?;
+        if is_kept && code == 1 {
+            keep::recording("why", || Ok(self.sh(&format!("cat {recording}"))?.into()));
+        }
+        Ok((code, found))
     }
 
     /// The one finding of a `why` that has only the present state.
@@ -224,6 +234,19 @@ impl Pod<'_> {
             mkdir $child; echo threaded > $child/cgroup.type; head -1 $cgroup/cgroup.threads > $child/cgroup.threads; echo $child"#,
             self.container_id()?
         ))
+    }
+}
+
+impl Drop for Pod<'_> {
+    fn drop(&mut self) {
+        // The agent writes within a second of a change. A recording's header names its pod.
+        let newest = format!(
+            "sleep 2; for file in $(ls -t /run/agent/*/*.gz); do
+                if zcat $file | head -1 | grep -qF {}; then exec zcat $file; fi
+            done",
+            self.uid
+        );
+        keep::recording("agent", || Ok(self.node.sh(&newest)?.into()));
     }
 }
 
