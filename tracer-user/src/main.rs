@@ -1,3 +1,95 @@
-fn main() -> std::process::ExitCode {
-    termtrace::cli::main()
+//! termtrace rebuilds each pod's teardown from a node's kernel, and names the step that hangs.
+//!
+//! This package holds only the flags, in `cli`, and a file for each command that wires the crates
+//! together: `node` and `cluster` give observations to `core`, whose reports go to `export`.
+
+mod agent;
+mod api;
+mod check;
+mod cli;
+mod error;
+mod page;
+mod plugin;
+mod read_ahead;
+mod replay;
+mod trace;
+mod why;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::Parser;
+use termtrace_core::model::names::file_name;
+use termtrace_core::model::text::printable;
+use termtrace_export::console::Console;
+use termtrace_node::signals::StopSignals;
+
+use cli::shared::Common;
+use cli::{Cli, Command, manual};
+use error::Error;
+use page::with_page;
+
+const FAILURE: u8 = 2;
+
+fn main() -> ExitCode {
+    let program = std::env::args_os().next().unwrap_or_default();
+    let is_plugin = file_name(&program.to_string_lossy()).starts_with("kubectl-");
+    let result = if is_plugin { plugin::run(Parser::parse()) } else { run(Cli::parse()) };
+    match result {
+        Ok(code) => code,
+        // The reader, such as `head`, has all that it wants.
+        Err(Error::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "termtrace: {}", printable(&error.to_string()));
+            ExitCode::from(FAILURE)
+        }
+    }
+}
+
+fn run(cli: Cli) -> Result<ExitCode, Error> {
+    let console = start(&cli.common);
+    match cli.command {
+        Command::Trace { args, html } => {
+            let title = format!("Teardowns on {}", termtrace_node::name());
+            with_page(console, html, &title, |console| block_on(trace::run(args, console)))
+        }
+        Command::Why { args, html } => {
+            with_page(console, html, why::TITLE, |console| block_on(why::run(args, console)))
+        }
+        Command::Replay { args, html } => {
+            with_page(console, html, replay::TITLE, |console| replay::run(args, console))
+        }
+        Command::Agent(args) => block_on(agent::run(args, console)),
+        Command::Check(args) => block_on(check::run(args, console)),
+        Command::Completions { shell } => manual::completions(shell),
+        Command::Man => manual::page(),
+        Command::Idle => block_on(async {
+            StopSignals::new()?.arrived().await;
+            Ok(ExitCode::SUCCESS)
+        }),
+        Command::RuntimeVersion { pid, program } => {
+            Err(Error::System(termtrace_node::exec_for_version(pid, &program)))
+        }
+    }
+}
+
+/// Sets up the log on standard error, and gives the console for the results.
+fn start(flags: &Common) -> Console {
+    // A target is matched by its start, so `termtrace` stands for all of the crates.
+    let default = if flags.verbose { "termtrace=debug,probes=debug" } else { "termtrace=info" };
+    env_logger::Builder::from_env(env_logger::Env::default().default_filter_or(default))
+        .format(|out, record| match record.level() {
+            log::Level::Warn => writeln!(out, "termtrace: warning: {}", record.args()),
+            log::Level::Debug | log::Level::Trace => {
+                writeln!(out, "termtrace: {}: {}", record.target(), record.args())
+            }
+            _ => writeln!(out, "termtrace: {}", record.args()),
+        })
+        .init();
+    Console::new(flags.output.into())
+}
+
+fn block_on(command: impl Future<Output = Result<ExitCode, Error>>) -> Result<ExitCode, Error> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    runtime.map_err(Error::System)?.block_on(command)
 }

@@ -8,8 +8,8 @@ use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use serde_json::Value;
-use termtrace::export::recording::{ReadError, Reader, VERSION};
-use termtrace::model::observation::Observation;
+use termtrace_core::model::observation::Observation;
+use termtrace_core::wire::recording::{ReadError, Reader, VERSION};
 
 const MIB: usize = 1 << 20;
 const TICK: &str = r#"{"at":1,"event":"tick"}"#;
@@ -107,9 +107,13 @@ fn each_recording_gives_its_outcome_step_and_cause() {
 /// The agent that recorded this could not find its own pod's process, which was alive and well.
 #[test]
 fn a_container_whose_process_was_not_recognised_is_not_being_deleted() {
-    let replay = Replay::of(compressed("kubernetes-overloaded-why"));
+    const RECORDING: &[u8] =
+        include_bytes!("../core/tests/recordings/contributed/kubernetes-overloaded-why.jsonl.gz");
+    let replay = Replay::of(RECORDING);
     let about = |name: &str| replay.results.iter().any(|result| result["pod"]["name"] == name);
-    assert!(plain("kubernetes-overloaded-why").contains("termtrace-xwxwr"));
+    assert!(
+        std::io::read_to_string(GzDecoder::new(RECORDING)).unwrap().contains("termtrace-xwxwr")
+    );
     assert!(!replay.results.is_empty() && !about("termtrace-xwxwr"), "{:#?}", replay.verdicts());
 }
 

@@ -10,6 +10,8 @@ use xtask::tools::{self, apt_install, cached, conda};
 use crate::{announce, cargo, show, workspace};
 
 const OBJECT: &str = "tracer-user/probes.o";
+/// The digests of the object and its sources, by which `cargo test` knows that it is stale.
+const DIGESTS: &str = "tracer-user/probes.sha256";
 const LINKER_VERSION: &str = "0.13.0";
 /// It must read the bitcode of rustc's own LLVM.
 const LLVM: u32 = 22;
@@ -73,9 +75,19 @@ pub fn run(args: Args) -> Result<()> {
         announce(&format!("{OBJECT} is up to date"));
     } else {
         fs::write(object, compiled)?;
+        write_digests()?;
         announce(&format!("Wrote {OBJECT}"));
     }
     Ok(())
+}
+
+fn write_digests() -> Result<()> {
+    let files = format!(
+        "{OBJECT} tracer-ebpf/Cargo.toml $(find tracer-ebpf/src -name '*.rs' | LC_ALL=C sort)"
+    );
+    let mut sha256sum = Command::new("sh");
+    sha256sum.args(["-ec", &format!("sha256sum {files}")]).current_dir(workspace());
+    Ok(fs::write(workspace().join(DIGESTS), tools::run(&mut sha256sum)?)?)
 }
 
 /// A mangled name has a hash of the folder that the standard library's source is in.

@@ -7,6 +7,8 @@ mod demo;
 #[path = "dist/task.rs"]
 mod dist_task;
 mod ebpf;
+mod record;
+mod skips;
 mod test;
 
 use std::path::Path;
@@ -27,6 +29,8 @@ enum Task {
     Lab(cluster_task::Args),
     /// Run every test: unit, on real containerd, and in guests on other kernels
     Test(test::Args),
+    /// Run the scenarios, and refresh their recordings and expected output in the core's tests
+    Record(record::Args),
     /// Measure what termtrace costs, and put it under long loads
     Bench(bench::Args),
     /// Compile the probes to tracer-user/probes.o, setting up the tools for that
@@ -40,7 +44,8 @@ fn main() -> ExitCode {
         Task::Demo(args) => demo::run(args),
         Task::Lab(args) => cluster_task::run(args),
         Task::Bench(args) => bench::run(args),
-        Task::Test(args) => test::run(&args, xtask::keep::folder().as_deref()),
+        Task::Test(args) => test::run(args),
+        Task::Record(args) => record::run(args),
         Task::BuildEbpf(args) => ebpf::run(args),
         Task::Dist(args) => dist_task::run(args),
     };

@@ -5,12 +5,14 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
+use xtask::dist::chart;
 use xtask::guest::{self, Cgroups, Guest, Kernel};
-use xtask::keep;
 use xtask::lab::{Containerd, Runtime};
 use xtask::tools::{self, apt_install, as_root, is_root};
 use xtask::tracer::json_lines;
+use xtask::{backends, keep};
 
+use crate::skips::Skips;
 use crate::{announce, build_binaries, cargo, show};
 
 /// A guest, and the modules of `tests/guest` that run in it.
@@ -44,6 +46,14 @@ const GUESTS: [Plan; 4] = [
     },
 ];
 
+/// The live tests that render the chart, if only for its list of capabilities.
+const NEED_HELM: [&str; 4] = [
+    "dist::chart::",
+    "dist::capabilities::",
+    "dist::image::gives_the_cause",
+    "dist::image::resolves_",
+];
+
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Suite {
     /// Needs no root
@@ -57,73 +67,158 @@ enum Suite {
 }
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct Selection {
     /// Only this suite
     suite: Option<Suite>,
     /// Only tests whose name contains this; for guests, only this kernel, such as 6.1
     filter: Option<String>,
     /// For that kernel's guest, the tests to run in place of its usual ones
     guest_tests: Vec<String>,
+}
+
+impl Selection {
+    pub fn takes_whole_suites(&self) -> bool {
+        self.filter.is_none()
+    }
+
+    fn has(&self, suite: Suite) -> bool {
+        self.suite.is_none_or(|only| only == suite)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    tests: Selection,
     /// The whole matrix: the core scenarios on every runtime, hook and cgroup layout too
     #[arg(long)]
     all: bool,
+    /// Fail if a test cannot run for want of micromamba, and do not skip it
+    #[arg(long)]
+    no_skips: bool,
 }
 
-/// With `keep`, each suite leaves its recordings in a folder of its own there.
-pub fn run(args: &Args, keep: Option<&Path>) -> Result<()> {
-    let wants = |suite| args.suite.is_none_or(|only| only == suite);
+pub fn run(args: Args) -> Result<()> {
     build_binaries()?;
-    if wants(Suite::Unit) {
+    if args.tests.has(Suite::Unit) {
         announce("Unit and replay tests");
-        show(cargo(&["test", "--locked", "--workspace"]).args(&args.filter))?;
+        show(cargo(&["test", "--locked", "--workspace"]).args(&args.tests.filter))?;
     }
-    if wants(Suite::Live) || wants(Suite::Kubernetes) {
-        announce("Building the packages");
-        xtask::dist::prepare()?;
-        xtask::dist::build()?;
+    let keep = keep::folder();
+    let skips = Skips::new(!args.no_skips);
+    let mut run = Run { tests: &args.tests, all: args.all, keep: keep.as_deref(), skips };
+    let result = run.scenarios();
+    run.skips.report();
+    result
+}
+
+/// Runs the whole matrix of the chosen suites, each of which leaves its recordings in `keep`.
+pub fn run_scenarios(tests: &Selection, keep: &Path) -> Result<()> {
+    build_binaries()?;
+    Run { tests, all: true, keep: Some(keep), skips: Skips::new(false) }.scenarios()
+}
+
+/// One run of the suites that need a lab.
+struct Run<'a> {
+    tests: &'a Selection,
+    all: bool,
+    /// Each suite leaves its recordings in a folder of its own in this one.
+    keep: Option<&'a Path>,
+    skips: Skips,
+}
+
+impl Run<'_> {
+    fn scenarios(&mut self) -> Result<()> {
+        if self.tests.has(Suite::Live) || self.tests.has(Suite::Kubernetes) {
+            announce("Building the packages");
+            xtask::dist::prepare()?;
+            xtask::dist::build()?;
+        }
+        if self.tests.has(Suite::Live) {
+            self.live()?;
+        }
+        if self.tests.has(Suite::Guest) {
+            run_guests(self.tests, self.all, self.keep)?;
+        }
+        if self.tests.has(Suite::Kubernetes) {
+            self.kubernetes()?;
+        }
+        Ok(())
     }
-    if wants(Suite::Live) {
-        let mut tests = Command::new(executable("--test", "live")?);
+
+    fn live(&mut self) -> Result<()> {
+        let mut tests = self.command("live", &["runtimes::"])?;
         xtask::lab::prepare()?;
         for containerd in Containerd::ALL {
             containerd.prepare()?;
         }
         Runtime::Runc1_3.prepare()?;
-        xtask::otel_tui::prepare()?;
-        xtask::backends::prepare()?;
+        backends::chromium::prepare()?;
+        backends::prometheus::prepare()?;
+        backends::traceql::prepare()?;
+        // They are fetched here, so that the tests need not do it as root.
+        self.need(&mut tests, "helm", chart::helm(), &NEED_HELM)?;
+        self.need(&mut tests, "otel-tui", xtask::otel_tui::prepare(), &["otlp::otel_tui_"])?;
+        self.need(&mut tests, "Jaeger", backends::jaeger::prepare(), &["backends::jaeger_"])?;
+        self.need(
+            &mut tests,
+            "Compose",
+            backends::docker_compose(),
+            &["backends::the_compose_file_"],
+        )?;
         announce(if is_root() {
             "Live tests"
         } else {
             "Live tests, as root: they make namespaces and load probes"
         });
-        // They mostly wait, but more at once would make healthy pods slow enough to be stuck.
-        tests.arg("--test-threads=4").args(&args.filter);
-        if !args.all && args.filter.is_none() {
-            tests.args(["--skip", "runtimes::"]);
-        }
-        tests.envs(keep.map(|folder| (keep::VARIABLE, folder.join("live"))));
-        show(&mut as_root(tests))?;
+        show(&mut as_root(tests))
     }
-    if wants(Suite::Guest) {
-        run_guests(args, keep)?;
-    }
-    if wants(Suite::Kubernetes) {
-        let mut tests = Command::new(executable("--test", "kubernetes")?);
+
+    fn kubernetes(&mut self) -> Result<()> {
         announce("Kubernetes tests");
+        let programs = xtask::cluster::fetch_kubernetes();
+        if !self.skips.can_run("the whole Kubernetes suite", "Kubernetes programs", programs)? {
+            return Ok(());
+        }
+        let mut tests = self.command("kubernetes", &["more::", "lab::"])?;
+        self.need(&mut tests, "helm", chart::helm(), &["fleet::a_hung_pod_"])?;
         xtask::cluster::prepare()?;
         // The release build, which is far quicker under emulation.
         tests.env("TERMTRACE_BINARY", xtask::dist::find()?.binary);
-        tests.arg("--test-threads=4").args(&args.filter);
-        if !args.all && args.filter.is_none() {
-            tests.args(["--skip", "more::", "--skip", "lab::"]);
-        }
-        tests.envs(keep.map(|folder| (keep::VARIABLE, folder.join("kubernetes"))));
-        show(&mut tests)?;
+        show(&mut tests)
     }
-    Ok(())
+
+    /// A suite's test program. The modules `only_with_all` are its part of the whole matrix.
+    fn command(&self, suite: &str, only_with_all: &[&str]) -> Result<Command> {
+        let mut tests = Command::new(executable("--test", suite)?);
+        // They mostly wait, but more at once would make healthy pods slow enough to be stuck.
+        tests.arg("--test-threads=4").args(&self.tests.filter);
+        if !self.all && self.tests.filter.is_none() {
+            tests.args(only_with_all.iter().map(|module| format!("--skip={module}")));
+        }
+        if let Some(folder) = self.keep {
+            tests.env(keep::VARIABLE, folder.join(suite));
+        }
+        Ok(tests)
+    }
+
+    /// Leaves out the tests whose names begin with `names`, if their program could not be fetched.
+    fn need<T>(
+        &mut self,
+        tests: &mut Command,
+        program: &str,
+        fetched: Result<T>,
+        names: &[&str],
+    ) -> Result<()> {
+        let listed: Vec<String> = names.iter().map(|name| format!("{name}*")).collect();
+        if !self.skips.can_run(&listed.join(", "), program, fetched)? {
+            tests.args(names.iter().map(|name| format!("--skip={name}")));
+        }
+        Ok(())
+    }
 }
 
-fn run_guests(args: &Args, keep: Option<&Path>) -> Result<()> {
+fn run_guests(args: &Selection, all: bool, keep: Option<&Path>) -> Result<()> {
     let is_chosen =
         |plan: &&Plan| args.filter.as_deref().is_none_or(|name| name == plan.guest.kernel.name());
     let chosen: Vec<&Plan> = GUESTS.iter().filter(is_chosen).collect();
@@ -135,7 +230,7 @@ fn run_guests(args: &Args, keep: Option<&Path>) -> Result<()> {
     let mut failures = Vec::new();
     for Plan { guest, always, with_all } in chosen {
         let names = match args.guest_tests.as_slice() {
-            [] if args.all => [*always, *with_all].concat(),
+            [] if all => [*always, *with_all].concat(),
             [] => always.to_vec(),
             names => names.iter().map(String::as_str).collect(),
         };

@@ -148,12 +148,12 @@ impl Trace {
         self.objects.iter().filter(move |object| object["type"] == kind)
     }
 
-    /// Linux 7 skips a probe now and then. What is said must then still not be wrong: a teardown
-    /// has its true cause, or is marked as partial and names none.
+    /// Whether a teardown may lack steps. Linux 7 skips a probe now and then, and the teardown must
+    /// then say that it is partial, and name either its true cause or none.
     pub fn is_excused(&self, teardown: &Value, cause: Option<&str>) -> bool {
         let said = teardown["cause"].as_str();
-        let is_unsure = teardown["partial"] == true && matches!(said, None | Some("unknown"));
-        self.has_skips() && (said == cause || is_unsure)
+        let is_not_wrong = said == cause || matches!(said, None | Some("unknown"));
+        self.has_skips() && teardown["partial"] == true && is_not_wrong
     }
 
     /// Whether some of the shims' bytes made no sense, though none was skipped.
@@ -171,5 +171,32 @@ impl Deref for Tracer {
 
     fn deref(&self) -> &Feed {
         &self.feed
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_a_partial_teardown_with_no_wrong_cause_is_excused_and_only_after_a_skip() {
+        const SKIPPED: &str = "termtrace: dropped (probe-skipped): 1";
+        for (log, partial, said, is_excused) in [
+            (SKIPPED, true, "true-cause", true),
+            (SKIPPED, true, "unknown", true),
+            (SKIPPED, true, "other-cause", false),
+            (SKIPPED, false, "true-cause", false),
+            ("", true, "true-cause", false),
+        ] {
+            let trace = Trace { objects: Vec::new(), recording: String::new(), log: log.into() };
+            let teardown = json!({"partial": partial, "cause": said});
+            assert_eq!(
+                trace.is_excused(&teardown, Some("true-cause")),
+                is_excused,
+                "{log} {teardown}"
+            );
+        }
     }
 }

@@ -1,8 +1,8 @@
 //! Cgroup paths, of which a workload chooses the end.
 #![no_main]
 
-use termtrace::model::identity::is_container_id;
-use termtrace::node::names;
+use termtrace_core::model::identity::is_container_id;
+use termtrace_core::model::names;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let path = String::from_utf8_lossy(input);

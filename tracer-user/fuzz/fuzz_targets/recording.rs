@@ -4,10 +4,10 @@
 use std::hint::black_box;
 use std::io::Cursor;
 
-use termtrace::export::json;
-use termtrace::export::recording::Reader;
-use termtrace::model::observation::{Event, Observation};
-use termtrace::teardown::{Engine, Output, Settings};
+use termtrace_core::model::observation::{Event, Observation};
+use termtrace_core::teardown::{Engine, Output, Settings};
+use termtrace_core::wire::Line;
+use termtrace_core::wire::recording::Reader;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Ok(mut reader) = Reader::new(Cursor::new(input.to_vec())) else { return };
@@ -17,7 +17,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         let mut output = Output::default();
         engine.observe(&observation, &mut output);
         for report in &output.reports {
-            black_box(json::report(report));
+            black_box(Line::of_report(report).map(|line| serde_json::to_string(&line)));
         }
     }
 });

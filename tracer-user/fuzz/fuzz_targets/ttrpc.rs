@@ -1,12 +1,12 @@
 //! Writes on both ends of a socket, through the probes' framer into the decoder.
 #![no_main]
 
-#[path = "../../src/ttrpc/tests/probe.rs"]
+#[path = "../../core/src/ttrpc/tests/probe.rs"]
 mod probe;
 
 use probe::{Probe, Released};
-use termtrace::model::observation::{Event, Method};
-use termtrace::ttrpc::{Decoder, Piece};
+use termtrace_core::model::observation::{Event, Method};
+use termtrace_core::ttrpc::{Decoder, Piece};
 
 // Each write is a byte of flags, two of length, and its bytes.
 const FROM_SERVER: u8 = 1;

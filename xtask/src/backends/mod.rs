@@ -14,15 +14,6 @@ use anyhow::Result;
 
 use crate::tools::conda;
 
-/// Fetches them all, so that the tests need not do it as root.
-pub fn prepare() -> Result<()> {
-    chromium::prepare()?;
-    jaeger::prepare()?;
-    prometheus::prepare()?;
-    traceql::prepare()?;
-    docker_compose().map(drop)
-}
-
 /// It can read a Compose file without Docker.
 pub fn docker_compose() -> Result<PathBuf> {
     Ok(conda("docker-compose=5.5.1", false)?.join("bin/docker-compose"))

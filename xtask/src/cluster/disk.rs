@@ -41,6 +41,11 @@ const SCRIPTS: [&str; 3] = [
     include_str!("scripts/pack.sh"),
 ];
 
+/// Fetches Kubernetes' own programs, which Debian does not have.
+pub fn fetch_kubernetes() -> Result<()> {
+    KUBERNETES.iter().try_for_each(|program| kubernetes(program).map(drop))
+}
+
 /// A cached folder with `root.img`, `vmlinuz` and the start of an `initramfs/`.
 pub fn prepare() -> Result<PathBuf> {
     let missing = HOST_PROGRAMS.iter().filter(|(program, _)| which(program).is_err());

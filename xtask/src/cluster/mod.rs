@@ -19,6 +19,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
+pub use disk::fetch_kubernetes;
 pub use machine::stop;
 pub use options::{Driver, Options, Paths};
 

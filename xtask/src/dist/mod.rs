@@ -48,9 +48,8 @@ pub fn release_name() -> String {
     format!("termtrace-{VERSION}-linux-amd64")
 }
 
-/// Fetches the tools that the packages and their tests need. It does not need root.
+/// Fetches the tools that the image needs. It does not need root.
 pub fn prepare() -> Result<()> {
-    chart::helm()?;
     image::prepare()
 }
 

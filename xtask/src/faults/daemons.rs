@@ -61,6 +61,22 @@ pub fn stopped_containerd(lab: &Lab, name: &str) -> Result<Fault> {
         .lifted_by(format!("kill -CONT {containerd}")))
 }
 
+/// containerd 1.6 reads its NRI configuration before each delete. A FIFO in that file's place is a
+/// stand-in for a disk that does not answer: containerd runs, and asks its shim for nothing.
+pub fn blocked_containerd(lab: &Lab, name: &str) -> Result<Fault> {
+    let pod = lab.run_pod(&healthy(name))?;
+    // The overlay keeps the FIFO out of this machine's own /etc.
+    lab.sh(
+        "mkdir -p /run/lab/etc/nri /run/lab/etc-work
+        mkfifo /run/lab/etc/nri/conf.json
+        mount -t overlay -o lowerdir=/etc,upperdir=/run/lab/etc,workdir=/run/lab/etc-work etc /etc",
+    )?;
+    let fault = Fault::deleting(lab, pod, "delete", "daemon-stalled");
+    Ok(fault
+        .naming([format!("containerd (pid {})", lab.containerd_pid())])
+        .lifted_by("exec 3<> /etc/nri/conf.json; rm /etc/nri/conf.json; echo {} >&3".into()))
+}
+
 /// The kubelet dies after stopping the sandbox.
 pub fn absent_kubelet(lab: &Lab, name: &str) -> Result<Fault> {
     let pod = lab.run_pod(&healthy(name))?;

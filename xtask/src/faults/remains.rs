@@ -86,3 +86,12 @@ pub fn pod_cgroup_busy(lab: &Lab, name: &str) -> Result<Fault> {
     let fault = Fault::deleting(lab, pod, "pod-cgroup", "cgroup-busy");
     Ok(fault.naming([format!("sleep (pid {stray})"), cgroup]).lifted_by(format!("kill {stray}")))
 }
+
+/// Since 1.2, runc neither kills a stray process here nor calls the delete a success.
+pub fn stray_process_fails_the_delete(lab: &Lab, name: &str) -> Result<Fault> {
+    let pod = lab.run_pod(&healthy(name))?;
+    let cgroup = pod.containers[0].cgroup.display().to_string();
+    let stray = idler(lab, &format!("echo $$ > {cgroup}/cgroup.procs"))?;
+    let fault = Fault::deleting(lab, pod, "delete", "cgroup-busy");
+    Ok(fault.naming([format!("sleep (pid {stray})"), cgroup]).lifted_by(format!("kill {stray}")))
+}

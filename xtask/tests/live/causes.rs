@@ -2,6 +2,7 @@
 
 use xtask::faults;
 use xtask::lab::{Containerd, Lab, Runtime};
+use xtask::tracer::Tracer;
 
 macro_rules! scenarios {
     ($($fault:ident),* $(,)?) => {$(
@@ -38,4 +39,22 @@ scenarios! {
 fn stdio_held_open() -> anyhow::Result<()> {
     let lab = Lab::builder().runtimes(Containerd::V1_7, Runtime::Runc1_1).start()?;
     faults::check(&lab, faults::stdio_held_open)
+}
+
+#[test]
+fn stray_process_fails_the_delete() -> anyhow::Result<()> {
+    let lab = Lab::builder().runtimes(Containerd::V2_1, Runtime::Runc1_3).start()?;
+    faults::check(&lab, faults::stray_process_fails_the_delete)
+}
+
+/// Only a tracer that has seen every call can tell that containerd has made none.
+#[test]
+fn blocked_containerd() -> anyhow::Result<()> {
+    let lab = Lab::start()?;
+    let tracer = Tracer::start(&lab)?;
+    let fault = faults::blocked_containerd(&lab, "victim")?;
+    fault.verify(&tracer.stuck(&fault.pod)?)?;
+    (fault.lift)(&lab)?;
+    assert_eq!(tracer.teardown(&fault.pod)?["outcome"], "recovered");
+    tracer.stop().map(drop)
 }

@@ -1,0 +1,156 @@
+//! The Kubernetes API, which is optional: this node's pods, Events, and what holds an object.
+//!
+//! This crate is internal to termtrace, and is no stable interface.
+
+#![forbid(unsafe_code)]
+
+mod conditions;
+mod discovery;
+pub mod events;
+mod held;
+mod objects;
+pub mod plugin;
+mod pod;
+pub mod remote;
+pub mod watch;
+pub mod why;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Client, Config};
+
+/// How to reach the API. Each field means what kubectl's flag of that name does.
+#[derive(Clone, Default)]
+pub struct Access {
+    pub kubeconfig: Option<PathBuf>,
+    pub context: Option<String>,
+    pub cluster: Option<String>,
+    pub user: Option<String>,
+    pub server: Option<http::Uri>,
+    pub token: Option<String>,
+    pub as_user: Option<String>,
+    pub as_group: Vec<String>,
+    pub insecure_skip_tls_verify: bool,
+    pub request_timeout: Option<Duration>,
+    /// Do not use the API, even if there is a way to.
+    pub no_api: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("there is no kubeconfig and no service account")]
+    NotConfigured,
+    #[error("--no-api is set")]
+    TurnedOff,
+    #[error("the kubeconfig cannot be used: {0}")]
+    Kubeconfig(String),
+    #[error("the API server says: {}", .0.message)]
+    Refused(Box<kube::core::Status>),
+    #[error("the API server cannot be reached: {0}")]
+    Unreachable(String),
+    #[error("the API server did not answer within {}", humantime::format_duration(*.0))]
+    Timeout(Duration),
+    #[error("the cluster has no kind of object named {0}")]
+    NoSuchKind(String),
+    #[error("{0}")]
+    NoSuchObject(String),
+}
+
+impl From<kube::Error> for Error {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => Self::Refused(status),
+            other => Self::Unreachable(innermost(&other)),
+        }
+    }
+}
+
+impl Error {
+    pub fn code(&self) -> Option<u16> {
+        if let Self::Refused(status) = self { Some(status.code) } else { None }
+    }
+}
+
+fn innermost(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), innermost)
+}
+
+/// A connection whose requests are bounded in time.
+#[derive(Clone)]
+pub struct Cluster {
+    client: Client,
+    timeout: Duration,
+}
+
+impl Cluster {
+    /// The same connection, with another limit for each request.
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
+        Self { client: self.client.clone(), timeout }
+    }
+
+    async fn ask<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
+        Ok(tokio::time::timeout(self.timeout, request)
+            .await
+            .map_err(|_| Error::Timeout(self.timeout))??)
+    }
+}
+
+impl Access {
+    /// Sends nothing yet.
+    pub async fn connect(&self) -> Result<Cluster, Error> {
+        if self.no_api {
+            return Err(Error::TurnedOff);
+        }
+        #[allow(deprecated, reason = "as for OTLP: aws-lc is far heavier to build")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let mut config = self.config().await?;
+        config.cluster_url = self.server.clone().unwrap_or(config.cluster_url);
+        config.accept_invalid_certs |= self.insecure_skip_tls_verify;
+        let auth = &mut config.auth_info;
+        auth.token = self.token.clone().map(Into::into).or(auth.token.take());
+        auth.impersonate = self.as_user.clone().or(auth.impersonate.take());
+        if !self.as_group.is_empty() {
+            auth.impersonate_groups = Some(self.as_group.clone());
+        }
+        let client =
+            Client::try_from(config).map_err(|error| Error::Kubeconfig(error.to_string()))?;
+        Ok(Cluster { client, timeout: self.request_timeout.unwrap_or(Duration::from_secs(10)) })
+    }
+
+    /// As [`Self::connect`], but only a kubeconfig that was asked for by a flag has to work.
+    pub async fn connect_if_possible(&self) -> Result<Result<Cluster, Error>, Error> {
+        match self.connect().await {
+            Err(error) if self.kubeconfig.is_some() || self.context.is_some() => Err(error),
+            other => Ok(other),
+        }
+    }
+
+    async fn config(&self) -> Result<Config, Error> {
+        let unusable = |error: kube::config::KubeconfigError| Error::Kubeconfig(format!("{error}"));
+        let file = match &self.kubeconfig {
+            Some(path) => Some(Kubeconfig::read_from(path).map_err(unusable)?),
+            None => match Kubeconfig::read() {
+                Ok(file) => Some(file).filter(|file| !file.clusters.is_empty()),
+                Err(
+                    kube::config::KubeconfigError::ReadConfig(..)
+                    | kube::config::KubeconfigError::FindPath,
+                ) => None,
+                Err(error) => return Err(unusable(error)),
+            },
+        };
+        let options = KubeConfigOptions {
+            context: self.context.clone(),
+            cluster: self.cluster.clone(),
+            user: self.user.clone(),
+        };
+        match (file, &self.server) {
+            (Some(file), _) => {
+                Config::from_custom_kubeconfig(file, &options).await.map_err(unusable)
+            }
+            (None, Some(server)) => Ok(Config::new(server.clone())),
+            (None, None) => Config::incluster().map_err(|_| Error::NotConfigured),
+        }
+    }
+}

@@ -1,0 +1,8 @@
+//! `kubectl termtrace`, which runs termtrace on the nodes through the API server.
+
+mod nodes;
+mod session;
+pub mod trace;
+pub mod why;
+
+pub use session::Sessions;

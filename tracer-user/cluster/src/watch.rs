@@ -1,0 +1,224 @@
+//! Watches this node's pods. After any break it lists them again, so that what happened meanwhile
+//! is not taken for having happened just now.
+
+use std::collections::{HashMap, HashSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::time::Duration;
+
+use futures_util::TryStreamExt;
+use kube::Api;
+use kube::api::ListParams;
+use kube::runtime::watcher;
+use tokio::sync::mpsc;
+
+use super::pod::Pod;
+use super::{Cluster, Error};
+use termtrace_core::model::api::{ApiPod, UNSEEN_WITHOUT_API};
+use termtrace_core::model::identity::PodName;
+use termtrace_core::model::observation::{Event, Observation};
+use termtrace_core::model::text::printable;
+use termtrace_core::model::time::Nanos;
+
+/// Observations that wait for the main loop. When it is full the watch waits, and drops nothing.
+const MOST_QUEUED: usize = 256;
+/// The core asks again for a confirmation that is dropped.
+const MOST_CONFIRMATIONS: usize = 256;
+/// Small pages, since a whole one is in memory while it is parsed.
+const PAGE: u32 = 25;
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+const LONGEST_RETRY: Duration = Duration::from_secs(15);
+
+/// The node that termtrace runs on, as far as that knows itself.
+#[derive(Clone)]
+pub struct LocalNode {
+    /// Its name, if it was told that.
+    pub given_name: Option<String>,
+    /// The kubelet's default for it.
+    pub host_name: String,
+    /// Pods that are known to be on it.
+    pub residents: Vec<PodName>,
+}
+
+/// Both ends of a running watch.
+pub struct Watch {
+    pub observations: mpsc::Receiver<Observation>,
+    /// Takes pods to read again, whose objects then come as observations.
+    pub confirmations: mpsc::Sender<PodName>,
+}
+
+impl Watch {
+    /// `clock` is the one that the node's own observations are stamped with.
+    pub fn start(cluster: Cluster, node: LocalNode, clock: fn() -> Nanos) -> Self {
+        let (sender, observations) = mpsc::channel(MOST_QUEUED);
+        let (confirmations, asked) = mpsc::channel(MOST_CONFIRMATIONS);
+        let outbox = Outbox { sender, clock };
+        tokio::spawn(confirm(cluster.clone(), asked, outbox.clone()));
+        tokio::spawn(Watcher { cluster, outbox, known: HashMap::new(), available: None }.run(node));
+        Self { observations, confirmations }
+    }
+}
+
+#[derive(Clone)]
+struct Outbox {
+    sender: mpsc::Sender<Observation>,
+    clock: fn() -> Nanos,
+}
+
+impl Outbox {
+    async fn send(&self, event: Event) {
+        // An error means that the main loop has ended, and this task with it.
+        let _ = self.sender.send(Observation { at: (self.clock)(), event }).await;
+    }
+}
+
+impl Cluster {
+    pub(crate) async fn pod(&self, namespace: &str, name: &str) -> Result<Option<Pod>, Error> {
+        self.ask(Api::namespaced(self.client.clone(), namespace).get_opt(name)).await
+    }
+
+    /// A node's name need not be its host's, but its own pods know it.
+    pub async fn own_node(&self, node: &LocalNode) -> Result<String, Error> {
+        const MOST_TRIES: usize = 4;
+        if let Some(name) = &node.given_name {
+            return Ok(name.clone());
+        }
+        // A static pod's UID has no dashes, and is not its mirror's.
+        for resident in node.residents.iter().filter(|pod| pod.uid.contains('-')).take(MOST_TRIES) {
+            let pod = self.pod(&resident.namespace, &resident.name).await?;
+            if let Some(pod) = pod.filter(|pod| pod.metadata.uid.as_ref() == Some(&resident.uid)) {
+                return Ok(pod.spec.node_name);
+            }
+        }
+        Ok(node.host_name.clone())
+    }
+
+    pub async fn pods_on(&self, node: &str) -> Result<Vec<ApiPod>, Error> {
+        let on_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
+        let pods = self.ask(Api::<Pod>::all(self.client.clone()).list(&on_node)).await?;
+        Ok(pods.iter().filter(|pod| !pod.is_mirror()).map(Pod::trimmed).collect())
+    }
+
+    /// Adds what only the node's labels can explain.
+    pub(crate) async fn explained(&self, pod: &Pod) -> ApiPod {
+        let mut object = pod.trimmed();
+        if object.finished
+            && pod.has_selector()
+            && let Ok(labels) = self.node_labels(&pod.spec.node_name).await
+        {
+            object.unmatched = pod.unmatched_selector(&labels);
+        }
+        object
+    }
+}
+
+async fn confirm(cluster: Cluster, mut asked: mpsc::Receiver<PodName>, outbox: Outbox) {
+    while let Some(PodName { namespace, name, uid }) = asked.recv().await {
+        let Ok(found) = cluster.pod(&namespace, &name).await else { continue };
+        let event = match found.filter(|pod| pod.metadata.uid.as_ref() == Some(&uid)) {
+            Some(pod) => {
+                Event::ApiPod { object: Box::new(cluster.explained(&pod).await), watched: false }
+            }
+            None => Event::ApiPodGone { uid, watched: false },
+        };
+        outbox.send(event).await;
+    }
+}
+
+struct Watcher {
+    cluster: Cluster,
+    outbox: Outbox,
+    /// A digest of what was last passed on, for each pod on the node.
+    known: HashMap<String, u64>,
+    available: Option<bool>,
+}
+
+impl Watcher {
+    async fn run(mut self, node: LocalNode) {
+        let mut pause = FIRST_RETRY;
+        loop {
+            let Err(error) = self.follow(&node, &mut pause).await else { return };
+            const EXPIRED: u16 = 410;
+            if error.code() == Some(EXPIRED) {
+                log::debug!("the watch has expired: listing again");
+            } else if self.set_available(false).await {
+                log::warn!(
+                    "{}; until that passes, {UNSEEN_WITHOUT_API}",
+                    printable(&error.to_string())
+                );
+            }
+            tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+            pause = (2 * pause).min(LONGEST_RETRY);
+        }
+    }
+
+    /// True if that is a change.
+    async fn set_available(&mut self, available: bool) -> bool {
+        let changed = self.available.replace(available) != Some(available);
+        if changed {
+            self.outbox.send(Event::ApiAccess { available }).await;
+        }
+        changed
+    }
+
+    async fn follow(&mut self, node: &LocalNode, pause: &mut Duration) -> Result<(), Error> {
+        let node = self.cluster.own_node(node).await?;
+        let config =
+            watcher::Config::default().fields(&format!("spec.nodeName={node}")).page_size(PAGE);
+        let mut events = Box::pin(watcher(Api::<Pod>::all(self.cluster.client.clone()), config));
+        let mut unlisted = HashSet::new();
+        while let Some(event) = events.try_next().await.map_err(failure)? {
+            match event {
+                watcher::Event::Init => unlisted = self.known.keys().cloned().collect(),
+                watcher::Event::InitApply(pod) => {
+                    unlisted.remove(pod.metadata.uid.as_deref().unwrap_or_default());
+                    self.changed(&pod, false).await;
+                }
+                watcher::Event::InitDone => {
+                    for uid in std::mem::take(&mut unlisted) {
+                        self.gone(uid, false).await;
+                    }
+                    if self.available == Some(false) {
+                        log::info!("watching the API again");
+                    }
+                    self.set_available(true).await;
+                    *pause = FIRST_RETRY;
+                }
+                watcher::Event::Apply(pod) => self.changed(&pod, true).await,
+                watcher::Event::Delete(pod) => {
+                    self.changed(&pod, true).await;
+                    self.gone(pod.metadata.uid.unwrap_or_default(), true).await;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Most updates, such as those of readiness, change nothing that is kept.
+    async fn changed(&mut self, pod: &Pod, watched: bool) {
+        if pod.is_mirror() {
+            return;
+        }
+        let object = if watched { self.cluster.explained(pod).await } else { pod.trimmed() };
+        let mut digest = DefaultHasher::new();
+        object.hash(&mut digest);
+        if self.known.insert(object.pod.uid.clone(), digest.finish()) != Some(digest.finish()) {
+            self.outbox.send(Event::ApiPod { object: Box::new(object), watched }).await;
+        }
+    }
+
+    async fn gone(&mut self, uid: String, watched: bool) {
+        if self.known.remove(&uid).is_some() {
+            self.outbox.send(Event::ApiPodGone { uid, watched }).await;
+        }
+    }
+}
+
+fn failure(error: watcher::Error) -> Error {
+    match error {
+        watcher::Error::InitialListFailed(error)
+        | watcher::Error::WatchStartFailed(error)
+        | watcher::Error::WatchFailed(error) => error.into(),
+        watcher::Error::WatchError(status) => Error::Refused(status),
+        other => Error::Unreachable(other.to_string()),
+    }
+}

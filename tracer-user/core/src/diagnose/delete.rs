@@ -1,0 +1,171 @@
+//! What keeps a dead container, or a pod's cgroup, from being removed.
+
+use super::case::describe_thread;
+use super::shell::{all_quoted, quoted};
+use super::{Case, Diagnosis};
+use crate::model::cause::Cause;
+use crate::model::evidence::{Cgroup, Holder, Mount};
+use crate::model::kernel_functions::Activity;
+use crate::model::messages::Meaning;
+use crate::model::names;
+use crate::model::observation::{Method, Verb};
+
+pub fn threaded_cgroup(case: &Case) -> Option<Diagnosis> {
+    let cgroup = case.present.and_then(|present| present.cgroup.as_ref());
+    let found = cgroup.and_then(|cgroup| cgroup.threaded_children.last()).map(String::as_str);
+    let path = match case.error_text() {
+        Some(error) => {
+            let (before, _) = Meaning::ThreadedCgroup.split(error)?;
+            let named = before.rsplit_once("read ").map_or(before, |(_, path)| path);
+            found.unwrap_or(named)
+        }
+        // With no attempt missed there would be an error, and a runtime that hangs is another fault.
+        None if case.coverage.is_whole() || case.slow_worker().is_some() => return None,
+        // A runtime that copes with the child would have removed it.
+        None => found?,
+    };
+    let to_remove = match cgroup {
+        Some(cgroup) if !cgroup.children.is_empty() => all_quoted(&cgroup.children),
+        _ => quoted(path),
+    };
+    let mut diagnosis = Diagnosis::new(
+        Cause::ThreadedCgroup,
+        format!(
+            "{} cannot read {path}/cgroup.procs: it is a threaded cgroup (EOPNOTSUPP).",
+            case.runtime()
+        ),
+        format!("Upgrade runc to 1.2 or later. To free this pod now: rmdir {to_remove}"),
+    );
+    diagnosis.evidence.extend(case.error_evidence());
+    if cgroup.is_some_and(|cgroup| cgroup.processes.is_empty()) {
+        diagnosis.evidence.push(format!("no process is left in {}", case.title()));
+    }
+    Some(diagnosis)
+}
+
+pub fn rootfs_busy(case: &Case) -> Option<Diagnosis> {
+    let present = case.present?;
+    let rootfs = present.rootfs.as_ref()?;
+    let error_says_so = case.error_text().is_some_and(|error| Meaning::RootfsBusy.is_in(error));
+    // The runtime removes the cgroup before the shim unmounts, so until then a holder is innocent.
+    let is_in_the_way = present.cgroup.is_none() && rootfs.is_held();
+    if !error_says_so && !is_in_the_way {
+        return None;
+    }
+    let diagnosis =
+        busy_mount(Cause::RootfsBusy, &format!("The rootfs of {}", case.title()), rootfs);
+    Some(diagnosis.with(case.error_evidence()))
+}
+
+pub fn busy_mount(cause: Cause, what: &str, mount: &Mount) -> Diagnosis {
+    let (culprit, remedy) = match (mount.holders.first(), mount.submounts.last()) {
+        (Some(holder), _) => (format!("it is held by {holder}"), end_holders(&mount.holders)),
+        (None, Some(inner)) => (
+            format!("{inner} is mounted inside it"),
+            format!("Unmount that: umount {}", quoted(inner)),
+        ),
+        (None, None) => (
+            "no process that holds it was found".into(),
+            format!(
+                "Look for a holder in the kernel, such as a loop device: losetup --list | grep -F {}",
+                quoted(&mount.path)
+            ),
+        ),
+    };
+    Diagnosis::new(cause, format!("{what} cannot be unmounted (EBUSY): {culprit}."), remedy)
+        .with([still_mounted(mount)])
+        .with(held_by(&mount.holders))
+}
+
+pub fn still_mounted(mount: &Mount) -> String {
+    format!("{} ({}) is still mounted", mount.path, mount.filesystem)
+}
+
+pub fn held_by(holders: &[Holder]) -> impl Iterator<Item = String> {
+    holders.iter().map(|holder| format!("held by {holder}"))
+}
+
+fn end_holders(holders: &[Holder]) -> String {
+    let pids: Vec<String> = holders.iter().map(|holder| holder.pid.to_string()).collect();
+    format!("Have the holder let go, or end it if that is safe: kill {}", pids.join(" "))
+}
+
+pub fn rootfs_sync_slow(case: &Case) -> Option<Diagnosis> {
+    let shim = &case.shim?.process;
+    let thread = shim.threads.iter().find(|thread| thread.does(Activity::Unmounts))?;
+    let diagnosis = Diagnosis::new(
+        Cause::RootfsSyncSlow,
+        format!("The shim {shim} is unmounting the rootfs of {}, and waits for all dirty data on the disk behind it to be written.", case.title()),
+        "Wait: it ends when the writeback does. Lower the load on the disk that holds the snapshots. To follow it: grep -E 'Dirty|Writeback' /proc/meminfo".into(),
+    );
+    Some(diagnosis.with([describe_thread(shim, thread)]))
+}
+
+pub fn container_cgroup_busy(case: &Case) -> Option<Diagnosis> {
+    let cgroup = case.present?.cgroup.as_ref()?;
+    let has_processes = !cgroup.processes.is_empty();
+    let delete_was_refused =
+        case.refusal().is_some_and(|(last, _)| last.call.method != Method::Kill);
+    let runtime_is_elsewhere = case.worker.is_some_and(|worker| {
+        worker.command.as_ref().is_none_or(|command| command.verb != Verb::Delete)
+    });
+    let is_in_the_way = match case.error_text() {
+        Some(error) if Meaning::CgroupInTheWay.is_in(error) => {
+            has_processes || !cgroup.children.is_empty()
+        }
+        // If it is the Kill(all) that fails, the processes are its effect and not the cause.
+        Some(_) if !delete_was_refused => false,
+        _ => has_processes && !runtime_is_elsewhere,
+    };
+    if !is_in_the_way {
+        return None;
+    }
+    Some(busy_cgroup(cgroup).with(case.error_evidence()))
+}
+
+pub fn pod_cgroup_busy(case: &Case) -> Option<Diagnosis> {
+    let cgroup = case.state.cgroup.as_ref()?;
+    let has_foreign_child = cgroup.children.iter().any(|child| !names::is_left_by_crio(child));
+    if cgroup.processes.is_empty() && !has_foreign_child {
+        return None;
+    }
+    Some(busy_cgroup(cgroup))
+}
+
+fn busy_cgroup(cgroup: &Cgroup) -> Diagnosis {
+    let Cgroup { path, processes, children, .. } = cgroup;
+    let names: Vec<String> = processes.iter().map(ToString::to_string).collect();
+    let pids: Vec<String> = processes.iter().map(|process| process.pid.to_string()).collect();
+    let (left, remedy) = if processes.is_empty() {
+        let remedy = format!("Remove the empty children: rmdir {}", all_quoted(children));
+        (format!("the child cgroup {}", children.join(", ")), remedy)
+    } else {
+        let remedy = format!(
+            "Move what is left to another cgroup, or end it if that is safe: kill {}",
+            pids.join(" ")
+        );
+        (names.join(", "), remedy)
+    };
+    let summary = format!("The cgroup {path} cannot be removed: it still holds {left}.");
+    Diagnosis::new(Cause::CgroupBusy, summary, remedy)
+        .with(names.iter().map(|name| format!("{name} is in the cgroup")))
+        .with(children.iter().map(|child| format!("child cgroup {child}")))
+}
+
+pub fn stdio_held_open(case: &Case) -> Option<Diagnosis> {
+    let holders = &case.present?.stdio_holders;
+    let holder = holders.first()?;
+    // A Kill(all) comes before any waiting for the output, so if that fails it is the cause.
+    if case.refusal().is_some_and(|(last, _)| last.call.all) {
+        return None;
+    }
+    let diagnosis = Diagnosis::new(
+        Cause::StdioHeldOpen,
+        format!(
+            "Delete waits for the output of {} to end, but its pipe is held open by {holder}.",
+            case.title()
+        ),
+        end_holders(holders),
+    );
+    Some(diagnosis.with(held_by(holders)).with(case.error_evidence()))
+}

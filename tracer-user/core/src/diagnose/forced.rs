@@ -1,0 +1,118 @@
+//! Why a container had to be killed.
+
+use super::{Diagnosis, crio, kill};
+use crate::facts::{Container, Coverage};
+use crate::model::api::Hook;
+use crate::model::cause::Cause;
+use crate::model::observation::{Handler, Signal, signal_name};
+use crate::model::runtime::RuntimeKind;
+use crate::model::time::{Nanos, human};
+
+/// `coverage` is that of the pod's teardown.
+pub fn forced(container: &Container, coverage: Coverage) -> Diagnosis {
+    let Some((sent, signal)) = container.stop.signal() else {
+        return without_a_signal(container, coverage);
+    };
+    let name = signal_name(signal.signal);
+    let grace = human(container.stop.kill_request().map_or(0, |kill| kill.at.saturating_sub(sent)));
+    let process = format!("The first process of {} (pid {})", container.title(), signal.pid);
+    let diagnosis = match why_unhandled(container, signal) {
+        Some(reason) => Diagnosis::new(
+            Cause::StopSignalUnhandled,
+            format!("{process} {reason}, so {name} did nothing and it was killed after {grace}."),
+            format!(
+                "Handle {name} in the application, `exec` it from its entrypoint script, or run it under an init such as tini."
+            ),
+        ),
+        None => Diagnosis::new(
+            Cause::ShutdownOverrun,
+            format!("{process} took {name}, but was still running after {grace} and was killed."),
+            "Make its shutdown finish sooner, or raise terminationGracePeriodSeconds.".into(),
+        ),
+    };
+    diagnosis.with([
+        format!("{} (pid {}) sent {name} to pid {}", signal.sender_name, signal.sender, signal.pid),
+        format!("SIGKILL was asked for {grace} later"),
+    ])
+}
+
+pub fn prestop_hang(container: &Container, hook: Hook, took: Nanos) -> Diagnosis {
+    let end = if container.was_forced() {
+        "then had 2 s to take its stop signal, and was killed"
+    } else {
+        "then had 2 s to take its stop signal, and exited"
+    };
+    Diagnosis::new(
+        Cause::PrestopHang,
+        format!(
+            "The preStop hook ({hook}) of {} was still running after {}, when the grace ran out.",
+            container.title(),
+            human(took)
+        ),
+        "Bound the hook, so that it ends well within terminationGracePeriodSeconds.".into(),
+    )
+    .with(["no stop signal was sent while the hook ran".to_owned(), format!("the container {end}")])
+}
+
+/// `None` if the process took the signal.
+fn why_unhandled(container: &Container, signal: &Signal) -> Option<&'static str> {
+    let handler = match container.stop.delivered() {
+        Some(handler) => handler,
+        // The kernel discards at once a signal that it knows would have no effect.
+        None if signal.discarded && signal.handler == Handler::Ignored => Handler::Ignored,
+        None if signal.discarded => Handler::Default,
+        // `sigwait` and `signalfd` take a signal with no delivery, but then it is no longer pending.
+        None if !container.stop.was_pending_when_killed(signal.signal) => return None,
+        None if signal.blocked => return Some("blocks the signal and never read it"),
+        None => return Some("was stopped, frozen or blocked, and never took the signal"),
+    };
+    match handler {
+        Handler::Caught => None,
+        Handler::Ignored => Some("ignores the signal"),
+        Handler::Default => Some("is PID 1 and has no handler"),
+    }
+}
+
+fn without_a_signal(container: &Container, coverage: Coverage) -> Diagnosis {
+    if container.runtime_kind() == RuntimeKind::CriO
+        && let Some(diagnosis) = crio::failed_stop_signal(container)
+    {
+        return diagnosis;
+    }
+    let title = container.title();
+    let unknown = |summary, remedy: &str| Diagnosis::new(Cause::Unknown, summary, remedy.into());
+    let request = container.calls.iter().find(|call| call.is_stop() && !call.is_forced_stop());
+    let Some(request) = request else {
+        if container.coverage().is_whole() {
+            let summary =
+                format!("No stop signal came before {title} was killed: it was given no grace.");
+            return unknown(summary, "Give the pod a grace period, if it needs one.");
+        }
+        let summary = format!(
+            "No stop signal was seen before {title} was killed: it came before tracing, its event was lost, or there was no grace."
+        );
+        return unknown(summary, "Trace the next teardown from its start.");
+    };
+    if container.is_hidden_from_probes() {
+        return unknown(
+            format!(
+                "The grace of {title} ran out. It runs behind another kernel, so the host cannot see whether it took the signal."
+            ),
+            "Check that the application handles its stop signal and finishes within terminationGracePeriodSeconds.",
+        );
+    }
+    if let Some(error) = &request.error {
+        return kill::refused(&title, "The runtime", &error.text)
+            .with([format!("Kill failed: {}", error.text)]);
+    }
+    if coverage.is_whole() && request.answered.is_some() {
+        let summary = format!(
+            "The shim answered Kill for {title} with OK, but no stop signal was sent, and SIGKILL ended it."
+        );
+        return Diagnosis::new(Cause::KillMisdirected, summary, kill::UPGRADE.into());
+    }
+    unknown(
+        format!("The stop signal for {title} was asked for but not seen, and SIGKILL ended it."),
+        "Trace another teardown of this workload.",
+    )
+}

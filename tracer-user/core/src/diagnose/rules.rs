@@ -1,0 +1,83 @@
+//! The table of the rules for a stuck step.
+
+use super::{
+    Case, containerd, crio, delete, finalizers, kill, kubelet, network, shim, tasks, volumes,
+};
+use crate::model::cause::StepName::{self, *};
+use crate::model::report::Diagnosis;
+use crate::model::runtime::RuntimeKind;
+
+struct Rule {
+    name: &'static str,
+    runtimes: &'static [RuntimeKind],
+    steps: &'static [StepName],
+    check: fn(&Case) -> Option<Diagnosis>,
+}
+
+const ANY: &[RuntimeKind] = &[RuntimeKind::Containerd, RuntimeKind::CriO];
+const CONTAINERD: &[RuntimeKind] = &[RuntimeKind::Containerd];
+const CRIO: &[RuntimeKind] = &[RuntimeKind::CriO];
+
+/// Names each rule after its function.
+macro_rules! table {
+    ($($check:path: $runtimes:ident at $steps:expr;)*) => {
+        &[$(Rule { name: stringify!($check), runtimes: $runtimes, steps: &$steps, check: $check },)*]
+    };
+}
+
+/// The first rule that fits wins, so the deepest cause comes first: a shim that waits for a
+/// runtime that waits for a blocked task is only the messenger. The kubelet comes last, as it is
+/// the cause only when nothing else holds the step.
+const TABLE: &[Rule] = table! {
+    tasks::frozen_cgroup:           ANY        at [Signal, Exit, Delete];
+    tasks::uninterruptible_task:    ANY        at [Signal, Exit, Delete, PodCgroup];
+    tasks::unreaped_zombie:         ANY        at [Exit];
+    crio::silent_conmon:            CRIO       at [Report];
+    delete::rootfs_sync_slow:       CONTAINERD at [Report, Delete];
+    shim::stopped:                  CONTAINERD at [Signal, Exit, Report, Delete, ShimExit];
+    delete::threaded_cgroup:        CONTAINERD at [Delete];
+    delete::rootfs_busy:            CONTAINERD at [Delete];
+    delete::container_cgroup_busy:  CONTAINERD at [Delete];
+    delete::pod_cgroup_busy:        ANY        at [PodCgroup];
+    delete::stdio_held_open:        CONTAINERD at [Delete];
+    network::cni_del_blocked:       ANY        at [Network];
+    shim::hung_runtime:             CONTAINERD at [Signal, Exit, Report, Delete, ShimExit];
+    shim::silent:                   CONTAINERD at [Signal, Exit, Report, Delete, ShimExit];
+    containerd::stalled:            CONTAINERD at [Pickup, Prestop, Signal, Grace, Report, Delete, Network];
+    kill::kill_error:               CONTAINERD at [Signal, Delete];
+    kill::kill_misdirected:         CONTAINERD at [Signal, Exit];
+    shim::exit_not_reported:        CONTAINERD at [Report];
+    containerd::idle:               CONTAINERD at [Report, Delete];
+    crio::hung_runtime:             CRIO       at [Signal];
+    crio::stalled:                  CRIO       at [Signal, Grace, Network];
+    crio::kill_error:               CRIO       at [Signal];
+    crio::kill_misdirected:         CRIO       at [Signal];
+    network::covered_netns:         ANY        at [Network];
+    network::cni_del_failed:        ANY        at [Network];
+    network::cni_del_missing:       ANY        at [Network];
+    volumes::leftover_mount:        ANY        at [Volumes];
+    volumes::unmount_hang:          ANY        at [Volumes];
+    volumes::busy:                  ANY        at [Volumes];
+    volumes::node_plugin_error:     ANY        at [Volumes];
+    finalizers::finalizer_held:     ANY        at [ApiDelete];
+    kubelet::stalled:               ANY        at [Pickup, Prestop, Signal, Grace, Network, Volumes, PodCgroup, ApiDelete];
+    kubelet::idle:                  ANY        at [Pickup, Prestop, Signal, Volumes, PodCgroup, ApiDelete];
+};
+
+pub fn first_match(case: &Case) -> Option<Diagnosis> {
+    let runtime = case.pod.runtime_kind();
+    for rule in TABLE {
+        if rule.runtimes.contains(&runtime)
+            && rule.steps.contains(&case.step)
+            && let Some(diagnosis) = (rule.check)(case)
+        {
+            return Some(Diagnosis { rule: Some(rule.name), ..diagnosis });
+        }
+    }
+    None
+}
+
+/// For the test that some recording reaches each rule.
+pub fn names() -> impl Iterator<Item = &'static str> {
+    TABLE.iter().map(|rule| rule.name)
+}

@@ -1,0 +1,88 @@
+//! The end of a container, from the start of its exit to its deletion.
+
+use super::Mark;
+use crate::model::observation::ExitStatus;
+use crate::model::time::Nanos;
+
+/// The facts of one container's end, in the order in which they come about. Each is here only if
+/// it was itself seen: `Container` adds that a later one proves the earlier ones.
+#[derive(Clone, Debug, Default)]
+pub struct Exit {
+    begun: Option<Mark>,
+    reapable: Option<Mark>,
+    reported: Option<Mark>,
+    taken_up: Option<Mark>,
+    deleted: Option<Mark>,
+    status: Option<ExitStatus>,
+    oom_killed: bool,
+}
+
+impl Exit {
+    /// The first process began to exit.
+    pub fn begun(&self) -> Option<Mark> {
+        self.begun
+    }
+
+    /// It finished, and waited for its parent.
+    pub fn reapable(&self) -> Option<Mark> {
+        self.reapable
+    }
+
+    /// The shim answered Wait, or sent the exit event.
+    pub fn reported(&self) -> Option<Mark> {
+        self.reported
+    }
+
+    /// The daemon acted on that report.
+    pub fn taken_up(&self) -> Option<Mark> {
+        self.taken_up
+    }
+
+    /// The runtime was done with the container.
+    pub fn deleted(&self) -> Option<Mark> {
+        self.deleted
+    }
+
+    pub fn status(&self) -> Option<ExitStatus> {
+        self.status
+    }
+
+    pub fn was_oom_killed(&self) -> bool {
+        self.oom_killed
+    }
+
+    /// The kernel's status replaces a shim's, which cannot tell a signal from a high exit code.
+    pub fn on_status(&mut self, status: ExitStatus) {
+        self.status = Some(status);
+    }
+
+    pub fn on_begun(&mut self, mark: Mark) {
+        mark.record_in(&mut self.begun);
+    }
+
+    pub fn on_reapable(&mut self, mark: Mark) {
+        mark.record_in(&mut self.reapable);
+    }
+
+    pub fn on_reported(&mut self, at: Nanos, shims_status: u32) {
+        Mark::exact(at).record_in(&mut self.reported);
+        self.status.get_or_insert(ExitStatus::from_shim(shims_status));
+    }
+
+    pub fn on_taken_up(&mut self, mark: Mark) {
+        mark.record_in(&mut self.taken_up);
+    }
+
+    pub fn on_deleted(&mut self, mark: Mark) {
+        mark.record_in(&mut self.deleted);
+    }
+
+    /// For a runtime that is done with a container as soon as it has taken its exit up.
+    pub fn take_up_with_deletion(&mut self) {
+        self.taken_up = self.deleted;
+    }
+
+    pub fn on_oom_kill(&mut self) {
+        self.oom_killed = true;
+    }
+}

@@ -1,0 +1,137 @@
+//! Infers facts from the node's present state. This picks up teardowns that began before the
+//! tracing, and keeps a lost event from looking like a step that never happened.
+
+use super::{Container, Mark, Pod};
+use crate::model::Pid;
+use crate::model::evidence::{ContainerState, PodState, ShimState};
+use crate::model::observation::Verb;
+use crate::model::time::{Nanos, SECOND};
+
+/// The kubelet retries a failed stop within this, so an older error is not of a teardown under way.
+const RETRY_WITHIN: Nanos = 300 * SECOND;
+
+/// Adds what `state`, which was read at `at`, proves to have happened.
+pub fn from_evidence(pod: &mut Pod, at: Nanos, state: &PodState) {
+    let next_to_stop = next_to_stop(pod, state);
+    for (id, container) in pod.containers_mut() {
+        // One that started during the reading is rightly missing from it.
+        if !container.has_started() || container.known_since() > at {
+            continue;
+        }
+        let Some(present) = state.container(id) else {
+            container.exit.on_deleted(Mark::by(at));
+            continue;
+        };
+        let seen = Seen {
+            at,
+            state,
+            present,
+            shim: container.shim().and_then(|pid| state.shim(pid)),
+            is_next_to_stop: next_to_stop.as_deref() == Some(id),
+        };
+        seen.add_to(container);
+    }
+
+    let shims: Vec<Pid> = pod.shims().map(|(pid, _)| pid).collect();
+    for pid in shims {
+        if state.shim(pid).is_none() {
+            pod.shim_mut(pid).on_exit(Mark::by(at));
+        }
+    }
+    if state.superseded {
+        pod.on_replaced();
+    }
+    pod.set_kubelet_down(state.running_kubelet().is_none());
+    if state.containers.is_empty() {
+        pod.on_leftovers(at, &state.leftovers());
+    }
+}
+
+/// The container that an unread request to the shim is probably for, since that cannot be seen.
+/// It is for none that lives while another is on its way out, and the sandbox is stopped last.
+fn next_to_stop(pod: &Pod, state: &PodState) -> Option<String> {
+    let mut living = Vec::new();
+    for (id, container) in pod.containers_by_id() {
+        if state.container(id).and_then(ContainerState::living_init).is_some() {
+            living.push((id, container));
+        } else if container.has_started() && container.exit.deleted().is_none() {
+            return None;
+        }
+    }
+    let (id, _) = living.into_iter().min_by_key(|(_, container)| container.is_sandbox())?;
+    Some(id.to_owned())
+}
+
+/// What the node shows of one container.
+struct Seen<'a> {
+    at: Nanos,
+    state: &'a PodState,
+    present: &'a ContainerState,
+    shim: Option<&'a ShimState>,
+    is_next_to_stop: bool,
+}
+
+impl Seen<'_> {
+    fn add_to(&self, container: &mut Container) {
+        let now = Mark::by(self.at);
+        // If no event was missed, the events alone say what the daemon has asked for.
+        let may_have_missed_calls = !container.coverage().is_whole();
+
+        if let Some(init) = &self.present.init
+            && init.dying
+        {
+            // After a SIGKILL that was seen, the step already has a better start.
+            if container.stop.killed().is_none() {
+                container.exit.on_begun(now);
+            }
+            if init.zombie {
+                container.exit.on_reapable(now);
+            }
+        } else if self.present.has_lost_its_process() && !container.is_virtualised() {
+            container.exit.on_reapable(now);
+            if may_have_missed_calls && self.shows_a_delete() {
+                let exited = container.exit_complete().unwrap_or(now);
+                container.exit.on_taken_up(exited.as_bound());
+            }
+        } else {
+            container.stop.infer_request(self.at, may_have_missed_calls && self.shows_a_stop());
+        }
+    }
+
+    fn runtime_runs(&self, verbs: &[Verb]) -> bool {
+        self.shim.is_some_and(|shim| shim.runtime_for(&self.present.id, verbs).is_some())
+    }
+
+    /// Whether somebody is trying to stop a container that lives.
+    fn shows_a_stop(&self) -> bool {
+        let error = self.present.runtime_error.as_ref();
+        let failed_lately = error.is_some_and(|error| error.at + RETRY_WITHIN > self.at);
+        let has_unread_request = self.shim.is_some_and(|shim| shim.unread_requests > 0);
+        self.runtime_runs(&[Verb::Kill])
+            || failed_lately
+            || (has_unread_request && self.is_next_to_stop)
+    }
+
+    /// Whether a dead container is being deleted, or is in the state that a failed Delete leaves.
+    fn shows_a_delete(&self) -> bool {
+        let present = self.present;
+        if self.runtime_runs(&[Verb::KillAll, Verb::Delete]) {
+            return true;
+        }
+        let output_is_held = !present.stdio_holders.is_empty();
+        let Some(cgroup) = &present.cgroup else {
+            // systemd removes an empty cgroup by itself, so its absence alone shows no Delete.
+            return match &present.rootfs {
+                Some(rootfs) => rootfs.is_held() || output_is_held,
+                None => true,
+            };
+        };
+        let daemon_runs = self.state.daemon.as_ref().is_some_and(|daemon| !daemon.stopped);
+        let shim_runs = self.shim.is_some_and(|shim| !shim.process.stopped);
+        let has_obstacle = output_is_held
+            || !cgroup.threaded_children.is_empty()
+            || !cgroup.processes.is_empty()
+            || present.runtime_error.is_some();
+        daemon_runs && shim_runs && has_obstacle
+    }
+}

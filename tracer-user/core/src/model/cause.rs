@@ -1,0 +1,131 @@
+//! The names of steps, causes and outcomes. They are output: add to them, and rename none.
+
+use std::fmt;
+
+/// An enum whose variants have fixed names in the output.
+pub trait Named: Copy + 'static {
+    const VARIANTS: &[Self];
+
+    fn as_str(self) -> &'static str;
+}
+
+macro_rules! names {
+    ($(#[$doc:meta])* $name:ident { $($variant:ident = $text:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum $name {
+            $($variant,)*
+        }
+
+        impl $name {
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
+
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $text,)*
+                }
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.pad(self.name())
+            }
+        }
+
+        impl Named for $name {
+            const VARIANTS: &[Self] = Self::ALL;
+
+            fn as_str(self) -> &'static str {
+                self.name()
+            }
+        }
+    };
+}
+
+names! {
+    /// In the order of a typical teardown.
+    StepName {
+        Pickup = "pickup",
+        Prestop = "prestop",
+        Signal = "signal",
+        Grace = "grace",
+        Exit = "exit",
+        Report = "report",
+        Delete = "delete",
+        ShimExit = "shim-exit",
+        Network = "network",
+        Volumes = "volumes",
+        PodCgroup = "pod-cgroup",
+        ApiDelete = "api-delete",
+    }
+}
+
+names! {
+    StepState {
+        Done = "done",
+        Running = "running",
+        Stuck = "stuck",
+        Recovered = "recovered",
+    }
+}
+
+names! {
+    Outcome {
+        Clean = "clean",
+        Forced = "forced",
+        Recovered = "recovered",
+        Unfinished = "unfinished",
+    }
+}
+
+names! {
+    Trigger {
+        ApiDelete = "api-delete",
+        ForceDelete = "force-delete",
+        Eviction = "eviction",
+        Preemption = "preemption",
+        KubeletAdmission = "kubelet-admission",
+        NodeShutdown = "node-shutdown",
+        Completed = "completed",
+        Unknown = "unknown",
+    }
+}
+
+names! {
+    /// Each has a section in `docs/runbook.md`.
+    Cause {
+        StopSignalUnhandled = "stop-signal-unhandled",
+        ShutdownOverrun = "shutdown-overrun",
+        PrestopHang = "prestop-hang",
+        KubeletNotActing = "kubelet-not-acting",
+        DaemonStalled = "daemon-stalled",
+        ShimUnresponsive = "shim-unresponsive",
+        RuntimeKillError = "runtime-kill-error",
+        SignalDenied = "signal-denied",
+        KillMisdirected = "kill-misdirected",
+        UninterruptibleTask = "uninterruptible-task",
+        FrozenCgroup = "frozen-cgroup",
+        UnreapedZombie = "unreaped-zombie",
+        ExitNotReported = "exit-not-reported",
+        ThreadedCgroup = "threaded-cgroup",
+        StdioHeldOpen = "stdio-held-open",
+        RootfsBusy = "rootfs-busy",
+        RootfsSyncSlow = "rootfs-sync-slow",
+        CniDelError = "cni-del-error",
+        CniDelBlocked = "cni-del-blocked",
+        LeftoverMount = "leftover-mount",
+        VolumeUnmountHang = "volume-unmount-hang",
+        NodePluginError = "node-plugin-error",
+        VolumeBusy = "volume-busy",
+        CgroupBusy = "cgroup-busy",
+        FinalizerHeld = "finalizer-held",
+        Unknown = "unknown",
+    }
+}
+
+impl Cause {
+    pub fn runbook(self) -> String {
+        format!("docs/runbook.md#{self}")
+    }
+}

@@ -1,0 +1,147 @@
+//! The one table of what it means when a thread sleeps in a kernel function.
+//!
+//! These names are the kernel's internals, and change with its version and with inlining. So a
+//! pattern names a family of functions where it can.
+
+/// What a thread is doing in the kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Activity {
+    /// It waits for other processes to exit, as the init of a pid namespace does in its own exit.
+    WaitsForChildren,
+    /// It writes to a file system that `fsfreeze` holds.
+    WaitsForThaw,
+    /// It unmounts a file system, which first writes its dirty data.
+    Unmounts,
+    /// It is a client of the server of this kind of file system.
+    WaitsForServer(&'static str),
+    /// It is a FUSE server that waits for work, and so no client.
+    ServesFuse,
+    /// It waits for something, as these words say after a process's name.
+    Waits(&'static str),
+    /// It is inside this file system or driver.
+    Within(&'static str),
+}
+
+/// `*` at either end of a pattern stands for any text. Among the rows for `Waits`, and among those
+/// for `Within`, the most telling comes first.
+const TABLE: &[(Activity, &[&str])] = &[
+    (Activity::WaitsForChildren, &["*zap_pid_ns_processes*", "*do_wait*"]),
+    (Activity::WaitsForThaw, &["*percpu_rwsem_wait*", "*sb_start*"]),
+    (
+        Activity::Unmounts,
+        &["cleanup_mnt", "deactivate_locked_super", "generic_shutdown_super", "ovl_sync_fs"],
+    ),
+    (Activity::WaitsForServer("fuse"), &["*fuse*", "*request_wait_answer*"]),
+    (Activity::WaitsForServer("nfs"), &["*nfs*", "*rpc_wait*"]),
+    (Activity::WaitsForServer("cifs"), &["*cifs*", "*smb*", "*wait_for_response*"]),
+    (Activity::WaitsForServer("ceph"), &["*ceph*"]),
+    (Activity::WaitsForServer("9p"), &["*p9_*"]),
+    (Activity::ServesFuse, &["*fuse_dev*"]),
+    (Activity::Waits("waits for a file lock"), &["*locks_lock*", "*flock*", "*fcntl_setlk*"]),
+    (Activity::Waits("waits for the kernel's network lock"), &["*rtnl*"]),
+    (
+        Activity::Waits("waits for a file system's server"),
+        &["*fuse*", "*request_wait_answer*", "*rpc_wait*", "*nfs*"],
+    ),
+    (
+        Activity::Waits("waits on a socket"),
+        &["*unix_*", "*sk_wait*", "*tcp_*", "*inet_*", "*wait_woken*"],
+    ),
+    (Activity::Waits("waits on a pipe"), &["*pipe*", "*fifo*", "*wait_for_partner*"]),
+    (Activity::Waits("waits for input"), &["*poll*", "*select*"]),
+    (Activity::Waits("sleeps"), &["*nanosleep*"]),
+    (Activity::Within("a FUSE file system"), &["fuse_*"]),
+    (Activity::Within("NFS"), &["nfs*"]),
+    (Activity::Within("CIFS"), &["cifs*"]),
+    (Activity::Within("Ceph"), &["ceph*"]),
+    (Activity::Within("ext4"), &["ext4_*"]),
+    (Activity::Within("XFS"), &["xfs_*"]),
+    (Activity::Within("Btrfs"), &["btrfs_*"]),
+    (Activity::Within("the NVIDIA or NVMe driver"), &["nv*"]),
+    (Activity::Within("the amdgpu driver"), &["amdgpu*"]),
+    (Activity::Within("VFIO"), &["vfio*"]),
+    (Activity::Within("block I/O"), &["io_schedule*"]),
+];
+
+impl Activity {
+    pub fn is_in(self, function: &str) -> bool {
+        TABLE.iter().any(|(activity, patterns)| *activity == self && fits_any(patterns, function))
+    }
+
+    /// What the clients of a file system do while its server does not answer, if it has a server.
+    /// `filesystem` is a type from the mount table, such as `nfs4` or `fuse.s3fs`.
+    pub fn of_clients(filesystem: &str) -> Option<Self> {
+        let is_its_client = |activity: &Self| match activity {
+            Self::WaitsForServer(kind) => filesystem.starts_with(kind),
+            _ => false,
+        };
+        TABLE.iter().map(|(activity, _)| *activity).find(is_its_client)
+    }
+}
+
+/// The most telling wait among the functions that a process's threads sleep in, with that function.
+/// A Go program has threads in futexes and in epoll whatever it waits for.
+pub fn most_telling_wait(functions: &[String]) -> Option<(&'static str, &str)> {
+    for (activity, patterns) in TABLE {
+        if let Activity::Waits(words) = activity
+            && let Some(function) = functions.iter().find(|function| fits_any(patterns, function))
+        {
+            return Some((words, function));
+        }
+    }
+    None
+}
+
+/// The file system or the driver that a kernel stack is in.
+pub fn subsystem(stack: &[String]) -> Option<&'static str> {
+    for (activity, patterns) in TABLE {
+        if let Activity::Within(name) = activity
+            && stack.iter().any(|function| fits_any(patterns, function))
+        {
+            return Some(name);
+        }
+    }
+    None
+}
+
+fn fits_any(patterns: &[&str], function: &str) -> bool {
+    patterns.iter().any(|pattern| {
+        let text = pattern.trim_matches('*');
+        match (pattern.starts_with('*'), pattern.ends_with('*')) {
+            (true, true) => function.contains(text),
+            (true, false) => function.ends_with(text),
+            (false, true) => function.starts_with(text),
+            (false, false) => function == text,
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn functions(names: &str) -> Vec<String> {
+        names.split(' ').map(str::to_owned).collect()
+    }
+
+    #[test]
+    fn a_lock_tells_more_than_the_idle_threads_beside_it() {
+        let threads = functions("futex_wait_queue ep_poll locks_lock_inode_wait");
+        let expected = ("waits for a file lock", "locks_lock_inode_wait");
+        assert_eq!(most_telling_wait(&threads), Some(expected));
+        assert_eq!(most_telling_wait(&functions("futex_wait_queue")), None);
+    }
+
+    #[test]
+    fn a_file_system_tells_more_than_the_block_layer_below_it() {
+        assert_eq!(subsystem(&functions("io_schedule ext4_sync_file")), Some("ext4"));
+        assert_eq!(subsystem(&functions("invalidate_inode_pages2")), None);
+    }
+
+    #[test]
+    fn only_a_file_system_with_a_server_has_clients() {
+        assert!(Activity::of_clients("nfs4").unwrap().is_in("rpc_wait_bit_killable"));
+        assert!(!Activity::of_clients("fuse.s3fs").unwrap().is_in("rpc_wait_bit_killable"));
+        assert_eq!(Activity::of_clients("ext4"), None);
+    }
+}

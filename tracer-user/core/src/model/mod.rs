@@ -1,0 +1,20 @@
+//! The data that flows between the crates: observations into the core, reports out of it.
+
+pub mod api;
+pub mod cause;
+pub mod error_text;
+pub mod evidence;
+pub mod health;
+pub mod identity;
+pub mod kernel_functions;
+pub mod messages;
+pub mod names;
+pub mod observation;
+pub mod report;
+pub mod runtime;
+pub mod text;
+pub mod time;
+
+pub type Pid = u32;
+
+pub const SIGKILL: u32 = 9;

@@ -1,0 +1,303 @@
+//! Reads pods and containers out of paths, arguments and variables.
+
+use super::identity::{PodName, is_container_id};
+use super::observation::{PluginCommand, PodCgroup, RuntimeCommand, Verb};
+
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+pub fn parent(path: &str) -> &str {
+    path.rsplit_once('/').map_or("", |(parent, _)| parent)
+}
+
+/// The UID in `pod<uid>`, or in `…-pod<uid>.slice`, where systemd has made its dashes underscores.
+pub fn pod_uid(component: &str) -> Option<String> {
+    let uid = match component.strip_suffix(".slice") {
+        Some(unit) => unit.rsplit_once("-pod")?.1.replace('_', "-"),
+        None => component.strip_prefix("pod")?.to_owned(),
+    };
+    // A UUID, or the 32 hex digits of a static pod. `podman` and `podruntime` are neither.
+    let plausible =
+        uid.len() >= 8 && uid.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-');
+    plausible.then_some(uid)
+}
+
+/// The id in `<id>`, `crio-<id>` or `cri-containerd-<id>.scope`. conmon's cgroup is no container's.
+pub fn container_id(component: &str) -> Option<&str> {
+    let name = component.strip_suffix(".scope").unwrap_or(component);
+    let id = name.rsplit(['-', ':']).next()?;
+    (is_container_id(id) && !name.starts_with("crio-conmon-")).then_some(id)
+}
+
+/// CRI-O leaves its containers' and conmons' cgroups for the kubelet to remove with the pod's.
+pub fn is_left_by_crio(cgroup: &str) -> bool {
+    file_name(cgroup).starts_with("crio-")
+}
+
+/// A pod's cgroup or a container's, under any prefix. Cgroups below a container's are neither.
+pub fn pod_cgroup(path: &str) -> Option<PodCgroup> {
+    let leaf = file_name(path);
+    if let Some(pod_uid) = pod_uid(leaf) {
+        return Some(PodCgroup { pod_uid, container: None });
+    }
+    let container = Some(container_id(leaf)?.to_owned());
+    Some(PodCgroup { pod_uid: pod_uid(file_name(parent(path)))?, container })
+}
+
+/// Whether `path` is inside a pod's container. The part that it shares with `base`, the cgroup of
+/// PID 1, does not count: the whole node may itself run in a pod.
+pub fn is_in_container(path: &str, base: &str) -> bool {
+    let shared = path.split('/').zip(base.split('/')).take_while(|(own, base)| own == base).count();
+    let own: Vec<&str> = path.split('/').skip(shared).collect();
+    own.windows(2).any(|pair| pod_uid(pair[0]).is_some() && container_id(pair[1]).is_some())
+}
+
+/// The directory for an OCI `cgroupsPath`, which is a path or systemd's `slice:prefix:name`.
+pub fn cgroup_directory(cgroups_path: &str) -> String {
+    let [slice, prefix, name] = cgroups_path.split(':').collect::<Vec<_>>()[..] else {
+        return format!("/{}", cgroups_path.trim_matches('/'));
+    };
+    let unit = slice.strip_suffix(".slice").unwrap_or(slice);
+    let ancestors = unit.match_indices('-').map(|(at, _)| &unit[..at]).chain([unit]);
+    ancestors
+        .map(|unit| format!("/{unit}.slice"))
+        .chain([format!("/{prefix}-{name}.scope")])
+        .collect()
+}
+
+#[derive(Debug, PartialEq)]
+pub struct PodVolume<'a> {
+    pub pod_uid: &'a str,
+    /// Such as `kubernetes.io~csi`.
+    pub plugin: &'a str,
+    /// The path is inside the volume, not its mount point.
+    pub inside: bool,
+}
+
+/// A path at or below a volume's mount point, wherever the kubelet's root is.
+pub fn pod_volume(path: &str) -> Option<PodVolume<'_>> {
+    let parts: Vec<&str> = path.trim_end_matches('/').split('/').collect();
+    let at = parts.windows(3).position(|three| {
+        three[0] == "pods" && matches!(three[2], "volumes" | "volume-subpaths")
+    })?;
+    let (pod_uid, plugin) = (parts[at + 1], *parts.get(at + 3)?);
+    // volumes/PLUGIN/NAME, volumes/CSI/NAME/mount, or volume-subpaths/NAME/CONTAINER/INDEX.
+    let depth =
+        if plugin == "kubernetes.io~csi" || parts[at + 2] == "volume-subpaths" { 6 } else { 5 };
+    Some(PodVolume { pod_uid, plugin, inside: parts.len() - at > depth })
+}
+
+/// The verb and container of an OCI runtime's NUL-separated arguments, if it acts on a teardown.
+pub fn runtime_command(arguments: &str) -> Option<RuntimeCommand> {
+    let is_verb = |word: &&str| {
+        matches!(*word, "create" | "start" | "run" | "exec" | "kill" | "delete" | "state")
+    };
+    let mut words = arguments.split('\0').skip(1).skip_while(|word| !is_verb(word));
+    let verb = match words.next()? {
+        "start" => Verb::Start,
+        "kill" if words.clone().any(|word| matches!(word, "--all" | "-a")) => Verb::KillAll,
+        "kill" => Verb::Kill,
+        "delete" => Verb::Delete,
+        _ => return None,
+    };
+    Some(RuntimeCommand { verb, container: words.find(|word| is_container_id(word))?.to_owned() })
+}
+
+/// From the values of `CNI_COMMAND`, `CNI_CONTAINERID` and `CNI_ARGS`.
+pub fn plugin_command(command: &str, container: &str, arguments: &str) -> Option<PluginCommand> {
+    matches!(command, "ADD" | "DEL").then(|| PluginCommand {
+        deleting: command == "DEL",
+        sandbox: container.to_owned(),
+        pod: pod_in_cni_arguments(arguments.split(';').filter_map(|pair| pair.split_once('='))),
+    })
+}
+
+pub fn pod_in_cni_arguments<'a>(pairs: impl Iterator<Item = (&'a str, &'a str)>) -> PodName {
+    let mut pod = PodName::default();
+    for (key, value) in pairs {
+        match key {
+            "K8S_POD_NAMESPACE" => pod.namespace = value.into(),
+            "K8S_POD_NAME" => pod.name = value.into(),
+            "K8S_POD_UID" => pod.uid = value.into(),
+            _ => {}
+        }
+    }
+    pod
+}
+
+/// The pod of a folder `NAMESPACE_NAME_UID` in `/var/log/pods`.
+pub fn pod_of_log_folder(name: &str) -> Option<PodName> {
+    let (namespace, rest) = name.split_once('_')?;
+    let (name, uid) = rest.rsplit_once('_')?;
+    Some(PodName { namespace: namespace.into(), name: name.into(), uid: uid.into() })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const UID: &str = "0bef9730-12ab-4cde-8f01-23456789abcd";
+    const STATIC_UID: &str = "5f1e0c7a9b3d4e2f8a6c1b0d9e8f7a6b";
+
+    fn id() -> String {
+        "d4f2".repeat(16)
+    }
+
+    #[test]
+    fn every_driver_class_and_prefix_gives_the_pod_and_container() {
+        let id = id();
+        for uid in [UID, STATIC_UID] {
+            let unit = uid.replace('-', "_");
+            for (pod, container) in [
+                (format!("/kubepods/pod{uid}"), id.clone()),
+                (format!("/kubepods/burstable/pod{uid}"), format!("crio-{id}")),
+                (format!("/docker/{id}/kubelet/kubepods/besteffort/pod{uid}"), id.clone()),
+                (format!("/kubepods.slice/kubepods-pod{unit}.slice"), format!("crio-{id}.scope")),
+                (
+                    format!(
+                        "/kubelet.slice/kubelet-kubepods.slice/kubelet-kubepods-burstable-pod{unit}.slice"
+                    ),
+                    format!("cri-containerd-{id}.scope"),
+                ),
+            ] {
+                assert_eq!(
+                    pod_cgroup(&pod),
+                    Some(PodCgroup { pod_uid: uid.into(), container: None })
+                );
+                let expected = PodCgroup { pod_uid: uid.into(), container: Some(id.clone()) };
+                assert_eq!(pod_cgroup(&format!("{pod}/{container}")), Some(expected));
+                assert_eq!(pod_cgroup(&format!("{pod}/{container}/housekeeping")), None);
+                assert_eq!(pod_cgroup(&format!("{pod}/crio-conmon-{id}.scope")), None);
+            }
+        }
+        for other in [
+            "/podruntime",
+            "/user.slice/user-podman.slice",
+            "/kubepods.slice",
+            &format!("/docker/{id}"),
+        ] {
+            assert_eq!(pod_cgroup(other), None, "{other}");
+        }
+    }
+
+    #[test]
+    fn a_node_inside_a_pod_is_not_itself_a_container() {
+        let node = format!("/kubepods/pod{UID}/{}", id());
+        assert!(is_in_container(&format!("{node}/system.slice"), "/init.scope"));
+        assert!(!is_in_container(&format!("{node}/system.slice"), &format!("{node}/init.scope")));
+        assert!(is_in_container(&format!("{node}{node}"), &format!("{node}/init.scope")));
+    }
+
+    #[test]
+    fn a_systemd_slice_expands_to_its_ancestors() {
+        assert_eq!(
+            cgroup_directory("a-b-pod1.slice:cri:x"),
+            "/a.slice/a-b.slice/a-b-pod1.slice/cri-x.scope"
+        );
+        assert_eq!(cgroup_directory("/kubepods/pod1/x"), "/kubepods/pod1/x");
+    }
+
+    #[test]
+    fn a_mount_inside_a_volume_is_told_from_the_volume() {
+        let inside = |rest| {
+            pod_volume(&format!("/var/lib/k0s/kubelet/pods/{UID}/{rest}")).map(|found| found.inside)
+        };
+        assert_eq!(inside("volumes/kubernetes.io~empty-dir/cache"), Some(false));
+        assert_eq!(inside("volumes/kubernetes.io~empty-dir/cache/bucket"), Some(true));
+        assert_eq!(inside("volumes/kubernetes.io~csi/pvc-1/mount"), Some(false));
+        assert_eq!(inside("volume-subpaths/config/app/0"), Some(false));
+        assert_eq!(inside("etc-hosts"), None);
+    }
+
+    #[test]
+    fn only_the_verb_and_container_are_kept_of_a_runtimes_arguments() {
+        let verb = |line: &str| {
+            runtime_command(&line.replace("ID", &id()).replace(' ', "\0")).map(|found| found.verb)
+        };
+        assert_eq!(verb("runc --root /run/runc --log-format json kill ID 15"), Some(Verb::Kill));
+        assert_eq!(verb("/bin/sh /opt/wrapper --root=/run kill --all ID 9"), Some(Verb::KillAll));
+        assert_eq!(verb("runc delete --force ID"), Some(Verb::Delete));
+        assert_eq!(verb("runc exec ID kill ID"), None);
+    }
+
+    #[test]
+    fn any_text_parses_to_a_part_of_itself_or_to_nothing() {
+        let id = id();
+        let atoms = [
+            "/", "pod", "pods", "volumes", UID, &id, ".slice", ".scope", "-", ":", "_", "\0",
+            "kill", "é", "=", ";",
+        ];
+        let mut random = fastrand::Rng::with_seed(2);
+        for _ in 0..20_000 {
+            let text: String =
+                (0..random.usize(..12)).map(|_| atoms[random.usize(..atoms.len())]).collect();
+            if let Some(found) = pod_cgroup(&text) {
+                assert!(text.replace('_', "-").contains(&found.pod_uid));
+                assert!(found.container.is_none_or(|id| is_container_id(&id)));
+            }
+            assert!(cgroup_directory(&text).starts_with('/'));
+            assert!(pod_volume(&text).is_none_or(|found| text.contains(found.pod_uid)));
+            assert!(runtime_command(&text).is_none_or(|found| is_container_id(&found.container)));
+            assert!(pod_of_log_folder(&text).is_none_or(|found| text.ends_with(&found.uid)));
+        }
+    }
+
+    fn hex(random: &mut fastrand::Rng, len: usize) -> String {
+        (0..len).map(|_| random.digit(16)).collect()
+    }
+
+    fn any_uid(random: &mut fastrand::Rng) -> String {
+        let dash = if random.bool() { "-" } else { "" };
+        [8, 4, 4, 4, 12].map(|len| hex(random, len)).join(dash)
+    }
+
+    #[test]
+    fn any_bundles_cgroups_path_leads_back_to_its_pod_and_container() {
+        let mut random = fastrand::Rng::with_seed(4);
+        for _ in 0..2000 {
+            let (uid, id) = (any_uid(&mut random), hex(&mut random, 64));
+            let root =
+                random.choice(["kubepods", "kubelet/kubepods", "podruntime/kubepods"]).unwrap();
+            let class = random.choice(["", "/burstable", "/besteffort"]).unwrap();
+            let runtime = random.choice(["cri-containerd", "crio"]).unwrap();
+            let slice = format!("{root}{class}/pod{}", uid.replace('-', "_")).replace('/', "-");
+            for cgroups_path in
+                [format!("/{root}{class}/pod{uid}/{id}"), format!("{slice}.slice:{runtime}:{id}")]
+            {
+                let path = cgroup_directory(&cgroups_path);
+                let pod = |container| Some(PodCgroup { pod_uid: uid.clone(), container });
+                assert_eq!(pod_cgroup(&path), pod(Some(id.clone())), "{path}");
+                assert_eq!(pod_cgroup(parent(&path)), pod(None), "{path}");
+                assert_eq!(pod_cgroup(parent(parent(&path))), None, "{path}");
+                assert!(is_in_container(&format!("{path}/child"), "/init.scope"), "{path}");
+                assert!(!is_in_container(parent(&path), "/init.scope"), "{path}");
+            }
+        }
+    }
+
+    #[test]
+    fn any_pod_is_read_back_from_its_cni_arguments_and_its_log_folder() {
+        let mut random = fastrand::Rng::with_seed(5);
+        for _ in 0..2000 {
+            let mut label = || -> String {
+                (0..random.usize(1..20))
+                    .map(|_| random.choice(['a', '0', '-', '.']).unwrap())
+                    .collect()
+            };
+            let (namespace, name, uid) = (label(), label(), any_uid(&mut random));
+            let folder = format!("{namespace}_{name}_{uid}");
+            let mut pairs = [
+                "IgnoreUnknown=1".to_owned(),
+                format!("K8S_POD_INFRA_CONTAINER_ID={}", id()),
+                format!("K8S_POD_NAMESPACE={namespace}"),
+                format!("K8S_POD_NAME={name}"),
+                format!("K8S_POD_UID={uid}"),
+            ];
+            random.shuffle(&mut pairs);
+            let pod = PodName { namespace, name, uid };
+            assert_eq!(plugin_command("DEL", &id(), &pairs.join(";")).unwrap().pod, pod);
+            assert_eq!(pod_of_log_folder(&folder), Some(pod));
+        }
+    }
+}

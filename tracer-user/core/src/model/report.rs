@@ -1,0 +1,205 @@
+//! What the core concludes. The exporters give it its shapes: text, JSON and spans.
+
+use std::time::SystemTime;
+
+use super::Pid;
+use super::api::{ObjectName, Workload};
+use super::cause::{Cause, Outcome, StepName, StepState, Trigger};
+use super::identity::PodName;
+use super::observation::RpcError;
+use super::text::place;
+use super::time::Nanos;
+
+#[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "reports are few, and none is kept")]
+pub enum Report {
+    Ready {
+        pods: usize,
+        ttrpc_hook: String,
+        api: bool,
+    },
+    Lost {
+        count: u64,
+    },
+    /// A step has become stuck, or its cause has changed.
+    Stuck {
+        finding: Finding,
+        teardown: Teardown,
+    },
+    /// A teardown that has been stuck has moved, or is stuck still. Sent with back-off.
+    Progress(Teardown),
+    /// A step with a known start has ended. Each comes once.
+    StepEnded {
+        pod: PodName,
+        step: StepName,
+        duration: Nanos,
+    },
+    Finished(Teardown),
+}
+
+impl Report {
+    pub fn pod(&self) -> Option<&PodName> {
+        match self {
+            Self::Ready { .. } | Self::Lost { .. } => None,
+            Self::StepEnded { pod, .. } => Some(pod),
+            Self::Stuck { teardown, .. } | Self::Progress(teardown) | Self::Finished(teardown) => {
+                Some(&teardown.pod)
+            }
+        }
+    }
+}
+
+/// Why a step is late or a container was killed, and what to do about it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Diagnosis {
+    pub cause: Cause,
+    /// One sentence that names the culprit.
+    pub summary: String,
+    pub evidence: Vec<String>,
+    pub remedy: String,
+    /// The causes that remain when the evidence cannot decide.
+    pub candidates: Vec<Cause>,
+    pub basis: Basis,
+    /// The name of the rule that explained a stuck step. It is in no output.
+    pub rule: Option<&'static str>,
+}
+
+/// What a diagnosis rests on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Basis {
+    /// The evidence shows the obstacle itself.
+    Evidence,
+    /// Nothing else is in the way. A step also looks like that between two retries, so such a
+    /// diagnosis must last longer to be believed, and does not replace one from evidence.
+    Elimination,
+}
+
+/// A stuck step with its diagnosis.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Finding {
+    pub step: Step,
+    pub diagnosis: Diagnosis,
+}
+
+/// One pod's teardown as far as it has come.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Teardown {
+    pub pod: PodName,
+    /// What is held, when that is no pod. Only `why` looks at other objects.
+    pub object: Option<ObjectName>,
+    pub workload: Option<Workload>,
+    pub sandbox: String,
+    pub trace_id: [u8; 16],
+    pub outcome: Outcome,
+    pub trigger: Trigger,
+    /// What set it off, where that takes explaining.
+    pub trigger_detail: Option<String>,
+    pub partial: bool,
+    pub start: SystemTime,
+    pub duration: Nanos,
+    pub steps: Vec<Step>,
+    /// Steps that cannot begin yet.
+    pub waiting: Vec<&'static str>,
+    /// The steps that are stuck now, earliest first.
+    pub findings: Vec<Finding>,
+    /// Why the outcome is not clean.
+    pub diagnosis: Option<Diagnosis>,
+}
+
+impl Teardown {
+    /// One that is known only by the step at which it is stuck.
+    pub fn stuck_at(pod: PodName, finding: Finding) -> Self {
+        Self {
+            sandbox: String::new(),
+            pod,
+            object: None,
+            workload: None,
+            trace_id: [0; 16],
+            outcome: Outcome::Unfinished,
+            trigger: Trigger::Unknown,
+            trigger_detail: None,
+            partial: true,
+            start: finding.step.start,
+            duration: finding.step.duration,
+            steps: vec![finding.step.clone()],
+            waiting: Vec::new(),
+            diagnosis: Some(finding.diagnosis.clone()),
+            findings: vec![finding],
+        }
+    }
+
+    /// Whether its duration is that of a whole teardown.
+    pub fn is_measured(&self) -> bool {
+        self.outcome != Outcome::Unfinished && !self.partial
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ContainerName {
+    pub id: String,
+    pub name: String,
+    pub is_sandbox: bool,
+    pub pid: Option<Pid>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Step {
+    pub name: StepName,
+    pub container: Option<ContainerName>,
+    /// When it began or, if `dated` is false, when it was first seen.
+    pub start: SystemTime,
+    pub dated: bool,
+    /// So far, while it has not ended.
+    pub duration: Nanos,
+    pub state: StepState,
+    pub attempts: u32,
+    /// A grace that ended in SIGKILL, or a hook that used the grace up.
+    pub ran_out: bool,
+    /// A few words on what happened, such as `SIGTERM, handled`.
+    pub detail: String,
+    pub operations: Vec<Operation>,
+}
+
+impl Step {
+    pub fn stuck_since(name: StepName, start: SystemTime, now: SystemTime) -> Self {
+        Self {
+            name,
+            container: None,
+            start,
+            dated: true,
+            duration: now.duration_since(start).map_or(0, super::time::nanos),
+            state: StepState::Stuck,
+            attempts: 1,
+            ran_out: false,
+            detail: String::new(),
+            operations: Vec::new(),
+        }
+    }
+
+    /// Such as `delete (container compute)`.
+    pub fn place(&self) -> String {
+        match &self.container {
+            Some(container) => place(self.name.name(), Some(&container.name), container.is_sandbox),
+            None => self.name.to_string(),
+        }
+    }
+
+    pub fn ended(&self) -> bool {
+        matches!(self.state, StepState::Done | StepState::Recovered)
+    }
+}
+
+/// A shim call, or the run of a runtime, a plugin or `umount`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Operation {
+    pub kind: OperationKind,
+    pub start: SystemTime,
+    /// `None` while there is no reply or exit.
+    pub duration: Option<Nanos>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum OperationKind {
+    Call { method: String, signal: u32, error: Option<RpcError>, traceparent: Option<String> },
+    Run { program: String, action: &'static str, pid: Pid, failure: Option<String> },
+}

@@ -1,0 +1,64 @@
+//! The steps that follow the containers' end, one after the other: `network`, `volumes` and `pod-cgroup`.
+
+use super::{Scope, StepSpan};
+use crate::facts::{Mark, Pod, earliest};
+use crate::model::cause::StepName;
+use crate::model::time::Nanos;
+use crate::runtime;
+
+pub fn add_steps(pod: &Pod, steps: &mut Vec<StepSpan>) {
+    let dead = pod.dead();
+    let has_network = pod.sandbox().netns.is_some() || !pod.plugins.is_empty();
+    // When the kubelet is free to go on, if it is yet.
+    let mut due = dead;
+    if has_network {
+        let Some(network) = network(pod, dead) else { return };
+        due = dead.zip(network.end).map(|(dead, released)| dead.or_later(released));
+        steps.push(network);
+    }
+    if pod.is_replaced() {
+        return;
+    }
+    let Some(mut due) = due else { return };
+
+    let remains = pod.remains();
+    if remains.volumes.was_seen() || !pod.unmounts.is_empty() {
+        let end = remains.volumes.removal(pod.unmounts.last_exit());
+        let volumes = kubelets_step(pod, StepName::Volumes, due, end);
+        let end = volumes.end;
+        steps.push(volumes);
+        let Some(end) = end else { return };
+        due = end;
+    } else if !remains.volumes.is_gone() {
+        // No look at the node has shown yet whether there are any.
+        return;
+    }
+    if pod.sandbox().cgroup.is_some() {
+        let end = remains.cgroup.removal(pod.cgroup_removed());
+        steps.push(kubelets_step(pod, StepName::PodCgroup, due, end));
+    }
+}
+
+fn network(pod: &Pod, dead: Option<Mark>) -> Option<StepSpan> {
+    let first_del = pod.plugins.first().map(|run| Mark::exact(run.started));
+    let start = earliest([dead, first_del])?;
+    let end = match pod.sandbox().netns {
+        Some(_) => pod.remains().netns.removal(pod.plugins.last_exit()),
+        // With no netns to look for, only the success of DEL shows that the network is released.
+        None => Some(Mark::exact(pod.plugins.last()?.succeeded()?)),
+    };
+    Some(StepSpan {
+        deadline: runtime::adapter(pod.runtime_kind()).network_deadline(pod, start)?,
+        ..StepSpan::new(StepName::Network, &Scope::Pod, start, end)
+    })
+}
+
+/// A pod with volumes and a cgroup but no sandbox may as well be still to start. So being late
+/// proves nothing, unless the pod was seen to die or the API shows its deletion.
+fn kubelets_step(pod: &Pod, name: StepName, start: Mark, end: Option<Mark>) -> StepSpan {
+    let is_going = start.exact || pod.is_deleted_in_api();
+    StepSpan {
+        excused_until: if is_going { 0 } else { Nanos::MAX },
+        ..StepSpan::new(name, &Scope::Pod, start, end)
+    }
+}

@@ -1,0 +1,104 @@
+//! When an open step is late, how often it is looked at from then on, and what is made of each look.
+
+use super::Context;
+use super::alarms::Alarms;
+use super::decide::{Decision, LateStep, Support, decide};
+use super::looks::Examinations;
+use crate::diagnose::{self, Case};
+use crate::facts::{Coverage, Pod};
+use crate::model::cause::StepName;
+use crate::model::evidence::PodState;
+use crate::model::report::Diagnosis;
+use crate::model::time::{Nanos, SECOND};
+use crate::steps::StepSpan;
+
+const LONGEST_BETWEEN_LOOKS: Nanos = 60 * SECOND;
+
+/// What is known about one pod, for judging its open steps.
+pub struct Deadlines<'a> {
+    pub pod: &'a Pod,
+    pub examinations: &'a Examinations,
+    pub alarms: &'a Alarms,
+    pub context: Context,
+}
+
+impl Deadlines<'_> {
+    pub fn is_late(&self, step: &StepSpan) -> bool {
+        step.is_open() && self.context.now >= self.late_at(step)
+    }
+
+    pub fn late_at(&self, step: &StepSpan) -> Nanos {
+        let settings = self.context.settings;
+        if step.is_dated() {
+            return step.deadline.saturating_add(settings.stuck_after);
+        }
+        if let Some(sample) = self.examinations.latest()
+            && let Some(worker) = step.worker(&sample.state)
+        {
+            // containerd ends a runtime's delete after 10 s, so one that hangs is never very old.
+            let share = if step.id.name == StepName::Delete { 3 } else { 1 };
+            return worker.started.min(step.start.at).saturating_add(settings.stuck_after / share);
+        }
+        let late_at = step.deadline.saturating_add(settings.undated_after);
+        // No step of a deletion is older than the deletion itself.
+        match self.pod.api().and_then(|api| api.deletion()) {
+            Some(deletion) => late_at.max(deletion.asked.at.saturating_add(settings.stuck_after)),
+            None => late_at,
+        }
+    }
+
+    /// When the node should next be examined for the sake of this open step.
+    pub fn next_look(&self, step: &StepSpan) -> Nanos {
+        let Context { now, settings, .. } = self.context;
+        let (late_at, last_look) = (self.late_at(step), self.examinations.last_asked());
+        if last_look < late_at {
+            if step.is_dated() {
+                return late_at;
+            }
+            // The process that dates it may end, and the step then be late at once.
+            return late_at.min(last_look.saturating_add(settings.undated_after));
+        }
+        let can_wait = self.alarms.has(step) || step.excused_until > now;
+        let shortest = if can_wait { SECOND } else { SECOND / 2 };
+        last_look + (now.saturating_sub(late_at) / 4).clamp(shortest, LONGEST_BETWEEN_LOOKS)
+    }
+
+    /// The evidence that was gathered since the step became late, if there is any.
+    pub fn evidence_for(&self, step: &StepSpan) -> Option<&PodState> {
+        self.examinations.since(self.late_at(step))
+    }
+
+    /// Runs the rules on a late step, and decides what their diagnosis is worth.
+    pub fn assess(&self, step: &StepSpan) -> (Diagnosis, Decision) {
+        let Context { now, settings, .. } = self.context;
+        let diagnose =
+            |state| diagnose::stuck(&Case::new(self.pod, step, state, now, settings.stuck_after));
+        let evidence = self.evidence_for(step);
+        let unread = PodState { unreadable: true, ..PodState::default() };
+        let state = evidence.unwrap_or(&unread);
+        let diagnosis = diagnose(state);
+
+        let support = match (evidence, self.examinations.previous()) {
+            (None, _) => Support::EventsOnly,
+            (_, Some(earlier)) if diagnose(earlier).cause == diagnosis.cause => Support::TwoLooks,
+            _ => Support::OneLook,
+        };
+        let is_dated_by_worker = !step.is_dated() && step.worker(state).is_some();
+        let api_last_heard = self.pod.api().map_or(0, |api| api.last_heard());
+        let may_assume_signal =
+            step.container(self.pod).is_some_and(|container| container.stop.may_assume_sent());
+        let decision = decide(LateStep {
+            coverage: if is_dated_by_worker { Coverage::JoinedLate } else { step.coverage },
+            conclusion: (&diagnosis).into(),
+            support,
+            age: now.saturating_sub(step.start.at),
+            undated_after: settings.undated_after,
+            is_excused: now < step.excused_until,
+            awaits_the_api: step.id.name == StepName::ApiDelete
+                && api_last_heard < self.late_at(step),
+            awaits_a_stop_signal: step.id.name == StepName::Signal && may_assume_signal,
+            alarm: self.alarms.standing(step, now),
+        });
+        (diagnosis, decision)
+    }
+}

@@ -1,0 +1,209 @@
+//! Whether a late step is an alarm. All the reasons for doubt meet in the one function `decide`.
+
+use crate::facts::Coverage;
+use crate::model::cause::Cause;
+use crate::model::report::{Basis, Diagnosis};
+use crate::model::time::{Nanos, SECOND};
+
+/// containerd's longest back-off between two retries. The kubelet's is shorter.
+const LONGEST_RETRY_PAUSE: Nanos = 300 * SECOND;
+/// The least that an undated step must last, if nothing but elimination explains it.
+const LEAST_UNDATED_AGE: Nanos = 2 * SECOND;
+
+/// What the rules have made of a step, without the words.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Conclusion {
+    pub cause: Cause,
+    pub basis: Basis,
+}
+
+impl From<&Diagnosis> for Conclusion {
+    fn from(diagnosis: &Diagnosis) -> Self {
+        Self { cause: diagnosis.cause, basis: diagnosis.basis }
+    }
+}
+
+/// How far a conclusion is supported by looks at the node.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Support {
+    /// The node has not answered since the step became late.
+    EventsOnly,
+    OneLook,
+    /// The look before it led to the same cause.
+    TwoLooks,
+}
+
+/// A step that is past its deadline by `--stuck-after`.
+#[derive(Clone, Copy, Debug)]
+pub struct LateStep {
+    pub coverage: Coverage,
+    pub conclusion: Conclusion,
+    pub support: Support,
+    /// The time since it began or, if it is undated, since it was first seen.
+    pub age: Nanos,
+    /// How long an undated step must last to be stuck.
+    pub undated_after: Nanos,
+    /// Its deadline is a guess, or the kubelet has good reason to be slow.
+    pub is_excused: bool,
+    /// It waits for the object to leave the API, and the API has not spoken since the deadline.
+    pub awaits_the_api: bool,
+    /// It waits for a stop signal, which leaves no trace in the process once it has been taken.
+    pub awaits_a_stop_signal: bool,
+    /// The alarm that it has already, and the time since a diagnosis last agreed with that.
+    pub alarm: Option<(Conclusion, Nanos)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Decision {
+    /// Too little is known yet, so look again later.
+    Wait,
+    /// The step is not late at all: it is the event of its signal that is missing.
+    AssumeSignalSent,
+    /// Report the step as stuck, for the first time or with a new cause.
+    Raise,
+    /// Its alarm still holds, and takes the new evidence.
+    Confirm,
+    /// Its alarm explains more than the new diagnosis does, and stays as it is.
+    KeepAlarm,
+}
+
+pub fn decide(step: LateStep) -> Decision {
+    let is_unknown = step.conclusion.cause == Cause::Unknown;
+    let is_by_elimination = step.conclusion.basis == Basis::Elimination;
+
+    if step.alarm.is_none() {
+        // A watch that hangs looks like one with nothing to tell.
+        if step.awaits_the_api {
+            return Decision::Wait;
+        }
+        // An event that was missed looks like a step that never happened.
+        if !step.coverage.is_whole() && step.support == Support::EventsOnly {
+            return Decision::Wait;
+        }
+        let has_lost_events = matches!(step.coverage, Coverage::Skipped | Coverage::Lost);
+        if has_lost_events && step.awaits_a_stop_signal && is_unknown {
+            return Decision::AssumeSignalSent;
+        }
+        // It may have begun a moment ago. So it must persist, and the longer the less is explained.
+        if step.coverage == Coverage::Undated {
+            let is_too_young = step.age < step.undated_after.max(LEAST_UNDATED_AGE);
+            if step.support != Support::TwoLooks || (is_by_elimination && is_too_young) {
+                return Decision::Wait;
+            }
+        }
+    }
+    if is_unknown && step.is_excused {
+        return Decision::Wait;
+    }
+
+    let Some((alarm, unconfirmed_for)) = step.alarm else { return Decision::Raise };
+    if alarm.cause == step.conclusion.cause {
+        return Decision::Confirm;
+    }
+    // Once a fault is lifted, the step waits for its next retry with nothing left to see.
+    let may_await_a_retry = alarm.basis == Basis::Evidence && unconfirmed_for < LONGEST_RETRY_PAUSE;
+    if is_by_elimination && (is_unknown || may_await_a_retry) {
+        return Decision::KeepAlarm;
+    }
+    Decision::Raise
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Decision::*;
+    use super::Support::*;
+    use super::*;
+    use crate::facts::Coverage::*;
+
+    const BUSY: Conclusion = Conclusion { cause: Cause::RootfsBusy, basis: Basis::Evidence };
+    const FROZEN: Conclusion = Conclusion { cause: Cause::FrozenCgroup, basis: Basis::Evidence };
+    const IDLE: Conclusion = Conclusion { cause: Cause::DaemonStalled, basis: Basis::Elimination };
+    const NO_DEL: Conclusion = Conclusion { cause: Cause::CniDelError, basis: Basis::Elimination };
+    const UNKNOWN: Conclusion = Conclusion { cause: Cause::Unknown, basis: Basis::Elimination };
+
+    fn step(coverage: Coverage, conclusion: Conclusion, support: Support) -> LateStep {
+        LateStep {
+            coverage,
+            conclusion,
+            support,
+            age: SECOND,
+            undated_after: SECOND,
+            is_excused: false,
+            awaits_the_api: false,
+            awaits_a_stop_signal: false,
+            alarm: None,
+        }
+    }
+
+    #[test]
+    fn the_less_the_events_cover_the_more_the_node_must_show() {
+        // For each: with events only, with one look, and with two.
+        for (coverage, conclusion, expected) in [
+            (Whole, BUSY, [Raise, Raise, Raise]),
+            (Whole, UNKNOWN, [Raise, Raise, Raise]),
+            (Skipped, BUSY, [Wait, Raise, Raise]),
+            (Lost, UNKNOWN, [Wait, Raise, Raise]),
+            (JoinedLate, IDLE, [Wait, Raise, Raise]),
+            (Undated, BUSY, [Wait, Wait, Raise]),
+            (Undated, IDLE, [Wait, Wait, Wait]),
+        ] {
+            let decided = [EventsOnly, OneLook, TwoLooks]
+                .map(|support| decide(step(coverage, conclusion, support)));
+            assert_eq!(decided, expected, "{coverage:?} {conclusion:?}");
+        }
+    }
+
+    #[test]
+    fn each_reason_for_doubt_holds_back_what_it_should_and_no_more() {
+        let seen = |coverage, conclusion| step(coverage, conclusion, TwoLooks);
+        let excused = |conclusion| LateStep { is_excused: true, ..seen(Whole, conclusion) };
+        let signal = |coverage, conclusion| LateStep {
+            awaits_a_stop_signal: true,
+            ..seen(coverage, conclusion)
+        };
+        let aged = |age, undated_after| LateStep {
+            age: age * SECOND,
+            undated_after: undated_after * SECOND,
+            ..seen(Undated, IDLE)
+        };
+        for (late, expected) in [
+            (excused(UNKNOWN), Wait),
+            (excused(BUSY), Raise),
+            (LateStep { awaits_the_api: true, ..seen(Whole, BUSY) }, Wait),
+            (signal(Skipped, UNKNOWN), AssumeSignalSent),
+            (signal(Lost, UNKNOWN), AssumeSignalSent),
+            (signal(Lost, BUSY), Raise),
+            (signal(Whole, UNKNOWN), Raise),
+            (signal(JoinedLate, UNKNOWN), Raise),
+            (LateStep { support: EventsOnly, ..signal(Lost, UNKNOWN) }, Wait),
+            (aged(2, 1), Raise),
+            (aged(9, 10), Wait),
+            (aged(10, 10), Raise),
+        ] {
+            assert_eq!(decide(late), expected, "{late:?}");
+        }
+    }
+
+    #[test]
+    fn an_alarm_gives_way_only_to_what_explains_more() {
+        for (alarm, unconfirmed_seconds, conclusion, expected) in [
+            (BUSY, 1, BUSY, Confirm),
+            (BUSY, 1, FROZEN, Raise),
+            (BUSY, 299, IDLE, KeepAlarm),
+            (BUSY, 300, IDLE, Raise),
+            (BUSY, 9999, UNKNOWN, KeepAlarm),
+            (IDLE, 1, NO_DEL, Raise),
+            (IDLE, 1, UNKNOWN, KeepAlarm),
+            (UNKNOWN, 1, IDLE, Raise),
+            (UNKNOWN, 1, UNKNOWN, Confirm),
+        ] {
+            // What keeps a first alarm back does not apply to a step that has one.
+            let late = LateStep {
+                alarm: Some((alarm, unconfirmed_seconds * SECOND)),
+                awaits_the_api: true,
+                ..step(Undated, conclusion, OneLook)
+            };
+            assert_eq!(decide(late), expected, "{late:?}");
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! Whether a teardown was seen only in part, so that its steps and its outcome may be incomplete.
+
+use crate::facts::{Container, Coverage, Pod};
+use crate::model::cause::StepName;
+use crate::runtime;
+use crate::steps::StepSpan;
+
+pub fn is_partial(pod: &Pod, steps: &[StepSpan], is_over: bool) -> bool {
+    if missed_its_start(pod) || steps.iter().any(|step| has_unseen_part(pod, step)) {
+        return true;
+    }
+    match pod.coverage() {
+        Coverage::Whole => false,
+        // Most runs of a probe are for other processes, so a skip counts only if it left a gap.
+        Coverage::Skipped => {
+            pod.containers().any(missed_a_kill_request) || (is_over && lacks_a_step(pod, steps))
+        }
+        Coverage::Lost | Coverage::JoinedLate | Coverage::Undated => true,
+    }
+}
+
+/// The workloads were gone before the pod was first seen, or one was killed with no sign of the
+/// stop signal that should have come first.
+fn missed_its_start(pod: &Pod) -> bool {
+    let may_have_missed = |container: &Container| !container.coverage().is_whole();
+    let missed_the_stop = |container: &Container| {
+        may_have_missed(container) && container.was_forced() && container.stop.request().is_none()
+    };
+    let missed_the_workloads = !pod.has_had_workloads() && pod.containers().all(may_have_missed);
+    missed_the_workloads || pod.workloads().any(missed_the_stop)
+}
+
+/// Whether a step's start, or after a loss its end, is known only from the node's state.
+fn has_unseen_part(pod: &Pod, step: &StepSpan) -> bool {
+    let end_was_lost = !pod.coverage().is_whole() && step.end.is_some_and(|end| !end.exact);
+    if step.start.exact && !end_was_lost {
+        return false;
+    }
+    match step.container(pod) {
+        // The probes never see inside a virtualised container, so nothing of one was missed.
+        Some(container) => !container.coverage().is_whole() || !container.is_hidden_from_probes(),
+        None => pod.was_found_dead(),
+    }
+}
+
+/// Without its request, a SIGKILL after the grace would pass for a clean exit.
+fn missed_a_kill_request(container: &Container) -> bool {
+    let Some(killed) = container.stop.killed() else { return false };
+    container.stop.kill_request().is_none()
+        && !container.exit.was_oom_killed()
+        && container.was_alive_at(killed)
+}
+
+/// Some steps exist only if their first event was seen, and leave no other trace of being missing.
+fn lacks_a_step(pod: &Pod, steps: &[StepSpan]) -> bool {
+    let has_step = |name: StepName, owner: &Container| {
+        let is_its_own =
+            |step: &StepSpan| step.container(pod).is_some_and(|own| std::ptr::eq(own, owner));
+        steps.iter().any(|step| step.id.name == name && is_its_own(step))
+    };
+    let lacks_its_stop = |container: &Container| {
+        let was_stopped = container.stop.is_requested() || container.stop.got_a_signal();
+        let needed = if container.is_sandbox() { StepName::Signal } else { StepName::Grace };
+        was_stopped && !has_step(needed, container)
+    };
+    let expects_shim_exit = runtime::adapter(pod.runtime_kind()).has_shim_calls()
+        && pod.sandbox_is_stopping()
+        && pod.shims().next().is_some();
+    let has_shim_exit = steps.iter().any(|step| step.id.name == StepName::ShimExit);
+    pod.containers().any(lacks_its_stop) || (expects_shim_exit && !has_shim_exit)
+}

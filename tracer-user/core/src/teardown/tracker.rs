@@ -1,0 +1,365 @@
+//! Follows one pod. On each tick it decides what to ask of the node, what to report, and when to
+//! be judged again.
+
+use std::collections::BTreeSet;
+
+use super::alarms::Alarms;
+use super::deadlines::Deadlines;
+use super::decide::Decision;
+use super::ending::{self, Progress, Retention};
+use super::looks::{Arrival, Examinations, QuickScans};
+use super::view::View;
+use super::{Context, Output, PodStatus};
+use crate::facts::{Container, Coverage, Pod, infer};
+use crate::model::cause::StepName;
+use crate::model::evidence::{Leftovers, PodState, Request};
+use crate::model::report::Report;
+use crate::model::time::Nanos;
+use crate::runtime;
+use crate::steps::{self, Scope, StepId, StepSpan};
+
+/// What a judgement has found, for the registry to act on.
+#[derive(Default)]
+pub struct Verdict {
+    pub pod_is_gone: bool,
+    /// Something of it is stopping.
+    pub is_under_way: bool,
+    pub removed_containers: Vec<(String, Container)>,
+}
+
+/// A pod's facts, and what has been asked and said about them.
+#[derive(Default)]
+pub struct Tracker {
+    pub pod: Pod,
+    alarms: Alarms,
+    examinations: Examinations,
+    quick_scans: QuickScans,
+    /// The steps whose end has been reported. A `signal` can end twice, so it has its start too.
+    reported_ends: BTreeSet<(StepId, Nanos)>,
+    wake: Option<Nanos>,
+    wants_examination: bool,
+    has_examined_a_failure: bool,
+    has_new_container: bool,
+}
+
+impl Tracker {
+    pub fn new(pod: Pod) -> Self {
+        Self { pod, ..Self::default() }
+    }
+
+    /// When it must be judged again, if nothing happens before.
+    pub fn wake(&self) -> Option<Nanos> {
+        self.wake
+    }
+
+    /// Has the node examined for signs of a teardown that no event has shown.
+    pub fn examine_soon(&mut self) {
+        self.wants_examination = true;
+    }
+
+    /// Something has happened that may have removed a part of the pod's remains.
+    pub fn scan_soon(&mut self, at: Nanos) {
+        self.quick_scans.on_activity(at);
+    }
+
+    /// `is_new` is false for a container that may have been there all along.
+    pub fn on_container_added(&mut self, is_new: bool) {
+        self.has_new_container = is_new;
+    }
+
+    pub fn on_evidence(&mut self, at: Nanos, state: &PodState) {
+        self.examinations.on_answer(at, state);
+        if !state.unreadable {
+            infer::from_evidence(&mut self.pod, at, state);
+        }
+    }
+
+    /// After a loss, any of its containers may have moved on unseen.
+    pub fn on_loss(&mut self, coverage: Coverage) {
+        for (_, container) in self.pod.containers_mut() {
+            container.reduce_coverage(coverage);
+        }
+        self.examine_soon();
+    }
+
+    /// What is known is from an earlier run of the tracer, and nothing was seen in between.
+    pub fn resume(&mut self) {
+        self.on_loss(Coverage::Lost);
+        self.pod.reduce_coverage(Coverage::Lost);
+        self.alarms.report_all_again();
+    }
+
+    pub fn status(&self, context: Context) -> PodStatus {
+        let (steps, deadlines) = (self.steps(context), self.deadlines(context));
+        let open = || steps.iter().filter(|step| step.is_open());
+        let is_undecided = |step: &StepSpan| {
+            !self.alarms.has(step) && (!step.is_dated() || deadlines.is_late(step))
+        };
+        let runs = |container: &&Container| !container.is_sandbox() && !container.is_stopping();
+        PodStatus {
+            pod: self.pod.name().clone(),
+            sandbox: self.pod.sandbox().id.clone(),
+            running_containers: self.pod.containers().filter(runs).count(),
+            teardown: open().next().map(|_| self.view(context).under_way(&steps)),
+            undecided: open().any(is_undecided),
+        }
+    }
+
+    pub fn judge(&mut self, context: Context, out: &mut Output) -> Verdict {
+        self.wake = None;
+        let evidence = self.examinations.latest().map(|sample| (sample.at, &sample.state));
+        runtime::adapter(self.pod.runtime_kind()).settle(&mut self.pod, evidence);
+        let mut steps = self.steps_after_losses(context);
+
+        self.examine_if_wanted(&steps, context, out);
+        let facts_changed = self.judge_late_steps(&steps, context, out);
+        self.plan_examination(&steps, context, out);
+        if facts_changed {
+            steps = self.steps(context);
+        }
+        self.plan_quick_scan(context.now, out);
+        let has_moved = self.is_teardown() && self.report_ends(&steps, out);
+
+        match self.progress(&steps, context.now) {
+            Progress::Over => {
+                if self.is_teardown() {
+                    out.reports.push(Report::Finished(self.view(context).finished(&steps)));
+                }
+                return Verdict { pod_is_gone: true, ..Verdict::default() };
+            }
+            Progress::Expecting(until) => self.wake_by(until),
+            Progress::UnderWay => {}
+        }
+        self.remind(&steps, has_moved, context, out);
+        Verdict {
+            pod_is_gone: false,
+            is_under_way: steps.iter().any(StepSpan::is_open) || self.is_teardown(),
+            removed_containers: self.forget_restarts(&steps, context, out),
+        }
+    }
+
+    /// Reports the teardown as far as it has come, since the tracing ends.
+    pub fn end(&mut self, context: Context, out: &mut Output) {
+        // The kubelet removes the cgroup last, so there is no need to wait for a look at the rest.
+        if let Some(at) = self.pod.cgroup_removed()
+            && self.alarms.is_empty()
+        {
+            self.pod.on_leftovers(at, &Leftovers::default());
+        }
+        if !self.is_teardown() {
+            return;
+        }
+        let steps = self.steps(context);
+        self.report_ends(&steps, out);
+        let is_over = if self.pod.sandbox_is_stopping() {
+            self.progress(&steps, Nanos::MAX) == Progress::Over
+        } else {
+            !steps.iter().any(StepSpan::is_open)
+        };
+        let view = self.view(context);
+        let teardown = if is_over { view.finished(&steps) } else { view.under_way(&steps) };
+        out.reports.push(Report::Finished(teardown));
+    }
+
+    fn steps(&self, context: Context) -> Vec<StepSpan> {
+        steps::derive(&self.pod, context.conditions())
+    }
+
+    fn deadlines(&self, context: Context) -> Deadlines<'_> {
+        Deadlines {
+            pod: &self.pod,
+            examinations: &self.examinations,
+            alarms: &self.alarms,
+            context,
+        }
+    }
+
+    fn view(&self, context: Context) -> View<'_> {
+        let evidence = self.examinations.latest().map(|sample| &sample.state);
+        View { pod: &self.pod, alarms: &self.alarms, evidence, context }
+    }
+
+    fn progress(&self, steps: &[StepSpan], now: Nanos) -> Progress {
+        ending::progress(&self.pod, steps, self.quick_scans.last_activity(), now)
+    }
+
+    /// A container's stop counts only once the sandbox stops, the API says so, or it is stuck.
+    fn is_teardown(&self) -> bool {
+        let is_going = self.pod.sandbox_is_stopping() || self.pod.is_deleted_in_api();
+        !self.alarms.is_empty() || (is_going && self.pod.containers().any(Container::has_started))
+    }
+
+    fn wake_by(&mut self, at: Nanos) {
+        self.wake = Some(self.wake.map_or(at, |earlier| earlier.min(at)));
+    }
+
+    /// The steps, once the pod's coverage takes in any loss since the first of them began.
+    fn steps_after_losses(&mut self, context: Context) -> Vec<StepSpan> {
+        let steps = self.steps(context);
+        let Some(first) = steps.first() else { return steps };
+        let coverage = context.coverage_since(first.start.at);
+        if coverage <= self.pod.coverage() {
+            return steps;
+        }
+        self.pod.reduce_coverage(coverage);
+        self.steps(context)
+    }
+
+    fn examine_if_wanted(&mut self, steps: &[StepSpan], context: Context, out: &mut Output) {
+        if std::mem::take(&mut self.wants_examination) {
+            let stalled = steps.iter().any(|step| self.deadlines(context).is_late(step));
+            out.requests.push(self.examinations.ask(&self.pod, context.now, stalled));
+        }
+        // What is slow to learn, such as the runtime's version, is then known when the step is late.
+        if !self.has_examined_a_failure
+            && self.pod.containers().any(|container| container.calls.has_failure())
+        {
+            self.has_examined_a_failure = true;
+            out.requests.push(self.examinations.ask(&self.pod, context.now, true));
+        }
+    }
+
+    /// Diagnoses the late steps, if evidence has come or has failed to. True if that changed a fact.
+    fn judge_late_steps(&mut self, steps: &[StepSpan], context: Context, out: &mut Output) -> bool {
+        let arrival = self.examinations.take_arrival(context.now);
+        let mut facts_changed = false;
+        for step in steps {
+            let deadlines = self.deadlines(context);
+            let is_worth_judging = match arrival {
+                Arrival::Nothing => false,
+                Arrival::Evidence => deadlines.evidence_for(step).is_some(),
+                Arrival::TimedOut => !self.alarms.has(step),
+            };
+            if !is_worth_judging || !deadlines.is_late(step) {
+                continue;
+            }
+            let (diagnosis, decision) = deadlines.assess(step);
+            match decision {
+                Decision::Wait => continue,
+                Decision::AssumeSignalSent => {
+                    if let Scope::Container(id) = &step.id.scope
+                        && let Some(container) = self.pod.container_mut(id)
+                    {
+                        container.stop.assume_sent(context.now);
+                        facts_changed = true;
+                    }
+                    continue;
+                }
+                Decision::Raise => self.alarms.raise(step, diagnosis, context.now),
+                Decision::Confirm => self.alarms.confirm(step, diagnosis, context.now),
+                Decision::KeepAlarm => {}
+            }
+            if self.alarms.take_news(step, context.now)
+                && let Some(finding) = self.view(context).finding(step)
+            {
+                let teardown = self.view(context).under_way(&self.steps(context));
+                out.reports.push(Report::Stuck { finding, teardown });
+            }
+        }
+        facts_changed
+    }
+
+    fn plan_examination(&mut self, steps: &[StepSpan], context: Context, out: &mut Output) {
+        let open = steps.iter().filter(|step| step.is_open());
+        let next_look = open.map(|step| self.deadlines(context).next_look(step)).min();
+        let is_due = next_look.is_some_and(|at| at <= context.now);
+        if is_due && self.examinations.timeout().is_none() {
+            out.requests.push(self.examinations.ask(&self.pod, context.now, true));
+            if steps.iter().any(|step| step.id.name == StepName::ApiDelete) {
+                out.requests.push(Request::Confirm(self.pod.name().clone()));
+            }
+        }
+        if let Some(at) = self.examinations.timeout().or(next_look) {
+            self.wake_by(at);
+        }
+    }
+
+    fn plan_quick_scan(&mut self, now: Nanos, out: &mut Output) {
+        if let Some(dead) = self.pod.dead()
+            && self.pod.has_leftovers()
+        {
+            out.requests.extend(self.quick_scans.take_due(&self.pod, dead, now));
+            self.wake_by(self.quick_scans.next());
+        }
+    }
+
+    /// Reports the duration of each step that has ended since the last call. True if any has.
+    fn report_ends(&mut self, steps: &[StepSpan], out: &mut Output) -> bool {
+        let mut has_moved = false;
+        for step in steps {
+            let Some(end) = step.end else { continue };
+            let start = if step.id.name == StepName::Signal { step.start.at } else { 0 };
+            if !self.reported_ends.insert((step.id.clone(), start)) {
+                continue;
+            }
+            has_moved = true;
+            if step.start.exact && end.exact {
+                out.reports.push(Report::StepEnded {
+                    pod: self.pod.name().clone(),
+                    step: step.id.name,
+                    duration: end.at - step.start.at,
+                });
+            }
+        }
+        has_moved
+    }
+
+    /// Reports a teardown that has had an alarm whenever it moves, and with back-off while it does not.
+    fn remind(&mut self, steps: &[StepSpan], has_moved: bool, context: Context, out: &mut Output) {
+        let is_stuck = steps.iter().any(|step| step.is_open() && self.alarms.has(step));
+        let reminder_is_due = is_stuck && self.alarms.take_reminder(context.now);
+        if reminder_is_due || (has_moved && !self.alarms.is_empty()) {
+            out.reports.push(Report::Progress(self.view(context).under_way(steps)));
+        }
+        if is_stuck {
+            self.wake_by(self.alarms.next_reminder());
+        }
+    }
+
+    /// Removes the containers whose stop no stop of the sandbox has followed.
+    fn forget_restarts(
+        &mut self,
+        steps: &[StepSpan],
+        context: Context,
+        out: &mut Output,
+    ) -> Vec<(String, Container)> {
+        let has_alarms = !self.alarms.is_empty();
+        let has_new_container = std::mem::take(&mut self.has_new_container);
+        let retention = Retention::new(&self.pod, steps, has_alarms, has_new_container);
+        let (mut expired, mut later, mut one_had_run) = (Vec::new(), Vec::new(), false);
+        for (id, container) in self.pod.containers_by_id() {
+            match retention.expiry(container) {
+                Some(at) if at <= context.now => {
+                    expired.push(id.to_owned());
+                    one_had_run |= container.has_started();
+                }
+                Some(at) => later.push(at),
+                None => {}
+            }
+        }
+        if let Some(at) = later.into_iter().min() {
+            self.wake_by(at);
+        }
+
+        // An alarm that rested on the node's state alone loses its step when that state passes.
+        let alarm_has_lost_its_step = has_alarms && retention.pod_lives_on && steps.is_empty();
+        if alarm_has_lost_its_step || (has_alarms && one_had_run) {
+            // A restart that was stuck is reported as a teardown of its own.
+            out.reports.push(Report::Finished(self.view(context).finished(steps)));
+            self.alarms = Alarms::default();
+            self.reported_ends.clear();
+        }
+        if alarm_has_lost_its_step || !expired.is_empty() {
+            if retention.quiet_since.is_some() {
+                self.pod.reset_coverage();
+            }
+            // The pod may now be empty, and so over.
+            self.wake_by(context.now);
+        }
+        let mut removed = Vec::new();
+        for id in expired {
+            removed.extend(self.pod.remove_container(&id).map(|container| (id, container)));
+        }
+        removed
+    }
+}

@@ -1,0 +1,142 @@
+//! Presents a pod's facts, steps and alarms as the `Teardown` that leaves the core.
+
+use sha2::{Digest, Sha256};
+
+use super::alarms::Alarms;
+use super::{Context, partial, step_view, trigger};
+use crate::diagnose;
+use crate::facts::{Container, Pod};
+use crate::model::cause::{Cause, Outcome, StepName, StepState};
+use crate::model::evidence::PodState;
+use crate::model::identity::Sandbox;
+use crate::model::report::{Diagnosis, Finding, Step, Teardown};
+use crate::steps::{self, StepSpan};
+
+/// What is known about one pod, for reporting it.
+pub struct View<'a> {
+    pub pod: &'a Pod,
+    pub alarms: &'a Alarms,
+    pub evidence: Option<&'a PodState>,
+    pub context: Context,
+}
+
+impl View<'_> {
+    pub fn under_way(&self, steps: &[StepSpan]) -> Teardown {
+        self.teardown(steps, false)
+    }
+
+    pub fn finished(&self, steps: &[StepSpan]) -> Teardown {
+        self.teardown(steps, true)
+    }
+
+    /// `None` for a step that has no alarm.
+    pub fn finding(&self, step: &StepSpan) -> Option<Finding> {
+        Some(Finding { diagnosis: self.alarms.diagnosis(step)?.clone(), step: self.step(step) })
+    }
+
+    fn teardown(&self, steps: &[StepSpan], is_over: bool) -> Teardown {
+        let (pod, Context { clock, now, kubelet_started, .. }) = (self.pod, self.context);
+        let open = steps.iter().filter(|step| step.is_open());
+        let findings: Vec<Finding> = open.filter_map(|step| self.finding(step)).collect();
+        let stuck = match findings.first() {
+            Some(finding) => Some(&finding.diagnosis),
+            None => self.alarms.first_diagnosis(),
+        };
+        let forced = self.why_forced(steps);
+        let outcome = if !is_over {
+            Outcome::Unfinished
+        } else if stuck.is_some() {
+            Outcome::Recovered
+        } else if forced.is_some() {
+            Outcome::Forced
+        } else {
+            Outcome::Clean
+        };
+
+        let shown: Vec<Step> =
+            steps.iter().filter(|step| self.is_shown(step)).map(|step| self.step(step)).collect();
+        let mut start = steps.first().map_or(now, |step| step.start.at);
+        for step in &shown {
+            // The process that works on a step can date it earlier than it was first seen.
+            start = start.min(clock.monotonic(step.start));
+        }
+        let last_end = steps.iter().filter_map(|step| step.end).map(|end| end.at).max();
+        let end = if is_over { last_end.unwrap_or(now) } else { now };
+
+        let partial = partial::is_partial(pod, steps, is_over);
+        let completed = !partial && self.ended_by_itself();
+        let (trigger, trigger_detail) = trigger::of(pod, start, kubelet_started, completed);
+        Teardown {
+            pod: pod.name().clone(),
+            object: None,
+            workload: pod.api().and_then(|api| api.object().workload.clone()),
+            sandbox: pod.sandbox().id.clone(),
+            trace_id: trace_id(pod.sandbox()),
+            outcome,
+            trigger,
+            trigger_detail,
+            partial,
+            start: clock.time(start),
+            duration: end.saturating_sub(start),
+            steps: shown,
+            waiting: if is_over { Vec::new() } else { steps::waiting(pod, steps) },
+            diagnosis: stuck.cloned().or(forced),
+            findings,
+        }
+    }
+
+    fn step(&self, step: &StepSpan) -> Step {
+        let state = match (step.is_open(), self.alarms.has(step)) {
+            (true, false) => StepState::Running,
+            (true, true) => StepState::Stuck,
+            (false, false) => StepState::Done,
+            (false, true) => StepState::Recovered,
+        };
+        step_view::step(self.pod, step, state, self.evidence, self.context)
+    }
+
+    /// A step that is only known to have happened has no duration to show.
+    fn is_shown(&self, step: &StepSpan) -> bool {
+        let Some(end) = step.end else { return true };
+        let has_duration = step.start.exact && (end.exact || end.at > step.start.at);
+        has_duration || self.alarms.has(step)
+    }
+
+    /// The first hook that used its grace up, or else the first container that had to be killed.
+    /// One whose cause is known goes before one whose cause is not.
+    fn why_forced(&self, steps: &[StepSpan]) -> Option<Diagnosis> {
+        let mut reasons = Vec::new();
+        for step in steps.iter().filter(|step| step.id.name == StepName::Prestop && step.ran_out) {
+            if let Some(container) = step.container(self.pod)
+                && let Some(hook) = step_view::hook(self.pod, step)
+                && let Some(end) = step.end
+            {
+                reasons.push(diagnose::prestop_hang(container, hook, end.at - step.start.at));
+            }
+        }
+        for container in self.pod.workloads().filter(|container| container.was_forced()) {
+            reasons.push(diagnose::forced(container, self.pod.coverage()));
+        }
+        reasons.into_iter().min_by_key(|reason| reason.cause == Cause::Unknown)
+    }
+
+    /// Whether every workload exited without being asked to, as those of a Job do.
+    fn ended_by_itself(&self) -> bool {
+        let exited_unasked = |container: &Container| {
+            !container.stop.is_requested() && container.exit_begun().is_some()
+        };
+        self.pod.sandbox_is_stopping()
+            && self.pod.workloads().next().is_some()
+            && self.pod.workloads().all(exited_unasked)
+    }
+}
+
+/// Derived, so that a restarted tracer continues the same trace.
+fn trace_id(sandbox: &Sandbox) -> [u8; 16] {
+    let digest = Sha256::new()
+        .chain_update(&sandbox.pod.uid)
+        .chain_update("/")
+        .chain_update(&sandbox.id)
+        .finalize();
+    std::array::from_fn(|at| digest[at])
+}

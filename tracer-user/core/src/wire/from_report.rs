@@ -1,0 +1,102 @@
+//! Makes lines of the JSON output from the core's reports.
+
+use super::line::{Line, Ready, Step, Stuck, Teardown};
+use super::values::{Milliseconds, Name, Timestamp};
+use crate::model::report::{self, Finding, Report};
+use crate::model::text::hex;
+
+impl Line {
+    /// `None` for the reports that only feed spans and metrics.
+    pub fn of_report(report: &Report) -> Option<Self> {
+        Some(match report {
+            Report::Ready { pods, ttrpc_hook, api } => Self::Ready(Ready {
+                pods: *pods,
+                ttrpc_hook: ttrpc_hook.clone(),
+                api: *api,
+                ..Ready::default()
+            }),
+            Report::Lost { count } => Self::Lost { events: *count, newer: Default::default() },
+            Report::Stuck { finding, teardown } => Self::Stuck(Stuck::new(finding, teardown)),
+            Report::Finished(teardown) => Self::Teardown(teardown.into()),
+            Report::Progress(_) | Report::StepEnded { .. } => return None,
+        })
+    }
+}
+
+impl Stuck {
+    pub fn new(finding: &Finding, teardown: &report::Teardown) -> Self {
+        let (step, diagnosis) = (Step::from(&finding.step), &finding.diagnosis);
+        let has_trace = teardown.trace_id != [0; 16];
+        Self {
+            pod: teardown.pod.clone(),
+            container: step.container,
+            container_id: step.container_id,
+            step: step.name,
+            cause: Name::Known(diagnosis.cause),
+            since: step.start,
+            attempts: step.attempts,
+            candidates: diagnosis.candidates.iter().copied().map(Name::Known).collect(),
+            trace_id: has_trace.then(|| hex(&teardown.trace_id)),
+            sandbox_id: teardown.sandbox.clone(),
+            workload: teardown.workload.clone(),
+            object: teardown.object.clone(),
+            trigger: Name::Known(teardown.trigger),
+            trigger_detail: teardown.trigger_detail.clone(),
+            steps: teardown.steps.iter().map(Step::from).collect(),
+            waiting: teardown.waiting.iter().map(ToString::to_string).collect(),
+            summary: diagnosis.summary.clone(),
+            evidence: diagnosis.evidence.clone(),
+            remedy: diagnosis.remedy.clone(),
+            runbook: diagnosis.cause.runbook(),
+            ..Self::default()
+        }
+    }
+}
+
+impl From<&report::Teardown> for Teardown {
+    fn from(teardown: &report::Teardown) -> Self {
+        let mut line = Self {
+            pod: teardown.pod.clone(),
+            outcome: Name::Known(teardown.outcome),
+            trigger: Name::Known(teardown.trigger),
+            trigger_detail: teardown.trigger_detail.clone(),
+            workload: teardown.workload.clone(),
+            partial: teardown.partial,
+            start: Timestamp(teardown.start),
+            duration_ms: Milliseconds { nanos: teardown.duration },
+            trace_id: hex(&teardown.trace_id),
+            sandbox_id: teardown.sandbox.clone(),
+            steps: teardown.steps.iter().map(Step::from).collect(),
+            waiting: teardown.waiting.iter().map(ToString::to_string).collect(),
+            summary: teardown.trigger_detail.clone(),
+            ..Self::default()
+        };
+        if let Some(diagnosis) = &teardown.diagnosis {
+            line.cause = Some(Name::Known(diagnosis.cause));
+            line.summary = Some(diagnosis.summary.clone());
+            line.evidence.clone_from(&diagnosis.evidence);
+            line.remedy = Some(diagnosis.remedy.clone());
+            line.runbook = Some(diagnosis.cause.runbook());
+        }
+        line.evidence.extend(teardown.trigger_detail.clone());
+        line
+    }
+}
+
+impl From<&report::Step> for Step {
+    fn from(step: &report::Step) -> Self {
+        let container = step.container.as_ref();
+        Self {
+            name: Name::Known(step.name),
+            container: container.map(|container| container.name.clone()),
+            container_id: container.map(|container| container.id.clone()),
+            start: step.dated.then_some(Timestamp(step.start)),
+            duration_ms: Milliseconds { nanos: step.duration },
+            state: Name::Known(step.state),
+            attempts: step.attempts,
+            detail: step.detail.clone(),
+            ran_out: step.ran_out,
+            ..Self::default()
+        }
+    }
+}

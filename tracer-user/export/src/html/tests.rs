@@ -1,0 +1,123 @@
+use serde_json::{Value, json};
+
+use super::{MOST_TEARDOWNS, Page};
+
+fn stuck(trace: &str, container: &str, cause: &str) -> Value {
+    let steps = ["a", "b", "c"]
+        .map(|owner| json!({"name": "delete", "container": owner, "state": "stuck"}));
+    json!({"type": "stuck", "trace_id": trace, "step": "delete", "container": container, "cause": cause, "steps": steps})
+}
+
+fn teardown(trace: &str, outcome: &str) -> Value {
+    json!({"type": "teardown", "trace_id": trace, "outcome": outcome, "steps": []})
+}
+
+fn html(objects: impl IntoIterator<Item = Value>, title: &str) -> String {
+    let (mut page, mut out) = (Page::default(), Vec::new());
+    objects.into_iter().for_each(|object| page.add(&serde_json::from_value(object).unwrap()));
+    page.write(&mut out, title).unwrap();
+    String::from_utf8(out).unwrap()
+}
+
+fn data(html: &str, id: &str) -> Value {
+    let (_, rest) = html.split_once(&format!("id=\"{id}\">")).unwrap();
+    serde_json::from_str(rest.split_once("</script>").unwrap().0).unwrap()
+}
+
+/// Each entry's status and causes, in the order of the file.
+fn verdicts(objects: impl IntoIterator<Item = Value>) -> Vec<String> {
+    let verdict = |entry: &Value| {
+        let causes = entry["findings"].as_array().unwrap().iter().map(|found| &found["cause"]);
+        let words = [&entry["status"]].into_iter().chain(causes);
+        words.filter_map(Value::as_str).collect::<Vec<_>>().join(" ")
+    };
+    data(&html(objects, ""), "entries").as_array().unwrap().iter().map(verdict).collect()
+}
+
+#[test]
+fn a_new_cause_replaces_that_of_the_same_step_only() {
+    let objects = [
+        stuck("1", "a", "unknown"),
+        stuck("1", "b", "rootfs-busy"),
+        stuck("1", "a", "cgroup-busy"),
+    ];
+    assert_eq!(verdicts(objects), ["stuck cgroup-busy rootfs-busy"]);
+}
+
+#[test]
+fn a_teardown_supersedes_its_own_stuck_objects_and_no_earlier_teardown() {
+    let objects = [
+        stuck("1", "a", "rootfs-busy"),
+        stuck("2", "a", "cgroup-busy"),
+        teardown("1", "recovered"),
+        teardown("1", "clean"),
+    ];
+    assert_eq!(verdicts(objects), ["stuck cgroup-busy", "recovered", "clean"]);
+}
+
+#[test]
+fn an_unfinished_teardown_keeps_the_findings_that_still_hold() {
+    let mut unfinished = teardown("1", "unfinished");
+    unfinished["cause"] = json!("rootfs-busy");
+    unfinished["steps"] = [("a", "stuck"), ("b", "recovered"), ("c", "stuck")]
+        .map(|(container, state)| json!({"name": "delete", "container": container, "state": state}))
+        .into();
+    let objects = [
+        stuck("1", "a", "rootfs-busy"),
+        stuck("1", "b", "unknown"),
+        stuck("1", "c", "cgroup-busy"),
+        unfinished,
+        teardown("2", "unfinished"),
+    ];
+    assert_eq!(verdicts(objects), ["stuck rootfs-busy cgroup-busy", "unfinished"]);
+}
+
+#[test]
+fn objects_without_a_trace_stay_apart_and_unknown_types_are_ignored() {
+    let held = |name| {
+        let object = json!({"kind": "Namespace", "resource": "namespace", "namespace": "", "name": name, "uid": "1"});
+        json!({"type": "stuck", "object": object})
+    };
+    let entries =
+        data(&html([held("a"), held("a"), held("b"), json!({"type": "new"})], ""), "entries");
+    let names: Vec<&Value> = entries.as_array().unwrap().iter().map(|each| &each["name"]).collect();
+    assert_eq!(names, ["b", "a", "a"]);
+}
+
+#[test]
+fn whatever_why_says_of_a_pod_is_on_the_page() {
+    for status in ["running", "terminating", "finished"] {
+        let pod = json!({"namespace": "default", "name": "job", "uid": "1"});
+        let html = html([json!({"type": status, "pod": pod, "summary": "It has ended."})], "");
+        let entry = &data(&html, "entries")[0];
+        let shown = [&entry["status"], &entry["name"], &entry["findings"][0]["summary"]];
+        assert_eq!(shown, [status, "job", "It has ended."]);
+        let listed = html.lines().find(|line| line.starts_with("const STATUSES")).unwrap();
+        assert!(
+            listed.contains(&format!("{status:?}")),
+            "the page's script does not show {status}"
+        );
+    }
+}
+
+#[test]
+fn a_full_page_drops_the_oldest_clean_teardowns_and_counts_them() {
+    let clean = (0..MOST_TEARDOWNS).map(|number| teardown(&number.to_string(), "clean"));
+    let early = [stuck("stuck", "a", "unknown"), teardown("forced", "forced")];
+    let html = html(early.into_iter().chain(clean), "");
+    assert_eq!(data(&html, "run")["dropped"], json!({"clean": 2}));
+    let entries = data(&html, "entries");
+    let kept = [0, 1, MOST_TEARDOWNS - 1].map(|index| &entries[index]["traceId"]);
+    assert_eq!(kept, ["stuck", "forced", "2"]);
+}
+
+#[test]
+fn no_text_becomes_markup_or_turns_the_line_around() {
+    let hostile = "</script></title><!--<img src=x>\u{202e}";
+    let html = html([stuck("1", hostile, "unknown")], hostile);
+    assert!(!["<img", "<!--", "\u{202e}"].iter().any(|active| html.contains(active)));
+    assert_eq!(
+        data(&html, "entries")[0]["findings"][0]["container"],
+        "</script></title><!--<img src=x>\\u{202e}"
+    );
+}

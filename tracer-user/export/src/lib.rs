@@ -1,0 +1,15 @@
+//! The shapes that findings take: text, JSON lines, an HTML page, metrics and OpenTelemetry.
+//!
+//! This crate is internal to termtrace, and is no stable interface.
+
+#![forbid(unsafe_code)]
+
+pub mod console;
+mod html;
+pub mod metrics;
+pub mod otlp;
+pub mod outlets;
+mod prometheus;
+pub mod serve;
+mod summary;
+mod text;

@@ -1,0 +1,232 @@
+//! OTLP export, on a thread of its own: a collector that is slow or down never holds up tracing.
+
+mod config;
+mod encode;
+mod queue;
+pub mod spans;
+mod transport;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use opentelemetry_proto::tonic::resource::v1::Resource;
+use tokio::sync::{Notify, watch};
+
+use super::metrics::Metrics;
+pub use config::{Config, ConfigError};
+use queue::Queue;
+use spans::Traces;
+use termtrace_core::model::cause::Outcome;
+use termtrace_core::model::report::Report;
+use termtrace_core::model::text::printable;
+use transport::{Failure, Transport};
+
+/// How long an exit waits for the collector.
+const FLUSH_LIMIT: Duration = Duration::from_millis(3500);
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+const LONGEST_RETRY: Duration = Duration::from_secs(15);
+const LONGEST_THROTTLE: Duration = Duration::from_secs(300);
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    #[error("cannot start the exporter: {0}")]
+    Thread(#[from] std::io::Error),
+}
+
+pub(crate) fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[derive(Default)]
+struct Backlog {
+    queue: Queue,
+    /// Spans in the request that is being tried.
+    in_flight: usize,
+    failing: bool,
+}
+
+struct Shared {
+    backlog: Mutex<Backlog>,
+    more: Notify,
+    metrics: Arc<Mutex<Metrics>>,
+    resource: Resource,
+}
+
+pub struct Exporter {
+    /// `None` when only metrics are exported.
+    traces: Option<Traces>,
+    shared: Arc<Shared>,
+    stop: watch::Sender<bool>,
+    thread: JoinHandle<()>,
+}
+
+impl Exporter {
+    pub fn start(
+        config: Config,
+        node: &str,
+        metrics: Arc<Mutex<Metrics>>,
+    ) -> Result<Self, StartError> {
+        let for_spans = config.traces.map(Transport::new).transpose()?;
+        let for_metrics = config.metrics.map(Transport::new).transpose()?;
+        let traces = for_spans.as_ref().map(|_| Traces::new(fastrand::u64(..)));
+        let resource = encode::resource(node, &config.resource);
+        let shared =
+            Arc::new(Shared { backlog: Mutex::default(), more: Notify::new(), metrics, resource });
+        let (stop, stopping) = watch::channel(false);
+
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let own = Arc::clone(&shared);
+        let thread = std::thread::Builder::new().name("otlp".into()).spawn(move || {
+            let sending = async {
+                tokio::join!(
+                    own.send_spans(for_spans, &stopping),
+                    own.send_metrics(for_metrics, config.metric_interval, &stopping)
+                )
+            };
+            let giving_up = async {
+                stopped(&stopping).await;
+                tokio::time::sleep(FLUSH_LIMIT).await;
+            };
+            runtime.block_on(async {
+                tokio::select! { _ = sending => {} () = giving_up => {} }
+            });
+            // A name look-up may still hang on its thread.
+            runtime.shutdown_background();
+        })?;
+        Ok(Self { traces, shared, stop, thread })
+    }
+
+    pub fn exports_traces(&self) -> bool {
+        self.traces.is_some()
+    }
+
+    /// Goes on from an earlier run, which has sent the spans of `reports`.
+    pub fn resume(&mut self, seed: u64, reports: &[Report]) {
+        if let Some(traces) = &mut self.traces {
+            *traces = Traces::new(seed);
+            reports.iter().for_each(|report| drop(traces.spans(report)));
+            traces.forget_markers();
+        }
+    }
+
+    pub fn add(&mut self, report: &Report) {
+        let Some(spans) = self
+            .traces
+            .as_mut()
+            .map(|traces| traces.spans(report))
+            .filter(|spans| !spans.is_empty())
+        else {
+            return;
+        };
+        let is_clean =
+            matches!(report, Report::Finished(teardown) if teardown.outcome == Outcome::Clean);
+        let dropped = lock(&self.shared.backlog).queue.push(spans, is_clean);
+        lock(&self.shared.metrics).spans_dropped += dropped as u64;
+        self.shared.more.notify_one();
+    }
+
+    /// Blocks while the queue is crowded, unless the collector is failing.
+    pub fn wait_for_room(&self) {
+        let is_crowded = |backlog: MutexGuard<Backlog>| {
+            backlog.queue.len > queue::MOST_SPANS / 8 && !backlog.failing
+        };
+        while is_crowded(lock(&self.shared.backlog)) {
+            std::thread::sleep(Duration::from_millis(2));
+        }
+    }
+
+    /// Sends what is left, for a few seconds at most.
+    pub fn finish(self) {
+        self.stop.send_replace(true);
+        let _ = self.thread.join();
+        let backlog = lock(&self.shared.backlog);
+        let unsent = (backlog.queue.len + backlog.in_flight) as u64
+            + lock(&self.shared.metrics).spans_dropped;
+        if unsent > 0 {
+            log::warn!("{unsent} spans did not reach the collector");
+        }
+    }
+}
+
+async fn stopped(stopping: &watch::Receiver<bool>) {
+    // An error means that the exporter was dropped, which is a stop too.
+    let _ = stopping.clone().wait_for(|stop| *stop).await;
+}
+
+impl Shared {
+    async fn send_spans(&self, transport: Option<Transport>, stopping: &watch::Receiver<bool>) {
+        let Some(transport) = transport else { return };
+        loop {
+            let spans = lock(&self.backlog).queue.take_request();
+            if spans.is_empty() {
+                tokio::select! {
+                    biased;
+                    () = self.more.notified() => continue,
+                    () = stopped(stopping) => return,
+                }
+            }
+            let count = spans.len();
+            lock(&self.backlog).in_flight = count;
+            if !self.deliver(&transport, spans, stopping).await {
+                lock(&self.metrics).spans_dropped += count as u64;
+            }
+            lock(&self.backlog).in_flight = 0;
+        }
+    }
+
+    /// Tries until the collector takes the spans, or refuses them for good.
+    async fn deliver(
+        &self,
+        transport: &Transport,
+        spans: Vec<opentelemetry_proto::tonic::trace::v1::Span>,
+        stopping: &watch::Receiver<bool>,
+    ) -> bool {
+        let request = encode::traces(&self.resource, spans);
+        let mut pause = FIRST_RETRY;
+        loop {
+            let result = transport.send(&request).await;
+            note(&mut lock(&self.backlog).failing, "spans", transport, &result);
+            let Err(failure) = result else { return true };
+            let Some(asked) = failure.retry_after.filter(|_| !*stopping.borrow()) else {
+                return false;
+            };
+            // The jitter keeps a fleet from returning all at once.
+            let wait = asked.min(LONGEST_THROTTLE).max(pause.mul_f64(0.5 + fastrand::f64() / 2.0));
+            let _ = tokio::time::timeout(wait, stopped(stopping)).await;
+            pause = (2 * pause).min(LONGEST_RETRY);
+        }
+    }
+
+    /// Never retried: the next request holds all that this one did.
+    async fn send_metrics(
+        &self,
+        transport: Option<Transport>,
+        interval: Duration,
+        stopping: &watch::Receiver<bool>,
+    ) {
+        let Some(transport) = transport else { return };
+        let (mut failing, mut is_last) = (false, false);
+        while !is_last {
+            is_last = tokio::time::timeout(interval, stopped(stopping)).await.is_ok();
+            let request = {
+                let metrics = lock(&self.metrics);
+                encode::metrics(&self.resource, metrics.started, metrics.snapshot())
+            };
+            note(&mut failing, "metrics", &transport, &transport.send(&request).await);
+        }
+    }
+}
+
+/// Logs when an outage begins and ends, and not for each attempt.
+fn note(failing: &mut bool, what: &str, transport: &Transport, result: &Result<(), Failure>) {
+    match (std::mem::replace(failing, result.is_err()), result) {
+        (false, Err(failure)) => {
+            log::warn!("cannot send {what} to {}: {}", transport.host(), printable(&failure.reason))
+        }
+        (true, Ok(())) => log::info!("sending {what} to {} again", transport.host()),
+        _ => {}
+    }
+}

@@ -1,0 +1,165 @@
+//! Where reports go. Live runs and replays both end here, which is why they agree.
+
+use std::io;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use termtrace_core::model::cause::Outcome;
+use termtrace_core::model::health::Health;
+use termtrace_core::model::identity::PodName;
+use termtrace_core::model::report::Report;
+use termtrace_core::model::time::nanos;
+use termtrace_core::wire::Line;
+use termtrace_core::wire::recording::RunSettings;
+use wildmatch::WildMatch;
+
+use crate::console::Console;
+use crate::metrics::Metrics;
+use crate::otlp::{Config, Exporter, StartError, lock};
+use crate::serve::Routes;
+use crate::summary::Summary;
+
+const LEAST_BETWEEN_WARNINGS: Duration = Duration::from_secs(60);
+
+/// Which traces are exported. Metrics count every teardown.
+#[derive(Clone, Copy)]
+pub struct Sampling {
+    /// The share of clean teardowns, from 0 to 1.
+    pub clean_ratio: f64,
+    /// A clean teardown that takes this long is always exported, as are all that are not clean.
+    pub slow_after: Duration,
+}
+
+impl Sampling {
+    const ALL: Self = Self { clean_ratio: 1.0, slow_after: Duration::ZERO };
+
+    /// By the trace id, which is a hash, so that any run decides the same.
+    fn keeps(self, report: &Report) -> bool {
+        let Report::Finished(teardown) = report else { return true };
+        let [.., a, b, c, d] = teardown.trace_id;
+        teardown.outcome != Outcome::Clean
+            || teardown.duration >= nanos(self.slow_after)
+            || f64::from(u32::from_be_bytes([a, b, c, d])) < self.clean_ratio * 2f64.powi(32)
+    }
+}
+
+/// The console, the metrics and the exporter, for the reports about the pods that were asked for.
+pub struct Outlets {
+    console: Console,
+    namespace: Option<String>,
+    pod: Option<WildMatch>,
+    summary: Option<Summary>,
+    sampling: Sampling,
+    warned_of_loss: Option<Instant>,
+    metrics: Arc<Mutex<Metrics>>,
+    exporter: Option<Exporter>,
+}
+
+impl Outlets {
+    /// Exports as the `OTEL_*` variables say.
+    pub fn new(settings: &RunSettings, console: Console) -> Result<Self, StartError> {
+        let mut outlets = Self::without_export(settings, console);
+        if let Some(config) = Config::from_environment()? {
+            let metrics = Arc::clone(&outlets.metrics);
+            outlets.exporter = Some(Exporter::start(config, &settings.node, metrics)?);
+        }
+        Ok(outlets)
+    }
+
+    pub fn without_export(settings: &RunSettings, console: Console) -> Self {
+        Self {
+            console,
+            namespace: settings.namespace.clone(),
+            pod: settings.pod.as_deref().map(WildMatch::new),
+            summary: Some(Summary::default()),
+            sampling: Sampling::ALL,
+            warned_of_loss: None,
+            metrics: Arc::default(),
+            exporter: None,
+        }
+    }
+
+    /// An agent samples its traces, and has no end to sum up.
+    pub fn for_agent(self, sampling: Sampling) -> Self {
+        Self { summary: None, sampling, ..self }
+    }
+
+    pub fn routes(&self, node: &str) -> Arc<Routes> {
+        Routes::new(node, Arc::clone(&self.metrics))
+    }
+
+    pub fn is_exporting(&self) -> bool {
+        self.exporter.is_some()
+    }
+
+    /// Goes on from an earlier run, which has sent the spans of `reports` with ids from `seed`.
+    pub fn resume(&mut self, seed: impl FnOnce() -> u64, reports: &[Report]) {
+        if let Some(exporter) = &mut self.exporter {
+            exporter.resume(seed(), reports);
+        }
+    }
+
+    /// For a replay, which can outrun any collector, and loses nothing by waiting for one that works.
+    pub fn wait_for_room(&self) {
+        if let Some(exporter) = &self.exporter {
+            exporter.wait_for_room();
+        }
+    }
+
+    pub fn set_health(&self, health: Health) {
+        lock(&self.metrics).health = Some(health);
+    }
+
+    /// An error is the console's, and comes after the rest has had the report.
+    pub fn send(&mut self, report: &Report) -> io::Result<()> {
+        if report.pod().is_some_and(|pod| !self.selects(pod)) {
+            return Ok(());
+        }
+        if let Report::Lost { count } = report {
+            self.warn_of_loss(*count);
+        }
+        if let Some(summary) = &mut self.summary {
+            summary.add(report);
+        }
+        lock(&self.metrics).add(report);
+        if let Some(exporter) = &mut self.exporter
+            && self.sampling.keeps(report)
+        {
+            exporter.add(report);
+            if let Report::Finished(teardown) = report
+                && exporter.exports_traces()
+            {
+                lock(&self.metrics).add_exemplars(teardown);
+            }
+        }
+        match Line::of_report(report) {
+            Some(line) => self.console.show_live(&line),
+            None => Ok(()),
+        }
+    }
+
+    pub fn finish(self) -> io::Result<()> {
+        let shown = match &self.summary {
+            Some(summary) => self.console.say(|style| summary.text(style).trim_end().into()),
+            None => Ok(()),
+        };
+        if let Some(exporter) = self.exporter {
+            exporter.finish();
+        }
+        shown
+    }
+
+    fn selects(&self, pod: &PodName) -> bool {
+        self.namespace.as_ref().is_none_or(|namespace| *namespace == pod.namespace)
+            && self.pod.as_ref().is_none_or(|glob| glob.matches(&pod.name))
+    }
+
+    fn warn_of_loss(&mut self, count: u64) {
+        if self.warned_of_loss.is_none_or(|at| at.elapsed() >= LEAST_BETWEEN_WARNINGS) {
+            self.warned_of_loss = Some(Instant::now());
+            log::warn!(
+                "{count} events were lost; teardowns under way are checked against the node"
+            );
+        }
+    }
+}

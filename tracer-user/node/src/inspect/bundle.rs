@@ -1,0 +1,175 @@
+//! A container's OCI bundle. `config.json` also holds the environment and the command, which are
+//! skipped unread.
+
+use std::collections::HashMap;
+
+use serde::Deserialize;
+
+use super::cgroups::Cgroups;
+use super::layout::{self, Annotation};
+use super::procfs::{self, Status};
+use super::root::Root;
+use termtrace_core::model::Pid;
+use termtrace_core::model::identity::{Identity, PodName, Sandbox};
+use termtrace_core::model::names;
+
+/// Runtimes whose workloads run behind another kernel.
+const VIRTUALISING: [&str; 4] = ["runsc", "kata", "firecracker", "krun"];
+
+#[derive(Deserialize)]
+struct Config {
+    #[serde(default)]
+    annotations: HashMap<String, String>,
+    #[serde(default)]
+    linux: Linux,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Linux {
+    cgroups_path: String,
+    namespaces: Vec<Namespace>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Namespace {
+    r#type: String,
+    path: String,
+}
+
+/// A shim works in the bundle of the container that it was started for.
+pub fn of_shim(shim: Pid) -> Option<String> {
+    let folder = procfs::link(shim, "cwd")?;
+    Some(folder.strip_suffix(" (deleted)").unwrap_or(&folder).to_owned())
+}
+
+pub fn container_of(bundle: &str) -> &str {
+    layout::of_bundle(bundle).container_of(bundle)
+}
+
+pub fn pid_file(bundle: &str) -> String {
+    format!("{bundle}/{}", layout::of_bundle(bundle).pid_file())
+}
+
+pub struct Reader<'a> {
+    pub root: Root,
+    pub mount_ns: u64,
+    pub cgroups: &'a Cgroups,
+}
+
+impl Reader<'_> {
+    /// `None` if the bundle is gone, or is not a pod's.
+    pub fn identify(
+        &self,
+        bundle: &str,
+        shim_of: impl Fn(&str) -> Option<Pid>,
+    ) -> Option<Identity> {
+        let id = container_of(bundle);
+        let config: Config =
+            serde_json::from_str(&self.root.text(&format!("{bundle}/config.json"))?).ok()?;
+        let layout = layout::of_bundle(bundle);
+        let annotation = |wanted| config.annotations.get(layout.key(wanted)?).cloned();
+        let sandbox = annotation(Annotation::SandboxId)?;
+        let is_sandbox = sandbox == id;
+        let shim = shim_of(id).or_else(|| shim_of(&sandbox).filter(|shim| layout.is_shared(*shim)));
+
+        let configured = names::cgroup_directory(&config.linux.cgroups_path);
+        let pod_cgroup = names::parent(&configured);
+        let uid_in_path = names::pod_uid(names::file_name(pod_cgroup));
+        let log_folder =
+            || names::pod_of_log_folder(names::file_name(&annotation(Annotation::LogFolder)?));
+        let pod = PodName {
+            namespace: annotation(Annotation::PodNamespace).unwrap_or_default(),
+            name: annotation(Annotation::PodName).unwrap_or_default(),
+            uid: annotation(Annotation::PodUid)
+                .or(uid_in_path.clone())
+                .or_else(|| Some(log_folder()?.uid))
+                .unwrap_or_default(),
+        };
+        let has_pod_cgroup =
+            uid_in_path.is_some() || (!pod.uid.is_empty() && pod_cgroup.ends_with(&pod.uid));
+        // Another container joins the sandbox's namespace through /proc, which names no mount.
+        let netns = config.linux.namespaces.iter().find(|namespace| namespace.r#type == "network");
+        let netns = netns
+            .map(|netns| netns.path.clone())
+            .filter(|path| !path.is_empty() && !path.starts_with("/proc/"));
+
+        let runtime = self.root.text(&format!("{bundle}/runtime")).filter(|name| !name.is_empty());
+        let runtime = runtime
+            .or_else(|| shim.and_then(runtime_of_shim))
+            .or_else(|| layout.runtime_of(shim?))
+            .unwrap_or_else(|| "runc".into());
+        let virtualised = VIRTUALISING.iter().any(|name| names::file_name(&runtime).contains(name));
+        let pid = if virtualised { None } else { self.first_process(bundle, &configured) };
+        let pipe = |descriptor| procfs::inode_in(&procfs::link(pid?, descriptor)?, "pipe");
+        Some(Identity {
+            id: id.into(),
+            name: if is_sandbox {
+                "sandbox".into()
+            } else {
+                annotation(Annotation::ContainerName).unwrap_or_default()
+            },
+            sandbox: Sandbox {
+                id: sandbox,
+                pod,
+                mount_ns: self.mount_ns,
+                cgroup: has_pod_cgroup.then(|| pod_cgroup.into()),
+                netns,
+            },
+            bundle: bundle.into(),
+            pid,
+            shim,
+            runtime,
+            virtualised,
+            pipes: ["fd/1", "fd/2"].into_iter().filter_map(pipe).collect(),
+            cgroup: Some(pid.and_then(|pid| self.actual_cgroup(pid, id)).unwrap_or(configured)),
+        })
+    }
+
+    /// The pid file is in the runtime's pid namespace, and stays when the pid has been reused.
+    pub fn first_process(&self, bundle: &str, cgroup: &str) -> Option<Pid> {
+        let written: Pid = self.root.text(&pid_file(bundle))?.trim().parse().ok()?;
+        let depth = Status::read(self.root.pid)?.nested_pids.len().saturating_sub(1);
+        if depth == 0 {
+            let process = Status::read(written)?;
+            return self.is_in(&process, container_of(bundle), cgroup).then_some(written);
+        }
+        let has_written_pid = |pid: &Pid| {
+            Status::read(*pid).is_some_and(|status| status.nested_pids.get(depth) == Some(&written))
+        };
+        self.cgroups.tree(cgroup)?.pids.into_iter().find(has_written_pid)
+    }
+
+    /// Whether a process is this container's. `/proc` shows cgroups from the reader's own cgroup
+    /// namespace, so the container that termtrace itself runs in has no name there, only `/`.
+    pub fn is_in(&self, process: &Status, container: &str, cgroup: &str) -> bool {
+        belongs_to(process, container)
+            || self.cgroups.tree(cgroup).is_some_and(|tree| tree.pids.contains(&process.pid))
+    }
+
+    /// Where the runtime really put it. `/proc` gives the path from another root than the mount's.
+    fn actual_cgroup(&self, pid: Pid, id: &str) -> Option<String> {
+        let path = procfs::cgroups(pid).into_iter().find(|path| path.contains(id))?;
+        let end =
+            path.find(id).and_then(|at| Some(at + path[at..].find('/')?)).unwrap_or(path.len());
+        let mut suffixes = path[..end].match_indices('/').map(|(at, _)| &path[at..end]);
+        suffixes
+            .find(|suffix| !suffix.starts_with("/..") && self.cgroups.exists(suffix))
+            .map(str::to_owned)
+    }
+}
+
+/// With cgroup v1, a process that is exiting shows in the root cgroup.
+pub fn belongs_to(process: &Status, container: &str) -> bool {
+    let paths = procfs::cgroups(process.pid);
+    paths.iter().any(|path| path.contains(container))
+        || (!process.has_memory && process.parent > 2 && paths.len() > 1)
+}
+
+/// `containerd-shim-runsc-v1` runs `runsc`.
+pub fn runtime_of_shim(shim: Pid) -> Option<String> {
+    let program = procfs::link(shim, "exe")?;
+    let name = names::file_name(&program).strip_prefix("containerd-shim-")?;
+    Some(name.rsplit_once("-v").map_or(name, |(runtime, _)| runtime).to_owned())
+}

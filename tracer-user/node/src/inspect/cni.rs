@@ -1,0 +1,98 @@
+//! What CNI leaves on the node: its cached results, and plugins that still run.
+
+use std::time::SystemTime;
+
+use base64::Engine;
+use serde::Deserialize;
+
+use super::procfs::{self, Status};
+use super::root::Root;
+use termtrace_core::model::identity::PodName;
+use termtrace_core::model::names;
+use termtrace_core::model::observation::PluginCommand;
+
+const RESULTS: &str = "/var/lib/cni/results";
+/// Results leak when a node goes down, so an old node may have very many.
+const MOST_RESULTS: usize = 4096;
+
+/// A network that a sandbox was added to. The runtime removes the record when DEL has succeeded.
+pub struct Attachment {
+    pub sandbox: String,
+    pub pod: PodName,
+    pub netns: Option<String>,
+    pub plugins: Vec<String>,
+    pub added: Option<SystemTime>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Record {
+    container_id: String,
+    /// The network's configuration, in base64. It may hold credentials: only names are taken.
+    config: String,
+    netns: Option<String>,
+    cni_args: Option<Vec<(String, String)>>,
+    result: Outcome,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Outcome {
+    interfaces: Vec<Interface>,
+}
+
+#[derive(Deserialize)]
+struct Interface {
+    sandbox: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Network {
+    plugins: Vec<Plugin>,
+}
+
+#[derive(Deserialize)]
+struct Plugin {
+    r#type: String,
+}
+
+/// `wanted` picks by file name, which holds the sandbox's id.
+pub fn attachments(root: Root, wanted: impl Fn(&str) -> bool) -> Vec<Attachment> {
+    let files = root.files_in(RESULTS).into_iter().filter(|name| wanted(name)).take(MOST_RESULTS);
+    files.filter_map(|name| attachment(root, &format!("{RESULTS}/{name}"))).collect()
+}
+
+fn attachment(root: Root, path: &str) -> Option<Attachment> {
+    let record: Record = serde_json::from_str(&root.text(path)?).ok()?;
+    let config =
+        base64::engine::general_purpose::STANDARD.decode(&record.config).unwrap_or_default();
+    let plugins =
+        serde_json::from_slice::<Network>(&config).map_or(Vec::new(), |network| network.plugins);
+    let arguments =
+        record.cni_args.iter().flatten().map(|(key, value)| (key.as_str(), value.as_str()));
+    Some(Attachment {
+        pod: names::pod_in_cni_arguments(arguments),
+        sandbox: record.container_id,
+        netns: record.netns.or(record
+            .result
+            .interfaces
+            .into_iter()
+            .find_map(|interface| interface.sandbox)),
+        plugins: plugins.into_iter().map(|plugin| plugin.r#type).collect(),
+        added: root.modified(path),
+    })
+}
+
+/// What a child of the daemon is doing, and in which namespace, if it is a plugin.
+pub fn running(child: &Status) -> Option<(PluginCommand, String)> {
+    let environment = procfs::risky_text(child.pid, "environ")?;
+    let value = |name: &str| {
+        environment.split('\0').find_map(|pair| pair.strip_prefix(name)).unwrap_or_default()
+    };
+    let command = names::plugin_command(
+        value("CNI_COMMAND="),
+        value("CNI_CONTAINERID="),
+        value("CNI_ARGS="),
+    )?;
+    Some((command, value("CNI_NETNS=").into()))
+}

@@ -1,0 +1,293 @@
+//! Gathers the evidence about pods. What several pods share is read once, and only if needed.
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::{BTreeSet, HashMap};
+
+use super::cgroups::Cgroups;
+use super::holders::{self, Holds};
+use super::mounts::{Entry, Mounts};
+use super::procfs::{self, Status, Table};
+use super::root::Root;
+use super::runtimes::{Runtimes, SHIMS};
+use super::sockets::Sockets;
+use super::{bounded, bundle, cni, layout, processes, runtime_facts, volumes};
+use termtrace_core::model::Pid;
+use termtrace_core::model::evidence::{
+    Cgroup, ContainerState, Helper, Holder, Mount, PodState, Process, ShimState, Subject, Zombie,
+};
+use termtrace_core::model::identity::Identity;
+use termtrace_core::model::names;
+
+const MOST_PROCESSES: usize = 8;
+
+/// One runtime's part of the node, as of one moment.
+pub struct Examiner<'a> {
+    pub root: Root,
+    pub table: &'a Table,
+    pub mounts: Mounts,
+    pub kubelet: Option<Pid>,
+    daemon: Option<Pid>,
+    mount_ns: u64,
+    cgroups: Cgroups,
+    sockets: OnceCell<Option<Sockets>>,
+    open: OnceCell<Holds>,
+    mapped: OnceCell<Holds>,
+    /// The DEL processes, each with its sandbox.
+    plugins: OnceCell<Vec<(String, Helper)>>,
+    versions: RefCell<HashMap<String, Option<String>>>,
+}
+
+impl<'a> Examiner<'a> {
+    pub fn new(table: &'a Table, runtimes: &Runtimes, root: Root, mount_ns: u64) -> Option<Self> {
+        Some(Self {
+            root,
+            table,
+            mounts: Mounts::of(root.pid)?,
+            kubelet: runtimes.kubelet(root).map(|kubelet| kubelet.pid),
+            daemon: runtimes.daemon(mount_ns).map(|daemon| daemon.pid),
+            mount_ns,
+            cgroups: Cgroups::of(root),
+            sockets: OnceCell::new(),
+            open: OnceCell::new(),
+            mapped: OnceCell::new(),
+            plugins: OnceCell::new(),
+            versions: RefCell::default(),
+        })
+    }
+
+    pub fn pod(&self, subject: &Subject) -> PodState {
+        let sandbox = &subject.sandbox;
+        let is_present =
+            |known: &&Identity| layout::of(known.runtime_kind()).is_present(self.root, known);
+        let present: Vec<&Identity> = subject.containers.iter().filter(is_present).collect();
+        let shims: BTreeSet<Pid> =
+            subject.containers.iter().filter_map(|known| known.shim).collect();
+        let outline = |pid: Option<Pid>| self.table.get(pid?).map(processes::outline);
+        let mut state = PodState {
+            sandbox: sandbox.id.clone(),
+            containers: present
+                .iter()
+                .map(|known| self.container(known, &present, subject.stalled))
+                .collect(),
+            daemon: outline(self.daemon),
+            kubelet: outline(self.kubelet),
+            ..PodState::default()
+        };
+        let troubled =
+            subject.stalled || state.containers.iter().any(|container| container.cgroup.is_some());
+        state.shims = shims.into_iter().filter_map(|pid| self.shim(pid, troubled)).collect();
+        if let Some(known) = present.first().filter(|_| troubled) {
+            state.runtime_version = subject
+                .runtime
+                .iter()
+                .chain([&known.runtime])
+                .find_map(|runtime| self.version(runtime, known.shim));
+        }
+        if present.iter().all(|known| known.is_sandbox_without_process()) {
+            self.add_remains(subject, &mut state);
+        }
+        state.gaps = bounded::unanswered();
+        if self.open.get().is_some_and(|holds| !holds.complete) {
+            state.gaps.push("not every process's descriptors could be read in time".into());
+        }
+        state
+    }
+
+    fn add_remains(&self, subject: &Subject, state: &mut PodState) {
+        let sandbox = &subject.sandbox;
+        if let Some(path) = &sandbox.netns {
+            state.netns =
+                self.mounts.at_netns(path).map(|entry| self.mounts.describe(entry)).collect();
+        }
+        let plugins = self.plugins().iter().filter(|(id, _)| *id == sandbox.id);
+        state.plugins = plugins.map(|(_, plugin)| plugin.clone()).collect();
+        let attachments = cni::attachments(self.root, |file| file.contains(&sandbox.id));
+        state.plugins_pending =
+            attachments.into_iter().flat_map(|attachment| attachment.plugins).collect();
+        state.volumes = volumes::describe(self, &sandbox.pod.uid);
+        state.cgroup = sandbox.cgroup.as_deref().and_then(|path| self.cgroup(path));
+        let is_of_another_sandbox =
+            |id: &str| id != sandbox.id && subject.containers.iter().all(|known| known.id != id);
+        let runs_in = |child: &String| {
+            self.root.text(&format!("{child}/cgroup.procs")).is_some_and(|pids| !pids.is_empty())
+        };
+        let mut children = state.cgroup.iter().flat_map(|cgroup| &cgroup.children);
+        state.superseded = children.any(|child| {
+            names::container_id(names::file_name(child))
+                .is_some_and(|id| is_of_another_sandbox(id) && self.has_shim(id))
+                && runs_in(child)
+        });
+    }
+
+    fn has_shim(&self, id: &str) -> bool {
+        let mut shims = self.table.all().filter(|status| SHIMS.contains(&status.name.as_str()));
+        shims.any(|shim| {
+            bundle::of_shim(shim.pid).is_some_and(|path| bundle::container_of(&path) == id)
+        })
+    }
+
+    fn container(&self, known: &Identity, siblings: &[&Identity], stalled: bool) -> ContainerState {
+        let written = self.root.text(&bundle::pid_file(&known.bundle));
+        let created = written.is_some();
+        let reader =
+            bundle::Reader { root: self.root, mount_ns: self.mount_ns, cgroups: &self.cgroups };
+        let pid =
+            known.pid.or_else(|| reader.first_process(&known.bundle, known.cgroup.as_deref()?));
+        // One that is newer than the table is read afresh.
+        let init = pid.and_then(|pid| self.table.get(pid).cloned().or_else(|| Status::read(pid)));
+        let is_its_own = |init: &Status| match &known.cgroup {
+            Some(cgroup) => reader.is_in(init, &known.id, cgroup),
+            None => bundle::belongs_to(init, &known.id),
+        };
+        let init = init.filter(|init| !known.virtualised && is_its_own(init));
+        let mut state = ContainerState {
+            id: known.id.clone(),
+            created,
+            written_pid: written.and_then(|pid| pid.trim().parse().ok()),
+            init: init.as_ref().map(if stalled {
+                processes::describe
+            } else {
+                processes::describe_if_dying
+            }),
+            runtime_error: runtime_facts::logged_error(self.root, &known.bundle),
+            ..ContainerState::default()
+        };
+        let ending =
+            !known.virtualised && created && state.init.as_ref().is_none_or(|init| init.dying);
+        if !(stalled || ending) {
+            return state;
+        }
+        if let Some(path) = &known.cgroup {
+            state.cgroup = self.cgroup(path);
+            state.frozen = self.cgroups.frozen(path);
+        }
+        match &state.init {
+            Some(init) if init.dying => state.foreign_zombies = self.foreign_zombies(init.pid),
+            Some(_) => {}
+            None => {
+                let tail = format!("/{}/rootfs", known.id);
+                let rootfs = self.mounts.all().rfind(|entry| entry.path.ends_with(&tail));
+                state.rootfs = rootfs.map(|entry| self.held_mount(entry, &tail));
+                state.stdio_holders = self.stdio_holders(known, siblings);
+            }
+        }
+        state
+    }
+
+    fn cgroup(&self, path: &str) -> Option<Cgroup> {
+        let tree = self.cgroups.tree(path)?;
+        let members = tree.pids.iter().filter_map(|pid| Status::read(*pid));
+        let mut processes: Vec<Process> =
+            members.take(32 * MOST_PROCESSES).map(|status| processes::outline(&status)).collect();
+        processes.sort_by_key(|process| !process.dying);
+        processes.truncate(MOST_PROCESSES);
+        for process in &mut processes {
+            if let Some(status) = Status::read(process.pid) {
+                *process = processes::describe_if_dying(&status);
+            }
+        }
+        Some(Cgroup {
+            path: tree.path,
+            processes,
+            children: tree.children,
+            threaded_children: tree.threaded,
+        })
+    }
+
+    fn foreign_zombies(&self, init: Pid) -> Vec<Zombie> {
+        let Some(namespace) = procfs::namespace(init, "pid") else { return Vec::new() };
+        let inside = |pid| procfs::namespace(pid, "pid") == Some(namespace);
+        let zombies = self
+            .table
+            .all()
+            .filter(|status| status.is_zombie() && status.pid != init && inside(status.pid));
+        let foreign = zombies.filter(|zombie| !inside(zombie.parent)).map(|zombie| Zombie {
+            process: processes::outline(zombie),
+            parent: self.table.get(zombie.parent).map(processes::outline).unwrap_or_default(),
+        });
+        foreign.take(MOST_PROCESSES).collect()
+    }
+
+    pub fn held_mount(&self, entry: &Entry, tail: &str) -> Mount {
+        let mut holders = self.open.get_or_init(|| Holds::open(self.table)).of_mount(tail);
+        if holders.is_empty() {
+            holders = self.mapped.get_or_init(|| Holds::mapped(self.table)).of_mount(tail);
+        }
+        Mount { holders, ..self.mounts.describe(entry) }
+    }
+
+    /// If the container died unseen, its pipes are those of the shim's that no sibling uses.
+    fn stdio_holders(&self, known: &Identity, siblings: &[&Identity]) -> Vec<Holder> {
+        let Some(shim) = known.shim else { return Vec::new() };
+        let others = || siblings.iter().filter(|sibling| sibling.id != known.id);
+        let mut pipes = known.pipes.clone();
+        if pipes.is_empty() {
+            pipes = holders::pipes_read_by(shim);
+            let inherited = self.daemon.map(holders::pipes_read_by).unwrap_or_default();
+            pipes.retain(|pipe| {
+                !inherited.contains(pipe) && others().all(|sibling| !sibling.pipes.contains(pipe))
+            });
+        }
+        let is_runtimes = |pid| {
+            let mut line =
+                std::iter::successors(self.table.get(pid), |status| self.table.get(status.parent))
+                    .take(4);
+            Some(pid) == self.daemon
+                || (procfs::namespace(pid, "mnt") == Some(self.mount_ns)
+                    && line.any(|status| status.pid == shim))
+        };
+        let is_siblings_exec = |pid| {
+            known.pipes.is_empty()
+                && others().any(|sibling| procfs::is_in_cgroup_of(pid, &sibling.id))
+        };
+        let holds = self.open.get_or_init(|| Holds::open(self.table));
+        holds.of_output(&pipes, &known.id, |pid| !is_runtimes(pid) && !is_siblings_exec(pid))
+    }
+
+    fn shim(&self, pid: Pid, troubled: bool) -> Option<ShimState> {
+        let status = self.table.get(pid).filter(|status| !status.is_zombie())?;
+        let sockets = self.sockets.get_or_init(|| Sockets::beside(self.daemon.unwrap_or(pid)));
+        let (unread_requests, unread_replies) =
+            sockets.as_ref().map_or((0, 0), |sockets| sockets.unread(pid));
+        // Its other children are the containers' processes, whose arguments are not ours to read.
+        let mount_ns = procfs::namespace(pid, "mnt");
+        // CRI-O runs the runtime itself, for all but the container's creation.
+        let crio = self.daemon.filter(|_| status.name == layout::crio::CONMON);
+        let children = [pid].into_iter().chain(crio).flat_map(|parent| self.table.children(parent));
+        let runtimes = children.filter(|child| procfs::namespace(child.pid, "mnt") == mount_ns);
+        Some(ShimState {
+            process: if troubled {
+                processes::describe(status)
+            } else {
+                processes::outline(status)
+            },
+            unread_requests,
+            unread_replies,
+            queues_unknown: sockets.is_none(),
+            children: runtimes
+                .take(MOST_PROCESSES)
+                .map(|child| processes::helper(child, self.table))
+                .collect(),
+        })
+    }
+
+    fn plugins(&self) -> &[(String, Helper)] {
+        self.plugins.get_or_init(|| {
+            let children = self.daemon.into_iter().flat_map(|daemon| self.table.children(daemon));
+            let deleting = children
+                .filter_map(|child| Some((cni::running(child)?.0, child)))
+                .filter(|(command, _)| command.deleting);
+            deleting
+                .map(|(command, child)| (command.sandbox, processes::helper(child, self.table)))
+                .collect()
+        })
+    }
+
+    fn version(&self, runtime: &str, shim: Option<Pid>) -> Option<String> {
+        let mut versions = self.versions.borrow_mut();
+        versions
+            .entry(runtime.into())
+            .or_insert_with(|| runtime_facts::version(self.root, shim, runtime))
+            .clone()
+    }
+}

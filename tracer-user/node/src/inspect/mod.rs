@@ -1,0 +1,189 @@
+//! Reads the node: who is who, and evidence on request. It changes nothing, and keeps nothing open.
+
+pub mod bounded;
+mod bundle;
+mod cgroups;
+mod cni;
+mod examine;
+mod holders;
+mod layout;
+mod mounts;
+mod processes;
+pub mod procfs;
+mod root;
+mod runtime_facts;
+mod runtimes;
+mod sockets;
+mod survey;
+mod volumes;
+pub mod workers;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cgroups::Cgroups;
+use examine::Examiner;
+use layout::{Folder, crio};
+use mounts::Mounts;
+use procfs::Table;
+pub use runtime_facts::exec_for_version;
+pub use runtimes::{Member, Runtimes};
+pub use survey::Survey;
+use termtrace_core::model::Pid;
+use termtrace_core::model::evidence::{Leftovers, PodState, Subject};
+use termtrace_core::model::identity::{Identity, PodName, Sandbox};
+use termtrace_core::model::observation::{Event, Observation};
+use termtrace_core::model::runtime::RuntimeKind;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{}. {}", Self::PROBLEM, Self::FIX)]
+pub struct NoRuntime;
+
+impl NoRuntime {
+    pub const PROBLEM: &str =
+        "no container runtime is running: there is no containerd or CRI-O process, and no shim";
+    pub const FIX: &str =
+        "Run termtrace on a Kubernetes node, in the host's pid namespace (hostPID: true in a pod)";
+}
+
+/// The node's name, as the downward API gives it to a pod.
+pub fn given_name() -> Option<String> {
+    ["NODE_NAME", "K8S_NODE_NAME"]
+        .into_iter()
+        .find_map(|variable| std::env::var(variable).ok().filter(|name| !name.is_empty()))
+}
+
+/// The kubelet's default for the node's name.
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().to_lowercase()
+}
+
+pub fn name() -> String {
+    given_name().unwrap_or_else(host_name)
+}
+
+/// The pods that are on the node now.
+pub fn resident_pods() -> Vec<PodName> {
+    survey().1.pods()
+}
+
+/// The runtimes, and the pods that they have.
+pub fn survey() -> (Runtimes, Survey) {
+    let table = Table::read();
+    let runtimes = Runtimes::find(&table);
+    let survey = survey::survey(&table, &runtimes);
+    (runtimes, survey)
+}
+
+pub fn examine(subjects: &[Subject]) -> Vec<PodState> {
+    let table = Table::read();
+    let runtimes = Runtimes::find(&table);
+    let mut examiners = BTreeMap::new();
+    let pod = |subject: &Subject| {
+        let sandbox = subject.sandbox.id.clone();
+        // A pod that only the API knows has none.
+        let mount_ns = Some(subject.sandbox.mount_ns)
+            .filter(|inode| *inode != 0)
+            .or_else(|| runtimes.nodes().first().copied())
+            .unwrap_or(0);
+        let examiner = examiners.entry(mount_ns).or_insert_with(|| {
+            runtimes.root(mount_ns).map(|root| Examiner::new(&table, &runtimes, root, mount_ns))
+        });
+        match examiner {
+            // Everything is read through one process: if that has gone, things only seemed absent.
+            Some(Some(examiner)) => {
+                let state = examiner.pod(subject);
+                PodState {
+                    unreadable: procfs::namespace(examiner.root.pid, "mnt").is_none(),
+                    ..state
+                }
+            }
+            Some(None) => PodState { sandbox, unreadable: true, ..PodState::default() },
+            None => PodState { sandbox, ..PodState::default() },
+        }
+    };
+    subjects.iter().map(pod).collect()
+}
+
+impl Runtimes {
+    pub fn running() -> Self {
+        Self::find(&Table::read())
+    }
+
+    /// When each kubelet started, except those that are `known`.
+    pub fn kubelet_starts(&self, known: &[Pid]) -> impl Iterator<Item = Observation> {
+        let new =
+            self.kubelets.iter().map(|kubelet| kubelet.pid).filter(|pid| !known.contains(pid));
+        new.filter_map(|pid| {
+            Some(Observation { at: procfs::started(pid)?, event: Event::KubeletStarted { pid } })
+        })
+    }
+
+    /// What keeps a deletion from reaching any pod.
+    pub fn problems(&self) -> Vec<String> {
+        let is_stopped = |member: &&Member| {
+            procfs::Status::read(member.pid).is_some_and(|status| status.is_stopped())
+        };
+        let stopped = self.daemons.iter().chain(&self.kubelets).filter(is_stopped);
+        let kinds = self.shims.iter().map(|shim| RuntimeKind::of_bundle(&shim.bundle));
+        let daemon = kinds.max().unwrap_or_default().daemon_name();
+        let absent = self.daemons.is_empty().then(|| format!("{daemon} is not running"));
+        stopped
+            .map(|member| format!("{} (pid {}) is stopped", member.name, member.pid))
+            .chain(absent)
+            .collect()
+    }
+
+    pub fn identify(&self, container: &str, shim: Option<Pid>) -> Option<Identity> {
+        let Some((shim, beside)) = shim.and_then(|pid| Some((pid, bundle::of_shim(pid)?))) else {
+            return self.identify_under_crio(container);
+        };
+        let mount_ns = self.node_of(shim, procfs::namespace(shim, "mnt")?);
+        let root = root::Root { pid: shim };
+        bundle::Reader { root, mount_ns, cgroups: &Cgroups::of(root) }
+            .identify(&Folder::beside(&beside).bundle(container), |_| Some(shim))
+    }
+
+    /// The container's conmon is newer than what `self` knows, so the processes are read again.
+    fn identify_under_crio(&self, container: &str) -> Option<Identity> {
+        let is_crio = |daemon: &&Member| daemon.name == crio::DAEMON;
+        self.daemons.iter().find(is_crio)?;
+        let now = Self::running();
+        let of_conmon = now.shim_of(container).and_then(bundle::of_shim);
+        let bundle = of_conmon.unwrap_or_else(|| crio::usual_folder().bundle(container));
+        now.daemons.iter().filter(is_crio).find_map(|daemon| {
+            let root = root::Root { pid: daemon.pid };
+            bundle::Reader { root, mount_ns: daemon.mount_ns, cgroups: &Cgroups::of(root) }
+                .identify(&bundle, |id| now.shim_of(id))
+        })
+    }
+
+    pub fn quick_scan(&self, sandboxes: &[Sandbox]) -> Vec<Leftovers> {
+        let mut views = BTreeMap::new();
+        let leftovers = |sandbox: &Sandbox| {
+            let view = views.entry(sandbox.mount_ns).or_insert_with(|| {
+                let root = self.root(sandbox.mount_ns)?;
+                Some((Mounts::of(root.pid)?, Cgroups::of(root)))
+            });
+            let (mounts, cgroups) = view.as_ref()?;
+            Some(Leftovers {
+                sandbox: sandbox.id.clone(),
+                netns: sandbox
+                    .netns
+                    .as_ref()
+                    .is_some_and(|path| mounts.at_netns(path).next().is_some()),
+                volumes: volumes::mounts_of(mounts, &sandbox.pod.uid).count(),
+                cgroup: sandbox.cgroup.as_ref().is_some_and(|path| cgroups.exists(path)),
+            })
+        };
+        sandboxes.iter().filter_map(leftovers).collect()
+    }
+
+    pub fn bundle_folders(&self) -> BTreeSet<String> {
+        self.shims.iter().map(|shim| Folder::beside(&shim.bundle).path).collect()
+    }
+
+    /// `v2`, `v1` or `hybrid`, as the first runtime sees it.
+    pub fn cgroup_version(&self) -> Option<&'static str> {
+        Some(Cgroups::of(self.root(*self.nodes().first()?)?).version())
+    }
+}

@@ -1,0 +1,96 @@
+//! The file system as the runtime sees it, reached through one of its processes. So termtrace
+//! needs no mounts of its own, which would keep the pods' mounts busy.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::time::SystemTime;
+
+use rustix::fs::{Mode, OFlags, ResolveFlags};
+
+use termtrace_core::model::Pid;
+
+/// The largest file that is read. A `config.json` holds the environment, of up to 2 MiB or so.
+const LARGEST_FILE: u64 = 8 << 20;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Root {
+    pub pid: Pid,
+}
+
+impl Root {
+    /// Links such as `/var/run` must resolve inside this root, not the tracer's.
+    fn open(self, path: &str, flags: OFlags) -> Option<OwnedFd> {
+        let root = rustix::fs::open(
+            format!("/proc/{}/root", self.pid),
+            OFlags::PATH | OFlags::CLOEXEC,
+            Mode::empty(),
+        )
+        .ok()?;
+        // EAGAIN means that a mount or a rename anywhere raced with the look-up.
+        let attempt = || {
+            rustix::fs::openat2(
+                &root,
+                path,
+                flags | OFlags::CLOEXEC,
+                Mode::empty(),
+                ResolveFlags::IN_ROOT,
+            )
+        };
+        std::iter::repeat_with(attempt)
+            .take(32)
+            .find(|result| !matches!(result, Err(rustix::io::Errno::AGAIN)))?
+            .ok()
+    }
+
+    /// Calls `action` with a path by which this process can reach `path`.
+    pub fn with_path<T>(self, path: &str, action: impl FnOnce(&str) -> T) -> Option<T> {
+        let handle = self.open(path, OFlags::PATH)?;
+        Some(action(&format!("/proc/self/fd/{}", handle.as_raw_fd())))
+    }
+
+    pub fn exists(self, path: &str) -> bool {
+        self.open(path, OFlags::PATH).is_some()
+    }
+
+    pub fn text(self, path: &str) -> Option<String> {
+        let mut bytes = Vec::new();
+        File::from(self.open(path, OFlags::RDONLY | OFlags::NONBLOCK)?)
+            .take(LARGEST_FILE)
+            .read_to_end(&mut bytes)
+            .ok()?;
+        Some(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    pub fn modified(self, path: &str) -> Option<SystemTime> {
+        self.with_path(path, |path| fs::metadata(path)?.modified())?.ok()
+    }
+
+    pub fn is_cgroup2(self, path: &str) -> bool {
+        const CGROUP2_SUPER_MAGIC: u64 = 0x6367_7270;
+        let status =
+            self.open(path, OFlags::PATH).and_then(|handle| rustix::fs::fstatfs(handle).ok());
+        status.is_some_and(|status| status.f_type as u64 == CGROUP2_SUPER_MAGIC)
+    }
+
+    pub fn folders_in(self, path: &str) -> Vec<String> {
+        self.list(path, true)
+    }
+
+    pub fn files_in(self, path: &str) -> Vec<String> {
+        self.list(path, false)
+    }
+
+    fn list(self, path: &str, folders: bool) -> Vec<String> {
+        const MOST_ENTRIES: usize = 65_536;
+        let list = |path: &str| {
+            let entries = fs::read_dir(path).into_iter().flatten().flatten().take(MOST_ENTRIES);
+            let wanted = entries
+                .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir() == folders));
+            wanted.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect()
+        };
+        let mut names: Vec<String> = self.with_path(path, list).unwrap_or_default();
+        names.sort();
+        names
+    }
+}

@@ -1,0 +1,209 @@
+//! Lists the pods that are on the node now, and the remains of those that have lost their containers.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::cgroups::Cgroups;
+use super::layout::{self, Folder, crio};
+use super::mounts::Mounts;
+use super::procfs::Table;
+use super::root::Root;
+use super::runtimes::Runtimes;
+use super::{bundle, cni, volumes};
+use termtrace_core::model::Pid;
+use termtrace_core::model::identity::{Identity, PodName, Sandbox};
+use termtrace_core::model::names;
+use termtrace_core::model::observation::Event;
+
+const POD_LOGS: &str = "/var/log/pods";
+/// A sandbox has a network shortly before it has a bundle.
+const STARTING: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub struct Survey {
+    pub containers: Vec<Identity>,
+    pub remains: Vec<Sandbox>,
+}
+
+impl Survey {
+    pub fn pods(&self) -> Vec<PodName> {
+        let sandboxes =
+            self.containers.iter().filter(|known| known.is_sandbox()).map(|known| &known.sandbox);
+        sandboxes
+            .chain(&self.remains)
+            .map(|sandbox| sandbox.pod.clone())
+            .filter(|pod| !pod.name.is_empty())
+            .collect()
+    }
+
+    pub fn into_events(self) -> impl Iterator<Item = Event> {
+        let remains =
+            self.remains.into_iter().map(|sandbox| Event::FoundRemains(Box::new(sandbox)));
+        self.containers.into_iter().map(|identity| Event::Found(Box::new(identity))).chain(remains)
+    }
+}
+
+pub fn survey(table: &Table, runtimes: &Runtimes) -> Survey {
+    let nodes: Vec<(u64, Root)> = runtimes
+        .nodes()
+        .into_iter()
+        .filter_map(|node| Some((node, runtimes.root(node)?)))
+        .collect();
+    let mut survey = Survey::default();
+    for &(mount_ns, root) in &nodes {
+        let shims = runtimes
+            .shims
+            .iter()
+            .filter(|shim| runtimes.node_of(shim.member.pid, shim.member.mount_ns) == mount_ns);
+        let has_crio = runtimes.daemon(mount_ns).is_some_and(|daemon| daemon.name == crio::DAEMON);
+        let folders: BTreeSet<Folder> = shims
+            .map(|shim| Folder::beside(&shim.bundle))
+            .chain(has_crio.then(crio::usual_folder))
+            .collect();
+        let reader = bundle::Reader { root, mount_ns, cgroups: &Cgroups::of(root) };
+        for folder in folders {
+            let identify = |id: &String| {
+                reader
+                    .identify(&folder.bundle(id), |id| runtimes.shim_of(id))
+                    .filter(|known| layout::of(known.runtime_kind()).is_present(root, known))
+            };
+            survey.containers.extend(root.folders_in(&folder.path).iter().filter_map(identify));
+        }
+    }
+    // A bundle with neither a shim nor a pod's cgroup is litter from a pod that has long gone.
+    survey.containers.retain(|known| {
+        let cgroups = || Some(Cgroups::of(runtimes.root(known.sandbox.mount_ns)?));
+        known.shim.is_some()
+            || known
+                .sandbox
+                .cgroup
+                .as_ref()
+                .is_some_and(|path| cgroups().is_some_and(|all| all.exists(path)))
+    });
+    for (mount_ns, root) in nodes {
+        let found = Mounts::of(root.pid).map(|mounts| {
+            Remains { survey: &survey, runtimes, mounts, root, mount_ns }.find(table)
+        });
+        survey.remains.extend(found.unwrap_or_default());
+    }
+    survey
+}
+
+struct Remains<'a> {
+    survey: &'a Survey,
+    runtimes: &'a Runtimes,
+    mounts: Mounts,
+    root: Root,
+    mount_ns: u64,
+}
+
+impl Remains<'_> {
+    fn known(&self) -> impl Iterator<Item = &Sandbox> {
+        self.survey.containers.iter().map(|known| &known.sandbox).chain(&self.survey.remains)
+    }
+
+    fn find(&self, table: &Table) -> Vec<Sandbox> {
+        let cgroups = Cgroups::of(self.root);
+        let pod_cgroups = cgroups.pods();
+        let (mut found, starting) = self.with_networks(table);
+        let folders = self.root.folders_in(POD_LOGS);
+        let logged: BTreeMap<String, PodName> = folders
+            .iter()
+            .filter_map(|name| names::pod_of_log_folder(name))
+            .map(|pod| (pod.uid.clone(), pod))
+            .collect();
+
+        let mounted =
+            self.mounts.all().filter_map(|entry| Some(names::pod_volume(&entry.path)?.pod_uid));
+        for uid in pod_cgroups.keys().map(String::as_str).chain(mounted).collect::<BTreeSet<_>>() {
+            if starting.contains(uid)
+                || self.known().chain(&found).any(|sandbox| sandbox.pod.uid == uid)
+            {
+                continue;
+            }
+            // The kubelet makes the cgroup and mounts the volumes before the sandbox, and the log
+            // folder with it. A cgroup with containers in it may be another runtime's.
+            let tree = pod_cgroups.get(uid).and_then(|path| cgroups.tree(path));
+            let is_container =
+                |child: &String| names::container_id(names::file_name(child)).is_some();
+            let is_shims_child = |pid: &Pid| {
+                table.get(*pid).is_some_and(|status| self.runtimes.is_shim(status.parent))
+            };
+            let occupied = tree.is_some_and(|tree| match tree.pids.is_empty() {
+                true => !tree.children.is_empty() && !tree.children.iter().any(is_container),
+                false => !tree.pids.iter().any(is_shims_child),
+            });
+            let has_volumes = volumes::mounts_of(&self.mounts, uid).next().is_some();
+            if logged.contains_key(uid) || occupied || has_volumes {
+                let pod = logged
+                    .get(uid)
+                    .cloned()
+                    .unwrap_or(PodName { uid: uid.into(), ..PodName::default() });
+                found.push(Sandbox { id: uid.into(), pod, ..Sandbox::default() });
+            }
+        }
+        for sandbox in &mut found {
+            sandbox.mount_ns = self.mount_ns;
+            sandbox.cgroup = pod_cgroups.get(&sandbox.pod.uid).cloned();
+        }
+        self.assign_covered_netns(&mut found);
+        found
+    }
+
+    /// Sandboxes with no bundle whose network is still there, and the UIDs of pods that are getting one.
+    fn with_networks(&self, table: &Table) -> (Vec<Sandbox>, BTreeSet<String>) {
+        let is_live = |name: &str| self.known().any(|sandbox| name.contains(&sandbox.id));
+        let mut found = BTreeMap::new();
+        let mut starting = BTreeSet::new();
+        let mut add = |id: String, pod: PodName, netns: Option<String>, is_starting: bool| {
+            if is_starting {
+                starting.insert(pod.uid);
+            } else if !is_live(&id)
+                && netns.as_ref().is_some_and(|path| self.mounts.at_netns(path).next().is_some())
+            {
+                found.insert(id.clone(), Sandbox { id, pod, netns, ..Sandbox::default() });
+            }
+        };
+        for attachment in cni::attachments(self.root, |file| !is_live(file)) {
+            let recent = attachment
+                .added
+                .and_then(|added| added.elapsed().ok())
+                .is_some_and(|age| age < STARTING);
+            let is_starting = recent || self.runtimes.shim_of(&attachment.sandbox).is_some();
+            add(attachment.sandbox, attachment.pod, attachment.netns, is_starting);
+        }
+        let children = self
+            .runtimes
+            .daemon(self.mount_ns)
+            .into_iter()
+            .flat_map(|daemon| table.children(daemon.pid));
+        for (command, netns) in children.filter_map(cni::running) {
+            add(command.sandbox, command.pod, Some(netns), !command.deleting);
+        }
+        (
+            found.into_values().filter(|sandbox| !starting.contains(&sandbox.pod.uid)).collect(),
+            starting,
+        )
+    }
+
+    /// Once DEL has succeeded, nothing on the node ties a netns path to its pod. A path that
+    /// something else is mounted on is still assigned if only one pod can own it.
+    fn assign_covered_netns(&self, found: &mut [Sandbox]) {
+        let is_claimed = |path: &str| {
+            self.known().chain(&*found).any(|sandbox| {
+                sandbox.netns.as_deref().map(names::file_name) == Some(names::file_name(path))
+            })
+        };
+        let covered = self
+            .mounts
+            .all()
+            .filter(|entry| entry.filesystem != "nsfs" && entry.path.contains("/netns/cni-"));
+        let unclaimed: BTreeSet<&str> =
+            covered.map(|entry| entry.path.as_str()).filter(|path| !is_claimed(path)).collect();
+        let mut owners: Vec<&mut Sandbox> =
+            found.iter_mut().filter(|sandbox| sandbox.netns.is_none()).collect();
+        if let ([owner], Some(path), 1) = (&mut owners[..], unclaimed.first(), unclaimed.len()) {
+            owner.netns = Some((*path).to_owned());
+        }
+    }
+}

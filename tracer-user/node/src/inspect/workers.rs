@@ -1,0 +1,125 @@
+//! Answers the core's requests off the main loop, which must never wait for the node.
+
+use std::io;
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+
+use tokio::sync::mpsc::Sender;
+
+use super::{Runtimes, Survey};
+use crate::clock;
+use termtrace_core::model::Pid;
+use termtrace_core::model::evidence::{Request, Subject};
+use termtrace_core::model::identity::Sandbox;
+use termtrace_core::model::observation::{Event, Observation};
+use termtrace_core::model::time::Nanos;
+
+/// Several per pod on a full node. The core asks again for what is dropped.
+const MOST_QUEUED: usize = 2048;
+
+pub enum Answer {
+    Observation(Observation),
+    Runtimes(Runtimes),
+    Survey(Nanos, Survey),
+}
+
+enum Quick {
+    Identify { container: String, shim: Option<Pid> },
+    Scan(Sandbox),
+    Survey { all_pods: bool },
+}
+
+/// One thread for quick reads and one for evidence, so that a slow examination cannot make
+/// termtrace miss a bundle.
+pub struct Workers {
+    quick: SyncSender<Quick>,
+    slow: SyncSender<Subject>,
+    pub dropped: u64,
+}
+
+impl Workers {
+    pub fn start(mut runtimes: Runtimes, answers: Sender<Answer>) -> io::Result<Self> {
+        let quick =
+            spawn("node-quick", answers.clone(), move |jobs| answer_quickly(&mut runtimes, jobs))?;
+        let slow = spawn("node-evidence", answers, |subjects: Vec<Subject>| {
+            observed(|| {
+                super::examine(&subjects).into_iter().map(|state| Event::Evidence(Box::new(state)))
+            })
+        })?;
+        Ok(Self { quick, slow, dropped: 0 })
+    }
+
+    pub fn ask(&mut self, request: Request) {
+        let queued = match request {
+            Request::Examine(subject) => self.slow.try_send(subject).is_ok(),
+            Request::Identify { container, shim } => {
+                self.quick.try_send(Quick::Identify { container, shim }).is_ok()
+            }
+            Request::Confirm(_) => false,
+            Request::QuickScan(sandbox) => self.quick.try_send(Quick::Scan(sandbox)).is_ok(),
+        };
+        self.dropped += u64::from(!queued);
+    }
+
+    /// Looks for daemons, and then for pods if `all_pods` is set or a daemon is new.
+    pub fn survey(&mut self, all_pods: bool) {
+        self.dropped += u64::from(self.quick.try_send(Quick::Survey { all_pods }).is_err());
+    }
+}
+
+fn answer_quickly(runtimes: &mut Runtimes, jobs: Vec<Quick>) -> Vec<Answer> {
+    let (mut answers, mut scans, mut wants_survey) = (Vec::new(), Vec::new(), None);
+    for job in jobs {
+        match job {
+            Quick::Identify { container, shim } => {
+                answers.extend(observed(|| {
+                    runtimes
+                        .identify(&container, shim)
+                        .map(|found| Event::Identified(Box::new(found)))
+                }));
+            }
+            Quick::Scan(sandbox) => scans.push(sandbox),
+            Quick::Survey { all_pods } => wants_survey = wants_survey.max(Some(all_pods)),
+        }
+    }
+    answers.extend(observed(|| runtimes.quick_scan(&scans).into_iter().map(Event::Leftovers)));
+    if let Some(all_pods) = wants_survey {
+        let earlier = std::mem::replace(runtimes, Runtimes::running());
+        answers.push(Answer::Runtimes(runtimes.clone()));
+        if all_pods
+            || runtimes
+                .daemons
+                .iter()
+                .any(|daemon| earlier.daemons.iter().all(|known| known.pid != daemon.pid))
+        {
+            answers.push(Answer::Survey(clock::now(), super::survey().1));
+        }
+    }
+    answers
+}
+
+/// Stamped with the start of the reading: whatever happened later may be missing from it.
+fn observed<I: IntoIterator<Item = Event>>(read: impl FnOnce() -> I) -> Vec<Answer> {
+    let at = clock::now();
+    read().into_iter().map(|event| Answer::Observation(Observation { at, event })).collect()
+}
+
+/// Jobs that are queued together are done together, so that they share their reads.
+fn spawn<Job: Send + 'static>(
+    name: &str,
+    answers: Sender<Answer>,
+    mut work: impl FnMut(Vec<Job>) -> Vec<Answer> + Send + 'static,
+) -> io::Result<SyncSender<Job>> {
+    let (sender, jobs): (_, Receiver<Job>) = sync_channel(MOST_QUEUED);
+    std::thread::Builder::new().name(name.into()).spawn(move || {
+        while let Ok(first) = jobs.recv() {
+            for answer in
+                work([first].into_iter().chain(jobs.try_iter().take(MOST_QUEUED)).collect())
+            {
+                if answers.blocking_send(answer).is_err() {
+                    return;
+                }
+            }
+        }
+    })?;
+    Ok(sender)
+}

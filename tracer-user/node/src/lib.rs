@@ -1,0 +1,37 @@
+//! All of termtrace that needs Linux: the probes, the evidence from `/proc`, the flight recorder,
+//! and the loop that feeds the core.
+//!
+//! This crate is internal to termtrace, and is no stable interface.
+
+pub mod check;
+pub mod clock;
+mod inspect;
+pub mod kernel;
+pub mod live;
+pub mod run;
+pub mod signals;
+pub mod store;
+pub mod why;
+
+use std::io;
+use std::path::PathBuf;
+
+pub use inspect::{NoRuntime, exec_for_version, given_name, host_name, name, resident_pods};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Kernel(#[from] kernel::Error),
+    #[error(transparent)]
+    Unmet(#[from] kernel::preflight::Unmet),
+    #[error(transparent)]
+    NoRuntime(#[from] NoRuntime),
+    #[error("cannot write the recording {}: {source}", path.display())]
+    Record { path: PathBuf, source: io::Error },
+    #[error("cannot use the state folder {}: another agent uses it", .0.display())]
+    StateInUse(PathBuf),
+    #[error("the node's state could not be read in time: {0}")]
+    Hangs(String),
+    #[error("a system call failed: {0}")]
+    System(io::Error),
+}

@@ -1,0 +1,255 @@
+//! `why` on a node: the same core as tracing, fed with samples of the node's present state.
+
+mod history;
+mod wait;
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use termtrace_core::journal;
+use termtrace_core::model::api::ApiPod;
+use termtrace_core::model::evidence::Request;
+use termtrace_core::model::identity::PodName;
+use termtrace_core::model::observation::{Event, Observation};
+use termtrace_core::model::time::{MILLISECOND, Nanos, SECOND, nanos};
+use termtrace_core::teardown::{PodStatus, Settings};
+use termtrace_core::why::target::{self, Candidate};
+use termtrace_core::why::{Answer, NotStuck};
+use termtrace_core::wire::recording::RunSettings;
+
+use crate::inspect::{self, NoRuntime, Runtimes, Survey, bounded};
+use crate::kernel::preflight;
+use crate::run::Run;
+use crate::store::Stored;
+use crate::{Error, clock};
+pub use history::History;
+pub use wait::until_settled;
+
+/// The last sample is taken this long after the first.
+const SAMPLING: Nanos = 2200 * MILLISECOND;
+/// Every risky read has its own, much shorter limit. This one is for a runtime folder that is dead.
+const LAST_RESORT: Duration = Duration::from_secs(20);
+
+pub struct Question {
+    /// A pod, by any of its names. Without it, every stuck pod.
+    pub target: Option<String>,
+    pub namespace: Option<String>,
+    pub stuck_after: Duration,
+    /// Where to save what the answer rests on.
+    pub record: Option<PathBuf>,
+}
+
+impl Question {
+    fn is_in_namespace(&self, pod: &PodName) -> bool {
+        self.namespace.as_ref().is_none_or(|namespace| *namespace == pod.namespace)
+    }
+}
+
+/// The pods that are on this node now.
+pub struct Node {
+    name: String,
+    runtimes: Runtimes,
+    survey: Survey,
+    /// Its pods in the API.
+    objects: Vec<ApiPod>,
+}
+
+fn in_time<T: Send + 'static>(
+    what: &str,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, Error> {
+    bounded::within(LAST_RESORT, what.into(), work)
+        .ok_or_else(|| Error::Hangs(bounded::unanswered().join("; ")))
+}
+
+impl Node {
+    pub fn survey() -> Result<Self, Error> {
+        preflight::inspection_privileges()?;
+        let (runtimes, survey) = in_time("the list of pods", inspect::survey)?;
+        if runtimes.is_empty() && survey.remains.is_empty() {
+            return Err(NoRuntime.into());
+        }
+        Ok(Self { name: inspect::name(), runtimes, survey, objects: Vec::new() })
+    }
+
+    pub fn is_no_kubernetes_node(&self) -> bool {
+        self.runtimes.kubelets.is_empty() && self.candidates().next().is_none()
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn pods(&self) -> Vec<PodName> {
+        self.survey.pods()
+    }
+
+    /// Adds what the API says: the node's name, and the pods on it.
+    pub fn add_api(&mut self, name: String, objects: Vec<ApiPod>) {
+        self.name = name;
+        self.objects = objects;
+    }
+
+    /// The UIDs of the pods in question.
+    pub fn select(
+        &self,
+        question: &Question,
+        history: &History,
+    ) -> Result<BTreeSet<String>, target::NotFound> {
+        let all: Vec<Candidate> =
+            self.candidates().chain(history.candidates(question.target.is_some())).collect();
+        if let Some(name) = &question.target {
+            return target::resolve(name, question.namespace.as_deref(), &all);
+        }
+        let pods = all.iter().filter(|(pod, _)| question.is_in_namespace(pod));
+        Ok(pods.map(|(pod, _)| pod.uid.clone()).collect())
+    }
+
+    fn candidates(&self) -> impl Iterator<Item = Candidate<'_>> {
+        let containers =
+            self.survey.containers.iter().map(|known| (&known.sandbox.pod, known.id.as_str()));
+        let remains = self.survey.remains.iter().map(|sandbox| (&sandbox.pod, sandbox.id.as_str()));
+        containers.chain(remains).chain(self.objects.iter().map(|object| (&object.pod, "")))
+    }
+
+    pub fn examine(
+        mut self,
+        question: &Question,
+        selected: &BTreeSet<String>,
+        history: &History,
+    ) -> Result<Answer, Error> {
+        if self.objects.is_empty() {
+            for problem in self.runtimes.problems() {
+                log::warn!("{problem}: a pod that was deleted since then shows no sign of it");
+            }
+        }
+        self.survey.containers.retain(|known| selected.contains(&known.sandbox.pod.uid));
+        self.survey.remains.retain(|sandbox| selected.contains(&sandbox.pod.uid));
+        self.objects.retain(|object| selected.contains(&object.pod.uid));
+        let is_present = |uid: &str| self.candidates().any(|(pod, _)| pod.uid == uid);
+        let (open, past) = history.of(selected, is_present);
+        let settings = RunSettings {
+            stuck_after_ns: nanos(question.stuck_after),
+            undated_after_ns: Some(SECOND),
+            node: self.name.clone(),
+            ..RunSettings::default()
+        };
+        let mut run = recall(&open, history.is_kept);
+        run.engine.change_settings(settings.for_the_core());
+
+        let now = clock::now();
+        run.check_wall_clock(now);
+        let objects = self
+            .objects
+            .iter()
+            .map(|object| Event::ApiPod { object: Box::new(object.clone()), watched: false });
+        let present =
+            self.survey.into_events().chain(objects).map(|event| Observation { at: now, event });
+        run.recall(self.runtimes.kubelet_starts(&[]).chain(present).collect());
+        let pods = sample(&mut run)?;
+
+        let (mut answer, sandboxes) = answer(question, pods, &self.objects);
+        answer.otherwise =
+            format!("Nothing shows a sign of being stuck. Pods on this node: {}.", selected.len());
+        let past = if question.target.is_some() { past } else { Vec::new() };
+        answer.ended = past.iter().flat_map(|stored| history::teardowns(stored)).collect();
+
+        if let Some(path) = &question.record {
+            let is_stuck = !answer.stuck.is_empty();
+            let stored = if is_stuck || !open.is_empty() {
+                open
+            } else {
+                Vec::from_iter(past.last().copied())
+            };
+            let mut own = Vec::new();
+            // Beside a past teardown, a pod that runs again under the same name is not of interest.
+            if is_stuck || stored.is_empty() {
+                for sandbox in sandboxes {
+                    if stored.iter().all(|kept| kept.subject.sandbox != sandbox) {
+                        own.extend(run.journals().and_then(|journals| journals.story(&sandbox)));
+                    }
+                }
+            }
+            history::save(path, &stored, own, settings)?;
+        }
+        Ok(answer)
+    }
+}
+
+/// What to say of the pods, and the sandboxes that this is about. A pod that is not stuck is
+/// mentioned only if it was asked about by name.
+fn answer(question: &Question, pods: Vec<PodStatus>, objects: &[ApiPod]) -> (Answer, Vec<String>) {
+    let (mut answer, mut sandboxes) = (Answer::default(), Vec::new());
+    let is_named = question.target.is_some();
+    for status in pods {
+        if let Some(teardown) = &status.teardown
+            && !teardown.findings.is_empty()
+        {
+            sandboxes.push(status.sandbox.clone());
+            answer.stuck.push(teardown.clone());
+        } else if is_named {
+            sandboxes.push(status.sandbox.clone());
+            if !answer.has_stuck(&status.pod.uid) {
+                let has_api = objects.iter().any(|object| object.pod.uid == status.pod.uid);
+                answer.not_stuck.push(NotStuck::on_node(status, has_api));
+            }
+        }
+    }
+    for object in objects.iter().filter(|object| is_named && object.deletion.is_none()) {
+        let uid = &object.pod.uid;
+        let is_told =
+            answer.has_stuck(uid) || answer.not_stuck.iter().any(|pod| pod.object.uid == *uid);
+        if !is_told {
+            answer.not_stuck.push(NotStuck::in_api(object));
+        }
+    }
+    (answer, sandboxes)
+}
+
+/// Begins from what the agent has seen of the pods that are being torn down.
+fn recall(open: &[&Stored], is_current: bool) -> Run {
+    let settings =
+        open.first().map_or(Settings::tracing(0), |stored| stored.settings.for_the_core());
+    let mut run = Run::with_journals(settings);
+    run.recall(journal::merge(open.iter().map(|stored| stored.observations())));
+    for status in run.engine.pods() {
+        // What the agent has not found stuck may have moved on since it last wrote.
+        if !is_current || status.teardown.is_none_or(|teardown| teardown.findings.is_empty()) {
+            run.observe(clock::now(), Event::Resumed { sandbox: status.sandbox });
+        }
+    }
+    run
+}
+
+/// Samples until each open step is cleared or found stuck, or the time is up.
+fn sample(run: &mut Run) -> Result<Vec<PodStatus>, Error> {
+    let mut first_sampled = None;
+    loop {
+        let at = clock::now();
+        run.observe(at, Event::Tick);
+        let examine =
+            |request| if let Request::Examine(subject) = request { Some(subject) } else { None };
+        let subjects: Vec<_> = run.take_requests().into_iter().filter_map(examine).collect();
+        let deadline = first_sampled.map_or(Nanos::MAX, |first: Nanos| first + SAMPLING);
+        if !subjects.is_empty() && at <= deadline {
+            for state in in_time("the pods' state", move || inspect::examine(&subjects))? {
+                run.observe(at, Event::Evidence(Box::new(state)));
+            }
+            first_sampled.get_or_insert(clock::now());
+            continue;
+        }
+        let pods = run.engine.pods();
+        let deadline = *first_sampled.get_or_insert(at) + SAMPLING;
+        match run
+            .engine
+            .next_tick()
+            .filter(|tick| *tick.max(&at) <= deadline && pods.iter().any(|status| status.undecided))
+        {
+            Some(tick) => {
+                std::thread::sleep(Duration::from_nanos(tick.saturating_sub(clock::now())))
+            }
+            None => return Ok(pods),
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! The flags of each of `termtrace`'s commands.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use termtrace_core::model::api::ApiPod;
+use termtrace_node::store;
+
+use super::shared::{Api, Probes, Sampling, duration};
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Trace {
+    /// Only pods in this namespace
+    #[arg(short, long, value_name = "NS")]
+    pub namespace: Option<String>,
+    /// Only pods whose name matches; * and ? are wildcards
+    #[arg(long, value_name = "GLOB")]
+    pub pod: Option<String>,
+    /// Stop after this long, such as 90s or 5m. Without it, Ctrl-C stops
+    #[arg(long, value_name = "D", value_parser = duration)]
+    pub duration: Option<Duration>,
+    /// A step is stuck when it is this far past its deadline
+    #[arg(long, value_name = "D", value_parser = duration, default_value = "10s")]
+    pub stuck_after: Duration,
+    /// Save the run for `termtrace replay`; compressed if the name ends in .gz
+    #[arg(long, value_name = "FILE")]
+    pub record: Option<PathBuf>,
+    /// Run for the kubectl plugin: export nothing, and stop when standard input gives anything
+    #[arg(long, hide = true)]
+    pub remote: bool,
+    #[command(flatten)]
+    pub probes: Probes,
+    #[command(flatten)]
+    pub api: Api,
+}
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Why {
+    /// NAMESPACE/POD, KIND/NAME, a pod's name or UID, or the start of a container id. Without it, every stuck pod
+    pub target: Option<String>,
+    /// Only this namespace
+    #[arg(short, long, value_name = "NS")]
+    pub namespace: Option<String>,
+    /// If the present state cannot tell, trace until the next retry does
+    #[arg(long)]
+    pub wait: bool,
+    /// How long --wait traces at most. containerd retries every five minutes at the least
+    #[arg(long, value_name = "D", value_parser = duration, default_value = "6m")]
+    pub timeout: Duration,
+    /// A step is stuck when it is this far past its deadline
+    #[arg(long, value_name = "D", value_parser = duration, default_value = "10s")]
+    pub stuck_after: Duration,
+    /// The agent's flight recorder, which has the timelines of pods that hung or went long ago
+    #[arg(long, value_name = "DIR", default_value = store::DEFAULT_FOLDER)]
+    pub state_dir: PathBuf,
+    /// Save what the answer rests on, for `termtrace replay` or a bug report
+    #[arg(long, value_name = "FILE")]
+    pub record: Option<PathBuf>,
+    /// What the API says of this node's pods, from the kubectl plugin for a pod with no access
+    #[arg(long, hide = true, value_parser = |text: &str| serde_json::from_str::<ApiPod>(text))]
+    pub api_pod: Vec<ApiPod>,
+    #[command(flatten)]
+    pub probes: Probes,
+    #[command(flatten)]
+    pub api: Api,
+}
+
+#[derive(clap::Args)]
+pub struct Agent {
+    /// Serve /metrics, /healthz and /readyz here; :PORT is every address
+    #[arg(long, value_name = "ADDR", value_parser = address, default_value = "127.0.0.1:9464")]
+    pub listen: SocketAddr,
+    /// The flight recorder's folder
+    #[arg(long, value_name = "DIR", default_value = store::DEFAULT_FOLDER)]
+    pub state_dir: PathBuf,
+    /// The most that it holds, in MiB. 0 turns the recorder off
+    #[arg(long, value_name = "MIB", default_value_t = 64)]
+    pub state_size: u32,
+    /// A step is stuck when it is this far past its deadline
+    #[arg(long, value_name = "D", value_parser = duration, default_value = "10s")]
+    pub stuck_after: Duration,
+    /// Post no Events on pods
+    #[arg(long)]
+    pub no_events: bool,
+    /// Measure the probes' run time, which costs every BPF program on the node a little
+    #[arg(long)]
+    pub probe_stats: bool,
+    #[command(flatten)]
+    pub sampling: Sampling,
+    #[command(flatten)]
+    pub probes: Probes,
+    #[command(flatten)]
+    pub api: Api,
+}
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Replay {
+    /// A file from `trace --record`, compressed or not; - for standard input
+    pub file: PathBuf,
+}
+
+#[derive(clap::Args)]
+pub struct Check {
+    #[command(flatten)]
+    pub probes: Probes,
+    #[command(flatten)]
+    pub api: Api,
+}
+
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let whole = if text.starts_with(':') {
+        format!("0.0.0.0{text}")
+    } else {
+        text.replace("localhost:", "127.0.0.1:")
+    };
+    whole.parse().map_err(|_| "give an address and a port, such as 127.0.0.1:9464 or [::]:9464")
+}

@@ -1,0 +1,44 @@
+//! Why a command has failed.
+
+use std::io;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use termtrace_core::why::target;
+use termtrace_core::wire::recording::ReadError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Node(#[from] termtrace_node::Error),
+    #[error(transparent)]
+    Api(#[from] termtrace_cluster::Error),
+    #[error(transparent)]
+    Remote(#[from] termtrace_cluster::remote::Error),
+    #[error(transparent)]
+    Export(#[from] termtrace_export::otlp::StartError),
+    #[error(transparent)]
+    Target(#[from] target::NotFound),
+    #[error("cannot replay {}: {source}", path.display())]
+    Replay { path: PathBuf, source: ReadError },
+    #[error("cannot listen on {address}: {source}")]
+    Listen { address: SocketAddr, source: io::Error },
+    #[error("cannot write the page {}: {source}", path.display())]
+    Page { path: PathBuf, source: io::Error },
+    #[error("cannot write the results: {0}")]
+    Output(io::Error),
+    #[error("a system call failed: {0}")]
+    System(io::Error),
+}
+
+impl Error {
+    /// Whether the command may have shown something before it failed.
+    pub fn leaves_results(&self) -> bool {
+        matches!(
+            self,
+            Self::Output(_)
+                | Self::Node(termtrace_node::Error::Record { .. })
+                | Self::Replay { source: ReadError::Damaged { .. }, .. }
+        )
+    }
+}

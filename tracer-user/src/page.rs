@@ -1,0 +1,43 @@
+//! The file behind `--html`.
+
+use std::fs::{self, File};
+use std::io::BufWriter;
+use std::os::unix::fs::OpenOptionsExt;
+use std::process::ExitCode;
+
+use termtrace_export::console::Console;
+
+use crate::Error;
+use crate::cli::shared::Html;
+
+/// Runs `command`, and writes what it showed as a page if one is wanted.
+pub fn with_page(
+    console: Console,
+    wanted: Html,
+    title: &str,
+    command: impl FnOnce(Console) -> Result<ExitCode, Error>,
+) -> Result<ExitCode, Error> {
+    let Some(path) = wanted.html else { return command(console) };
+    let failed = |source| Error::Page { path: path.clone(), source };
+    // It is opened first, so that a bad path does not cost a long trace, and emptied only at the end.
+    let is_new = !path.exists();
+    let file = File::options()
+        .write(true)
+        .create(true)
+        .truncate(false)
+        .mode(0o600)
+        .open(&path)
+        .map_err(failed)?;
+    let console = console.with_page();
+    let result = command(console.clone());
+    if result.as_ref().is_err_and(|error| !error.leaves_results()) {
+        if is_new {
+            let _ = fs::remove_file(&path);
+        }
+        return result;
+    }
+    // Not every path is a file that can be emptied.
+    let _ = file.set_len(0);
+    console.write_page(&mut BufWriter::new(file), title).map_err(failed)?;
+    result
+}
