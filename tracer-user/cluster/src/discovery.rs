@@ -9,7 +9,7 @@ use futures_util::{StreamExt, stream};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
 use kube::api::ApiResource;
 use kube::core::GroupVersionKind;
-use kube::core::discovery::v2::APIGroupDiscovery;
+use kube::core::discovery::v2::{APIGroupDiscovery, APIVersionDiscovery};
 
 use crate::{Cluster, Error};
 
@@ -56,7 +56,7 @@ impl Kinds {
         Ok(found)
     }
 
-    /// The kinds in each group's preferred version.
+    /// Each kind once, in the most preferred version that serves it.
     pub async fn all(cluster: &Cluster) -> Result<Self, Error> {
         let mut found = Self::core(cluster).await?;
         let groups = cluster.ask(cluster.client.list_api_groups_aggregated()).await?.items;
@@ -72,17 +72,22 @@ impl Kinds {
 
     fn add_group(&mut self, group: APIGroupDiscovery) {
         let name = group.metadata.and_then(|metadata| metadata.name).unwrap_or_default();
-        let Some(preferred) = group.versions.into_iter().next() else { return };
-        let version = preferred.version.unwrap_or_default();
-        if preferred.freshness.as_deref() == Some("Stale") {
+        for served in group.versions {
+            self.add_version(&name, served);
+        }
+    }
+
+    fn add_version(&mut self, group: &str, served: APIVersionDiscovery) {
+        let version = served.version.unwrap_or_default();
+        if served.freshness.as_deref() == Some("Stale") {
             let reason = "the API server cannot reach what serves it";
-            self.gaps.insert(format!("the API {name}/{version} could not be read: {reason}"));
+            self.gaps.insert(format!("the API {group}/{version} could not be read: {reason}"));
             return;
         }
-        for found in preferred.resources {
+        for found in served.resources {
             let kind = found.response_kind.and_then(|kind| kind.kind);
             let (Some(plural), Some(kind)) = (found.resource, kind) else { continue };
-            let resource = GroupVersionKind::gvk(&name, &version, &kind);
+            let resource = GroupVersionKind::gvk(group, &version, &kind);
             let kind = Kind {
                 resource: ApiResource::from_gvk_with_plural(&resource, &plural),
                 namespaced: found.scope.as_deref() == Some("Namespaced"),
@@ -95,7 +100,7 @@ impl Kinds {
     async fn add_each_group(&mut self, cluster: &Cluster) -> Result<(), Error> {
         let groups = cluster.ask(cluster.client.list_api_groups()).await?.groups;
         let versions =
-            groups.into_iter().filter_map(|group| Some(group.preferred_version?.group_version));
+            groups.into_iter().flat_map(|group| group.versions).map(|served| served.group_version);
         let list = async |version: String| {
             (cluster.ask(cluster.client.list_api_group_resources(&version)).await, version)
         };
@@ -130,11 +135,48 @@ impl Kinds {
         }
     }
 
+    /// The server lists a group's versions in order of preference, so the first of a kind is kept.
     /// Events are left out, as they are many and hold nothing up.
     fn add(&mut self, kind: Kind, verbs: &[String]) {
         let offers = |wanted: &str| verbs.iter().any(|verb| verb == wanted);
-        if offers("list") && offers("delete") && kind.resource.plural != "events" {
+        let ApiResource { group, plural, .. } = &kind.resource;
+        let is_known = self.kinds.iter().any(|known| known.is(group, plural));
+        if offers("list") && offers("delete") && plural != "events" && !is_known {
             self.kinds.push(kind);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn resource(kind: &str) -> Value {
+        json!({
+            "resource": format!("{}s", kind.to_lowercase()),
+            "responseKind": {"kind": kind},
+            "scope": "Namespaced",
+            "verbs": ["list", "delete"],
+        })
+    }
+
+    #[test]
+    fn each_kind_is_found_once_in_its_best_version_and_a_stale_version_is_a_gap() {
+        let versions = json!([
+            {"version": "v1", "resources": [resource("Widget")]},
+            {"version": "v1beta1", "freshness": "Stale"},
+            {"version": "v1alpha1", "resources": [resource("Widget"), resource("Gadget")]},
+        ]);
+        let group = json!({"metadata": {"name": "example.com"}, "versions": versions});
+        let mut found = Kinds::default();
+        found.add_group(serde_json::from_value(group).unwrap());
+
+        let served: Vec<_> =
+            found.kinds.iter().map(|kind| [&kind.resource.kind, &kind.resource.version]).collect();
+        assert_eq!(served, [["Widget", "v1"], ["Gadget", "v1alpha1"]]);
+        let [gap] = &Vec::from_iter(found.gaps)[..] else { panic!("not one gap") };
+        assert!(gap.contains("example.com/v1beta1"), "{gap}");
     }
 }

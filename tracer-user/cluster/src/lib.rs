@@ -54,6 +54,8 @@ pub enum Error {
     Timeout(Duration),
     #[error("the cluster has no kind of object named {0}")]
     NoSuchKind(String),
+    #[error("no kind of object named {kind} was found, but {gaps}")]
+    KindNotSeen { kind: String, gaps: String },
     #[error("{0}")]
     NoSuchObject(String),
 }

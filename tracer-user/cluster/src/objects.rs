@@ -81,7 +81,16 @@ impl Catalog {
             .iter()
             .find(|kind| kind.answers_to(word))
             .cloned()
-            .ok_or_else(|| Error::NoSuchKind(word.into()))
+            .ok_or_else(|| self.missing_kind(word))
+    }
+
+    /// A kind that was not found may belong to an API that is down.
+    pub fn missing_kind(&self, word: &str) -> Error {
+        if self.gaps.is_empty() {
+            return Error::NoSuchKind(word.into());
+        }
+        let gaps: Vec<&str> = self.gaps.iter().map(String::as_str).collect();
+        Error::KindNotSeen { kind: word.into(), gaps: gaps.join("; ") }
     }
 
     fn api(&self, kind: &Kind, namespace: Option<&str>) -> Api<DynamicObject> {

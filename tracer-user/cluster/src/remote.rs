@@ -36,7 +36,7 @@ pub enum Error {
     Failed(String),
     #[error("interrupted")]
     Interrupted,
-    #[error("termtrace on the node sent a line that cannot be read: {0}")]
+    #[error("termtrace on the node sent a line that is damaged or cut short: {0}")]
     Unreadable(String),
 }
 

@@ -90,7 +90,7 @@ async fn find(catalog: &Catalog, target: &str, namespace: Option<&str>) -> Resul
         return Err(if readings.is_empty() {
             Error::NoSuchObject(format!("{target} is not a name"))
         } else {
-            Error::NoSuchKind(first.into())
+            catalog.missing_kind(first)
         });
     };
     let others = catalog
