@@ -8,7 +8,7 @@ use crate::model::time::{Nanos, SECOND};
 /// containerd's longest back-off between two retries. The kubelet's is shorter.
 const LONGEST_RETRY_PAUSE: Nanos = 300 * SECOND;
 /// The least that an undated step must last, if nothing but elimination explains it.
-const LEAST_UNDATED_AGE: Nanos = 2 * SECOND;
+pub const LEAST_UNDATED_AGE: Nanos = 2 * SECOND;
 
 /// What the rules have made of a step, without the words.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -26,6 +26,7 @@ use crate::model::observation::{Event, Observation};
 use crate::model::report::{Report, Teardown};
 use crate::model::time::{Nanos, SECOND, WallClock};
 use crate::steps::Conditions;
+pub use decide::LEAST_UNDATED_AGE;
 use registry::Registry;
 
 /// A loss is noticed only after the events that followed it, by this much at most.

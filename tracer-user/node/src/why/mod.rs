@@ -1,6 +1,7 @@
 //! `why` on a node: the same core as tracing, fed with samples of the node's present state.
 
 mod history;
+mod sampling;
 mod wait;
 
 use std::collections::BTreeSet;
@@ -9,10 +10,9 @@ use std::time::Duration;
 
 use termtrace_core::journal;
 use termtrace_core::model::api::ApiPod;
-use termtrace_core::model::evidence::Request;
 use termtrace_core::model::identity::PodName;
 use termtrace_core::model::observation::{Event, Observation};
-use termtrace_core::model::time::{MILLISECOND, Nanos, SECOND, nanos};
+use termtrace_core::model::time::{SECOND, nanos};
 use termtrace_core::teardown::{PodStatus, Settings};
 use termtrace_core::why::target::{self, Candidate};
 use termtrace_core::why::{Answer, NotStuck};
@@ -26,8 +26,6 @@ use crate::{Error, clock};
 pub use history::History;
 pub use wait::until_settled;
 
-/// The last sample is taken this long after the first.
-const SAMPLING: Nanos = 2200 * MILLISECOND;
 /// Every risky read has its own, much shorter limit. This one is for a runtime folder that is dead.
 const LAST_RESORT: Duration = Duration::from_secs(20);
 
@@ -147,7 +145,7 @@ impl Node {
         let present =
             self.survey.into_events().chain(objects).map(|event| Observation { at: now, event });
         run.recall(self.runtimes.kubelet_starts(&[]).chain(present).collect());
-        let pods = sample(&mut run)?;
+        let pods = sampling::sample(&mut run)?;
 
         let (mut answer, sandboxes) = answer(question, pods, &self.objects);
         answer.otherwise =
@@ -220,36 +218,4 @@ fn recall(open: &[&Stored], is_current: bool) -> Run {
         }
     }
     run
-}
-
-/// Samples until each open step is cleared or found stuck, or the time is up.
-fn sample(run: &mut Run) -> Result<Vec<PodStatus>, Error> {
-    let mut first_sampled = None;
-    loop {
-        let at = clock::now();
-        run.observe(at, Event::Tick);
-        let examine =
-            |request| if let Request::Examine(subject) = request { Some(subject) } else { None };
-        let subjects: Vec<_> = run.take_requests().into_iter().filter_map(examine).collect();
-        let deadline = first_sampled.map_or(Nanos::MAX, |first: Nanos| first + SAMPLING);
-        if !subjects.is_empty() && at <= deadline {
-            for state in in_time("the pods' state", move || inspect::examine(&subjects))? {
-                run.observe(at, Event::Evidence(Box::new(state)));
-            }
-            first_sampled.get_or_insert(clock::now());
-            continue;
-        }
-        let pods = run.engine.pods();
-        let deadline = *first_sampled.get_or_insert(at) + SAMPLING;
-        match run
-            .engine
-            .next_tick()
-            .filter(|tick| *tick.max(&at) <= deadline && pods.iter().any(|status| status.undecided))
-        {
-            Some(tick) => {
-                std::thread::sleep(Duration::from_nanos(tick.saturating_sub(clock::now())))
-            }
-            None => return Ok(pods),
-        }
-    }
 }

@@ -1,0 +1,109 @@
+//! Samples the node until each open step is cleared or found stuck, or has had its last look.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use termtrace_core::model::evidence::Request;
+use termtrace_core::model::observation::Event;
+use termtrace_core::model::time::{Nanos, SECOND};
+use termtrace_core::teardown::{LEAST_UNDATED_AGE, PodStatus};
+
+use super::in_time;
+use crate::run::Run;
+use crate::{Error, clock, inspect};
+
+/// The core looks at an undecided step once a second or more, so nothing later is worth a wait.
+const LONGEST_WAIT: Nanos = LEAST_UNDATED_AGE + SECOND;
+
+/// Which pods may still be looked at. A pod's last look is the first that is late enough to find
+/// an undated step stuck. A fixed end could come just before that look on a busy node, and a pod
+/// that hangs would then pass for healthy.
+struct Window {
+    opened: Nanos,
+    /// When each sandbox was first looked at, from which its undated steps are timed.
+    first_looks: BTreeMap<String, Nanos>,
+    /// The sandboxes that have had their last look.
+    done: BTreeSet<String>,
+}
+
+impl Window {
+    fn open(at: Nanos) -> Self {
+        Self { opened: at, first_looks: BTreeMap::new(), done: BTreeSet::new() }
+    }
+
+    /// True if the sandbox may be looked at, which the caller must then do.
+    fn take_look(&mut self, sandbox: &str, at: Nanos) -> bool {
+        if self.done.contains(sandbox) {
+            return false;
+        }
+        let first_look = *self.first_looks.entry(sandbox.into()).or_insert(at);
+        if at >= first_look + LEAST_UNDATED_AGE {
+            self.done.insert(sandbox.into());
+        }
+        true
+    }
+
+    fn may_wait(&self, sandbox: &str, until: Nanos) -> bool {
+        !self.done.contains(sandbox) && until <= self.opened + LONGEST_WAIT
+    }
+}
+
+pub(super) fn sample(run: &mut Run) -> Result<Vec<PodStatus>, Error> {
+    let mut at = clock::now();
+    let mut window = Window::open(at);
+    loop {
+        run.observe(at, Event::Tick);
+        let mut subjects = Vec::new();
+        for request in run.take_requests() {
+            if let Request::Examine(subject) = request
+                && window.take_look(&subject.sandbox.id, at)
+            {
+                subjects.push(subject);
+            }
+        }
+        if subjects.is_empty() {
+            let pods = run.engine.pods();
+            let Some(tick) = run.engine.next_tick() else { return Ok(pods) };
+            let is_worth_a_wait =
+                |pod: &PodStatus| pod.undecided && window.may_wait(&pod.sandbox, tick.max(at));
+            if !pods.iter().any(is_worth_a_wait) {
+                return Ok(pods);
+            }
+            std::thread::sleep(Duration::from_nanos(tick.saturating_sub(clock::now())));
+        } else {
+            for state in in_time("the pods' state", move || inspect::examine(&subjects))? {
+                run.observe(at, Event::Evidence(Box::new(state)));
+            }
+        }
+        at = clock::now();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use termtrace_core::model::time::MILLISECOND;
+
+    use super::*;
+
+    #[test]
+    fn a_look_that_comes_just_too_early_to_decide_is_followed_by_one_more() {
+        let mut window = Window::open(0);
+        for millis in [0, 1470, 1970, 2470] {
+            assert!(window.may_wait("busy", millis * MILLISECOND), "{millis} ms");
+            assert!(window.take_look("busy", millis * MILLISECOND), "{millis} ms");
+        }
+        assert!(!window.may_wait("busy", 2970 * MILLISECOND));
+        assert!(!window.take_look("busy", 2970 * MILLISECOND));
+    }
+
+    #[test]
+    fn each_pod_has_its_own_last_look_however_late_but_is_not_waited_for_long() {
+        let mut window = Window::open(0);
+        assert!(window.take_look("first", 0) && window.take_look("second", 0));
+        assert!(window.take_look("first", 2 * SECOND));
+        assert!(window.may_wait("second", 3 * SECOND));
+        assert!(!window.may_wait("second", 4 * SECOND));
+        assert!(window.take_look("second", 9 * SECOND));
+        assert!(!window.take_look("second", 10 * SECOND));
+    }
+}
