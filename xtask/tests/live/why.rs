@@ -1,9 +1,15 @@
 //! Coming after the pod has hung.
 
+use std::process::Stdio;
+use std::time::Duration;
+use std::{fs, thread};
+
 use anyhow::Result;
+use nix::sys::signal::Signal;
 use xtask::faults::{self, healthy, until};
-use xtask::lab::Lab;
-use xtask::tracer::{Tracer, is_about, termtrace, why};
+use xtask::keep;
+use xtask::lab::{Lab, host_pid, signal};
+use xtask::tracer::{Tracer, is_about, json_lines, termtrace, why};
 
 use crate::verdict;
 
@@ -110,4 +116,46 @@ fn nothing_of_a_pod_stays_open() -> Result<()> {
         ),
     )?;
     tracer.stop().map(drop)
+}
+
+/// A starved node takes the CPU away at any moment. Here that is in every search for the holder.
+#[test]
+fn a_holder_is_named_though_each_search_for_it_is_held_up() -> Result<()> {
+    let lab = Lab::start()?;
+    // Its pid is below the holder's, and its descriptors take long enough to catch the search in.
+    let hoarder = lab.spawn(
+        "ulimit -n 16384; exec bash -c 'for _ in {1..16000}; do exec {fd}</dev/null; done; exec sleep 9999'",
+    )?;
+    until(&lab, &format!("grep -qx sleep /proc/{hoarder}/comm"))?;
+    let fault = faults::volume_busy(&lab, "starved")?;
+    until(&lab, "! grep -q /rootfs /proc/mounts && ! grep -q /netns/ /proc/mounts")?;
+
+    let mut why = termtrace(&lab)?
+        .args(["why", "-o", "json", "--record", "/run/starved.jsonl"])
+        .stdout(Stdio::piped())
+        .spawn()?;
+    let descriptors = format!("/proc/{}/fd", host_pid(&why)?);
+    let is_searching = || {
+        let open = fs::read_dir(&descriptors).into_iter().flatten().flatten();
+        open.filter_map(|entry| fs::read_link(entry.path()).ok())
+            .any(|target| target.ends_with(format!("{hoarder}/fd")))
+    };
+    let (mut pauses, mut was_searching) = (0, false);
+    while why.try_wait()?.is_none() {
+        let is_searching = is_searching();
+        // The signal fails if `why` has ended in the meantime.
+        if is_searching && !was_searching && signal(&why, Signal::SIGSTOP).is_ok() {
+            thread::sleep(Duration::from_millis(700));
+            pauses += u32::from(signal(&why, Signal::SIGCONT).is_ok());
+        }
+        was_searching = is_searching;
+        thread::sleep(Duration::from_millis(1));
+    }
+
+    let output = why.wait_with_output()?;
+    keep::recording("why", || Ok(fs::read(lab.path("/run/starved.jsonl"))?));
+    let found = json_lines(&output.stdout)?;
+    assert!(pauses > 0, "no search was held up");
+    assert_eq!((output.status.code(), found.len()), (Some(1), 1), "{found:#?}");
+    fault.verify(&found[0])
 }

@@ -2,6 +2,7 @@
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
 
 use super::cgroups::Cgroups;
 use super::holders::{self, Holds};
@@ -30,6 +31,7 @@ pub struct Examiner<'a> {
     mount_ns: u64,
     cgroups: Cgroups,
     sockets: OnceCell<Option<Sockets>>,
+    search_limit: Duration,
     open: OnceCell<Holds>,
     mapped: OnceCell<Holds>,
     /// The DEL processes, each with its sandbox.
@@ -38,7 +40,13 @@ pub struct Examiner<'a> {
 }
 
 impl<'a> Examiner<'a> {
-    pub fn new(table: &'a Table, runtimes: &Runtimes, root: Root, mount_ns: u64) -> Option<Self> {
+    pub fn new(
+        table: &'a Table,
+        runtimes: &Runtimes,
+        root: Root,
+        mount_ns: u64,
+        search_limit: Duration,
+    ) -> Option<Self> {
         Some(Self {
             root,
             table,
@@ -48,6 +56,7 @@ impl<'a> Examiner<'a> {
             mount_ns,
             cgroups: Cgroups::of(root),
             sockets: OnceCell::new(),
+            search_limit,
             open: OnceCell::new(),
             mapped: OnceCell::new(),
             plugins: OnceCell::new(),
@@ -208,10 +217,15 @@ impl<'a> Examiner<'a> {
         foreign.take(MOST_PROCESSES).collect()
     }
 
+    fn open_holds(&self) -> &Holds {
+        self.open.get_or_init(|| Holds::open(self.table, self.search_limit))
+    }
+
     pub fn held_mount(&self, entry: &Entry, tail: &str) -> Mount {
-        let mut holders = self.open.get_or_init(|| Holds::open(self.table)).of_mount(tail);
+        let mut holders = self.open_holds().of_mount(tail);
         if holders.is_empty() {
-            holders = self.mapped.get_or_init(|| Holds::mapped(self.table)).of_mount(tail);
+            let search = || Holds::mapped(self.table, self.search_limit / 2);
+            holders = self.mapped.get_or_init(search).of_mount(tail);
         }
         Mount { holders, ..self.mounts.describe(entry) }
     }
@@ -240,7 +254,7 @@ impl<'a> Examiner<'a> {
             known.pipes.is_empty()
                 && others().any(|sibling| procfs::is_in_cgroup_of(pid, &sibling.id))
         };
-        let holds = self.open.get_or_init(|| Holds::open(self.table));
+        let holds = self.open_holds();
         holds.of_output(&pipes, &known.id, |pid| !is_runtimes(pid) && !is_siblings_exec(pid))
     }
 

@@ -8,7 +8,6 @@ use super::{bounded, mounts};
 use termtrace_core::model::Pid;
 use termtrace_core::model::evidence::Holder;
 
-const SCAN_LIMIT: Duration = Duration::from_millis(600);
 const MOST_HOLDERS: usize = 8;
 
 struct Hold {
@@ -29,8 +28,8 @@ fn may_be_a_pods(target: &str) -> bool {
 
 impl Holds {
     /// Working directories, roots, executables and descriptors.
-    pub fn open(table: &Table) -> Self {
-        let deadline = Instant::now() + SCAN_LIMIT;
+    pub fn open(table: &Table, limit: Duration) -> Self {
+        let deadline = Instant::now() + limit;
         let mut holds = Vec::new();
         for status in
             table.all().filter(|status| status.has_memory && status.pid != std::process::id())
@@ -61,10 +60,10 @@ impl Holds {
     }
 
     /// Mapped files. These cost more to list, and one blocked process ends the search.
-    pub fn mapped(table: &Table) -> Self {
+    pub fn mapped(table: &Table, limit: Duration) -> Self {
         let processes: Vec<(Pid, String)> =
             table.all().map(|status| (status.pid, status.name.clone())).collect();
-        let deadline = Instant::now() + SCAN_LIMIT / 2;
+        let deadline = Instant::now() + limit;
         let scan = move || {
             let mut holds = Vec::new();
             for (pid, name) in processes.into_iter().take_while(|_| Instant::now() < deadline) {
@@ -81,7 +80,7 @@ impl Holds {
             }
             holds
         };
-        let holds = bounded::within(SCAN_LIMIT / 2, "the list of mapped files".into(), scan);
+        let holds = bounded::within(limit, "the list of mapped files".into(), scan);
         Self { complete: holds.is_some(), holds: holds.unwrap_or_default() }
     }
 

@@ -19,6 +19,7 @@ mod volumes;
 pub mod workers;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use cgroups::Cgroups;
 use examine::Examiner;
@@ -74,7 +75,9 @@ pub fn survey() -> (Runtimes, Survey) {
     (runtimes, survey)
 }
 
-pub fn examine(subjects: &[Subject]) -> Vec<PodState> {
+/// The search for what processes hold open ends after `search_limit`, and the one for what they
+/// have mapped after half of that.
+pub fn examine(subjects: &[Subject], search_limit: Duration) -> Vec<PodState> {
     let table = Table::read();
     let runtimes = Runtimes::find(&table);
     let mut examiners = BTreeMap::new();
@@ -86,7 +89,9 @@ pub fn examine(subjects: &[Subject]) -> Vec<PodState> {
             .or_else(|| runtimes.nodes().first().copied())
             .unwrap_or(0);
         let examiner = examiners.entry(mount_ns).or_insert_with(|| {
-            runtimes.root(mount_ns).map(|root| Examiner::new(&table, &runtimes, root, mount_ns))
+            runtimes
+                .root(mount_ns)
+                .map(|root| Examiner::new(&table, &runtimes, root, mount_ns, search_limit))
         });
         match examiner {
             // Everything is read through one process: if that has gone, things only seemed absent.

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::time::Duration;
 
 use tokio::sync::mpsc::Sender;
 
@@ -15,6 +16,8 @@ use termtrace_core::model::time::Nanos;
 
 /// Several per pod on a full node. The core asks again for what is dropped.
 const MOST_QUEUED: usize = 2048;
+/// Short, since a finding goes out without evidence that takes longer than 1.8 s.
+const SEARCH_LIMIT: Duration = Duration::from_millis(600);
 
 pub enum Answer {
     Observation(Observation),
@@ -42,7 +45,9 @@ impl Workers {
             spawn("node-quick", answers.clone(), move |jobs| answer_quickly(&mut runtimes, jobs))?;
         let slow = spawn("node-evidence", answers, |subjects: Vec<Subject>| {
             observed(|| {
-                super::examine(&subjects).into_iter().map(|state| Event::Evidence(Box::new(state)))
+                super::examine(&subjects, SEARCH_LIMIT)
+                    .into_iter()
+                    .map(|state| Event::Evidence(Box::new(state)))
             })
         })?;
         Ok(Self { quick, slow, dropped: 0 })

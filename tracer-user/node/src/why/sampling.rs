@@ -14,6 +14,9 @@ use crate::{Error, clock, inspect};
 
 /// The core looks at an undecided step once a second or more, so nothing later is worth a wait.
 const LONGEST_WAIT: Nanos = LEAST_UNDATED_AGE + SECOND;
+/// Long enough for a starved node. `why` takes only a few looks, so one that missed a holder would
+/// spoil the answer, and nothing else waits for it.
+const SEARCH_LIMIT: Duration = Duration::from_secs(4);
 
 /// Which pods may still be looked at. A pod's last look is the first that is late enough to find
 /// an undated step stuck. A fixed end could come just before that look on a busy node, and a pod
@@ -71,7 +74,8 @@ pub(super) fn sample(run: &mut Run) -> Result<Vec<PodStatus>, Error> {
             }
             std::thread::sleep(Duration::from_nanos(tick.saturating_sub(clock::now())));
         } else {
-            for state in in_time("the pods' state", move || inspect::examine(&subjects))? {
+            let examine = move || inspect::examine(&subjects, SEARCH_LIMIT);
+            for state in in_time("the pods' state", examine)? {
                 run.observe(at, Event::Evidence(Box::new(state)));
             }
         }
