@@ -3,7 +3,7 @@
 use std::io::BufRead;
 use std::ops::Deref;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 
 use std::time::Duration;
 
@@ -47,6 +47,16 @@ pub fn json_lines(text: &[u8]) -> Result<Vec<Value>> {
 
 /// `termtrace why -o json`: its exit code and its objects.
 pub fn why(lab: &Lab, args: &[&str]) -> Result<(i32, Vec<Value>)> {
+    why_while(lab, args, |_| Ok(()))
+}
+
+/// The same, with `meanwhile` acting on the running process. Its output is read only afterwards,
+/// so it has to fit in a pipe if `meanwhile` waits for the end.
+pub fn why_while(
+    lab: &Lab,
+    args: &[&str],
+    meanwhile: impl FnOnce(&mut Child) -> Result<()>,
+) -> Result<(i32, Vec<Value>)> {
     const RECORDING: &str = "/run/why.jsonl";
     let mut why = termtrace(lab)?;
     why.args(["why", "-o", "json", "--stuck-after", stuck_after()]).args(args);
@@ -54,7 +64,10 @@ pub fn why(lab: &Lab, args: &[&str]) -> Result<(i32, Vec<Value>)> {
     if is_kept {
         why.args(["--record", RECORDING]);
     }
-    let output = why.stderr(Stdio::inherit()).output()?;
+    let mut why =
+        why.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::inherit()).spawn()?;
+    meanwhile(&mut why)?;
+    let output = why.wait_with_output()?;
     if is_kept && !output.stdout.is_empty() {
         keep::recording("why", || Ok(std::fs::read(lab.path(RECORDING))?));
     }

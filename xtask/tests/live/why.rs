@@ -1,15 +1,13 @@
 //! Coming after the pod has hung.
 
-use std::process::Stdio;
 use std::time::Duration;
 use std::{fs, thread};
 
 use anyhow::Result;
 use nix::sys::signal::Signal;
 use xtask::faults::{self, healthy, until};
-use xtask::keep;
 use xtask::lab::{Lab, host_pid, signal};
-use xtask::tracer::{Tracer, is_about, json_lines, termtrace, why};
+use xtask::tracer::{Tracer, is_about, termtrace, why, why_while};
 
 use crate::verdict;
 
@@ -130,32 +128,29 @@ fn a_holder_is_named_though_each_search_for_it_is_held_up() -> Result<()> {
     let fault = faults::volume_busy(&lab, "starved")?;
     until(&lab, "! grep -q /rootfs /proc/mounts && ! grep -q /netns/ /proc/mounts")?;
 
-    let mut why = termtrace(&lab)?
-        .args(["why", "-o", "json", "--record", "/run/starved.jsonl"])
-        .stdout(Stdio::piped())
-        .spawn()?;
-    let descriptors = format!("/proc/{}/fd", host_pid(&why)?);
-    let is_searching = || {
-        let open = fs::read_dir(&descriptors).into_iter().flatten().flatten();
-        open.filter_map(|entry| fs::read_link(entry.path()).ok())
-            .any(|target| target.ends_with(format!("{hoarder}/fd")))
-    };
-    let (mut pauses, mut was_searching) = (0, false);
-    while why.try_wait()?.is_none() {
-        let is_searching = is_searching();
-        // The signal fails if `why` has ended in the meantime.
-        if is_searching && !was_searching && signal(&why, Signal::SIGSTOP).is_ok() {
-            thread::sleep(Duration::from_millis(700));
-            pauses += u32::from(signal(&why, Signal::SIGCONT).is_ok());
+    let mut pauses = 0;
+    let (code, found) = why_while(&lab, &[], |why| {
+        let descriptors = format!("/proc/{}/fd", host_pid(why)?);
+        let is_searching = || {
+            let open = fs::read_dir(&descriptors).into_iter().flatten().flatten();
+            open.filter_map(|entry| fs::read_link(entry.path()).ok())
+                .any(|target| target.ends_with(format!("{hoarder}/fd")))
+        };
+        let mut was_searching = false;
+        while why.try_wait()?.is_none() {
+            let is_searching = is_searching();
+            // The signal fails if `why` has ended in the meantime.
+            if is_searching && !was_searching && signal(why, Signal::SIGSTOP).is_ok() {
+                thread::sleep(Duration::from_millis(700));
+                pauses += u32::from(signal(why, Signal::SIGCONT).is_ok());
+            }
+            was_searching = is_searching;
+            thread::sleep(Duration::from_millis(1));
         }
-        was_searching = is_searching;
-        thread::sleep(Duration::from_millis(1));
-    }
+        Ok(())
+    })?;
 
-    let output = why.wait_with_output()?;
-    keep::recording("why", || Ok(fs::read(lab.path("/run/starved.jsonl"))?));
-    let found = json_lines(&output.stdout)?;
     assert!(pauses > 0, "no search was held up");
-    assert_eq!((output.status.code(), found.len()), (Some(1), 1), "{found:#?}");
+    assert_eq!((code, found.len()), (1, 1), "{found:#?}");
     fault.verify(&found[0])
 }
