@@ -14,8 +14,9 @@ use tokio::sync::mpsc;
 
 use super::Cluster;
 use termtrace_core::model::cause::{Cause, Outcome};
+use termtrace_core::model::diagnosis::Diagnosis;
 use termtrace_core::model::messages::Meaning;
-use termtrace_core::model::report::{Diagnosis, Report, Teardown};
+use termtrace_core::model::report::{Report, Teardown};
 use termtrace_core::model::text::printable;
 use termtrace_core::model::time::{Nanos, SECOND};
 
@@ -117,7 +118,9 @@ impl Events {
         let pod = &teardown.pod;
         let mut message = printable(&format!(
             "{lead}: {}. {} Fix: {}",
-            diagnosis.cause, diagnosis.summary, diagnosis.remedy
+            diagnosis.cause,
+            diagnosis.summary,
+            diagnosis.remedy()
         ));
         if message.len() > LONGEST_MESSAGE {
             // Half a command is worse than none.

@@ -12,7 +12,7 @@ use super::objects::{Catalog, Object};
 use super::pod::{Pod, deletion_of};
 use termtrace_core::diagnose::finalizers;
 use termtrace_core::model::api::{ApiPod, DryRun, ObjectName};
-use termtrace_core::model::report::Diagnosis;
+use termtrace_core::model::diagnosis::Diagnosis;
 
 const DEEPEST: usize = 8;
 /// Each takes a dry run. More are reported as a gap.

@@ -41,7 +41,11 @@ pub fn idle(case: &Case) -> Option<Diagnosis> {
     };
     let diagnosis =
         Diagnosis::new(Cause::DaemonStalled, format!("{daemon} {neglect}."), restart(daemon));
-    Some(diagnosis.with(["the shim has answered every request".to_owned()]).by_elimination())
+    Some(
+        diagnosis
+            .with(["the shim has answered every request".to_owned()])
+            .by_elimination("every other known cause"),
+    )
 }
 
 fn restart(daemon: &Process) -> String {

@@ -89,7 +89,7 @@ fn failed_kill(title: &str, runtime: &str, run: &Run, status: ExitStatus) -> Dia
     let diagnosis = Diagnosis::new(
         Cause::RuntimeKillError,
         format!("{runtime} fails to signal {title}: its `kill` {status}."),
-        "Repair the runtime, the wrapper around it or the security profile, as the error in CRI-O's log says: journalctl -u crio --grep 'kill.*failed'".into(),
+        "Repair the runtime, the wrapper around it or the security profile, as the error in CRI-O's log says: journalctl -u crio --grep 'kill.*failed'",
     );
     diagnosis.with([format!("{} (pid {}) {status}", run.program, run.pid)])
 }

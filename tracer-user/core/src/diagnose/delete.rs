@@ -95,8 +95,11 @@ pub fn rootfs_sync_slow(case: &Case) -> Option<Diagnosis> {
     let thread = shim.threads.iter().find(|thread| thread.does(Activity::Unmounts))?;
     let diagnosis = Diagnosis::new(
         Cause::RootfsSyncSlow,
-        format!("The shim {shim} is unmounting the rootfs of {}, and waits for all dirty data on the disk behind it to be written.", case.title()),
-        "Wait: it ends when the writeback does. Lower the load on the disk that holds the snapshots. To follow it: grep -E 'Dirty|Writeback' /proc/meminfo".into(),
+        format!(
+            "The shim {shim} is unmounting the rootfs of {}, and waits for all dirty data on the disk behind it to be written.",
+            case.title()
+        ),
+        "Wait: it ends when the writeback does. Lower the load on the disk that holds the snapshots. To follow it: grep -E 'Dirty|Writeback' /proc/meminfo",
     );
     Some(diagnosis.with([describe_thread(shim, thread)]))
 }

@@ -92,7 +92,7 @@ pub fn namespace_held(namespace: &ObjectName, conditions: &[String]) -> Diagnosi
     Diagnosis::new(
         Cause::FinalizerHeld,
         format!("{namespace} is held by the finalizer kubernetes: {reason}"),
-        "Repair what the condition names, or else kube-controller-manager. An API that does not answer shows in: kubectl get apiservices | grep False".into(),
+        "Repair what the condition names, or else kube-controller-manager. An API that does not answer shows in: kubectl get apiservices | grep False",
     )
     .with(conditions.iter().cloned())
 }

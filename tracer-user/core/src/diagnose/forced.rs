@@ -27,7 +27,7 @@ pub fn forced(container: &Container, coverage: Coverage) -> Diagnosis {
         None => Diagnosis::new(
             Cause::ShutdownOverrun,
             format!("{process} took {name}, but was still running after {grace} and was killed."),
-            "Make its shutdown finish sooner, or raise terminationGracePeriodSeconds.".into(),
+            "Make its shutdown finish sooner, or raise terminationGracePeriodSeconds.",
         ),
     };
     diagnosis.with([
@@ -49,7 +49,7 @@ pub fn prestop_hang(container: &Container, hook: Hook, took: Nanos) -> Diagnosis
             container.title(),
             human(took)
         ),
-        "Bound the hook, so that it ends well within terminationGracePeriodSeconds.".into(),
+        "Bound the hook, so that it ends well within terminationGracePeriodSeconds.",
     )
     .with(["no stop signal was sent while the hook ran".to_owned(), format!("the container {end}")])
 }
@@ -80,7 +80,7 @@ fn without_a_signal(container: &Container, coverage: Coverage) -> Diagnosis {
         return diagnosis;
     }
     let title = container.title();
-    let unknown = |summary, remedy: &str| Diagnosis::new(Cause::Unknown, summary, remedy.into());
+    let unknown = |summary, remedy: &str| Diagnosis::new(Cause::Unknown, summary, remedy);
     let request = container.calls.iter().find(|call| call.is_stop() && !call.is_forced_stop());
     let Some(request) = request else {
         if container.coverage().is_whole() {
@@ -109,7 +109,7 @@ fn without_a_signal(container: &Container, coverage: Coverage) -> Diagnosis {
         let summary = format!(
             "The shim answered Kill for {title} with OK, but no stop signal was sent, and SIGKILL ended it."
         );
-        return Diagnosis::new(Cause::KillMisdirected, summary, kill::UPGRADE.into());
+        return Diagnosis::new(Cause::KillMisdirected, summary, kill::UPGRADE);
     }
     unknown(
         format!("The stop signal for {title} was asked for but not seen, and SIGKILL ended it."),

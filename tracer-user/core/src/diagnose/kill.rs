@@ -34,13 +34,13 @@ pub fn refused(title: &str, runtime: &str, error: &str) -> Diagnosis {
         return Diagnosis::new(
             Cause::SignalDenied,
             format!("{runtime} is not allowed to signal {title}: {line}"),
-            "Let the container's AppArmor or SELinux profile receive signals from the runtime. To see the denial: journalctl -k --grep 'DENIED|denied'".into(),
+            "Let the container's AppArmor or SELinux profile receive signals from the runtime. To see the denial: journalctl -k --grep 'DENIED|denied'",
         );
     }
     Diagnosis::new(
         Cause::RuntimeKillError,
         format!("{runtime} fails to signal {title}: {line}"),
-        "Repair the runtime, the wrapper around it or the image's STOPSIGNAL, as the error says. The next retry then ends the pod.".into(),
+        "Repair the runtime, the wrapper around it or the image's STOPSIGNAL, as the error says. The next retry then ends the pod.",
     )
 }
 

@@ -31,7 +31,7 @@ pub fn stalled(case: &Case) -> Option<Diagnosis> {
     };
     let summary = format!("{trouble}, and the {} step waits for it.", case.step);
     let diagnosis = Diagnosis::new(Cause::DaemonStalled, summary, remedy);
-    Some(diagnosis.with(leftovers(case.state)).by_elimination())
+    Some(diagnosis.with(leftovers(case.state)).by_elimination("every other known cause"))
 }
 
 /// The pod is deleted, the kubelet runs, and its next move does not come.
@@ -76,7 +76,11 @@ pub fn idle(case: &Case) -> Option<Diagnosis> {
     }
     let remedy =
         format!("Read its log, and check that it reaches the API server. Failing that, {RESTART}");
-    Some(finding(format!("{neglect}."), remedy).with(leftovers(case.state)).by_elimination())
+    Some(
+        finding(format!("{neglect}."), remedy)
+            .with(leftovers(case.state))
+            .by_elimination("every other known cause"),
+    )
 }
 
 /// What the kubelet has failed to do, as the end of a sentence about it.

@@ -11,6 +11,7 @@ pub mod finalizers;
 mod forced;
 mod kill;
 mod kubelet;
+mod kubelet_work;
 mod network;
 mod rules;
 mod shell;
@@ -19,9 +20,8 @@ mod tasks;
 mod unknown;
 mod volumes;
 
-use crate::model::cause::Cause;
+use crate::model::diagnosis::Diagnosis;
 use crate::model::evidence::Process;
-use crate::model::report::{Basis, Diagnosis};
 pub(crate) use case::Case;
 pub(crate) use forced::{forced, prestop_hang};
 pub use rules::names as rule_names;
@@ -30,30 +30,6 @@ pub use rules::names as rule_names;
 pub(crate) fn stuck(case: &Case) -> Diagnosis {
     let diagnosis = rules::first_match(case).unwrap_or_else(|| unknown::unknown(case));
     diagnosis.with(case.state.gaps.iter().cloned())
-}
-
-impl Diagnosis {
-    fn new(cause: Cause, summary: String, remedy: String) -> Self {
-        Self {
-            cause,
-            summary,
-            remedy,
-            evidence: Vec::new(),
-            candidates: Vec::new(),
-            basis: Basis::Evidence,
-            rule: None,
-        }
-    }
-
-    fn by_elimination(self) -> Self {
-        Self { basis: Basis::Elimination, ..self }
-    }
-
-    /// Adds evidence: a list of sentences, or an `Option` for one that may not apply.
-    fn with(mut self, evidence: impl IntoIterator<Item = String>) -> Self {
-        self.evidence.extend(evidence);
-        self
-    }
 }
 
 /// The remedy for a daemon that is stopped.

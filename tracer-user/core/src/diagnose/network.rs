@@ -110,7 +110,7 @@ pub fn cni_del_missing(case: &Case) -> Option<Diagnosis> {
         summary += &format!(" Its network uses {}.", pending.join(", "));
     }
     let diagnosis = Diagnosis::new(Cause::CniDelError, summary, format!("{remedy} {SEE_THE_LOG}"));
-    Some(diagnosis.with(netns_evidence(case)).by_elimination())
+    Some(diagnosis.with(netns_evidence(case)).by_elimination("every other known cause"))
 }
 
 fn netns_evidence(case: &Case) -> Option<String> {

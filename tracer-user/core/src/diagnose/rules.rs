@@ -1,10 +1,11 @@
 //! The table of the rules for a stuck step.
 
 use super::{
-    Case, containerd, crio, delete, finalizers, kill, kubelet, network, shim, tasks, volumes,
+    Case, containerd, crio, delete, finalizers, kill, kubelet, kubelet_work, network, shim, tasks,
+    volumes,
 };
 use crate::model::cause::StepName::{self, *};
-use crate::model::report::Diagnosis;
+use crate::model::diagnosis::Diagnosis;
 use crate::model::runtime::RuntimeKind;
 
 struct Rule {
@@ -55,10 +56,12 @@ const TABLE: &[Rule] = table! {
     network::covered_netns:         ANY        at [Network];
     network::cni_del_failed:        ANY        at [Network];
     network::cni_del_missing:       ANY        at [Network];
+    kubelet_work::unprepared_claim: ANY        at [Volumes];
     volumes::leftover_mount:        ANY        at [Volumes];
     volumes::unmount_hang:          ANY        at [Volumes];
     volumes::busy:                  ANY        at [Volumes];
     volumes::node_plugin_error:     ANY        at [Volumes];
+    kubelet_work::unremoved_volume: ANY        at [Volumes];
     finalizers::finalizer_held:     ANY        at [ApiDelete];
     kubelet::stalled:               ANY        at [Pickup, Prestop, Signal, Grace, Network, Volumes, PodCgroup, ApiDelete];
     kubelet::idle:                  ANY        at [Pickup, Prestop, Signal, Volumes, PodCgroup, ApiDelete];
@@ -69,9 +72,10 @@ pub fn first_match(case: &Case) -> Option<Diagnosis> {
     for rule in TABLE {
         if rule.runtimes.contains(&runtime)
             && rule.steps.contains(&case.step)
-            && let Some(diagnosis) = (rule.check)(case)
+            && let Some(mut diagnosis) = (rule.check)(case)
         {
-            return Some(Diagnosis { rule: Some(rule.name), ..diagnosis });
+            diagnosis.rule = Some(rule.name);
+            return Some(diagnosis);
         }
     }
     None

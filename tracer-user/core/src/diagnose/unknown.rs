@@ -4,6 +4,7 @@ use super::case::describe_threads;
 use super::delete::still_mounted;
 use super::{Case, Diagnosis};
 use crate::model::cause::{Cause, StepName};
+use crate::model::diagnosis::Basis;
 use crate::model::evidence::{ContainerState, PodState};
 
 pub fn unknown(case: &Case) -> Diagnosis {
@@ -27,8 +28,10 @@ pub fn unknown(case: &Case) -> Diagnosis {
             "Run `termtrace why --wait`: the next retry will settle it.",
         )
     };
-    let diagnosis = Diagnosis::new(Cause::Unknown, summary, remedy.into());
-    Diagnosis { candidates, ..diagnosis.with(everything(case)).by_elimination() }
+    let mut diagnosis = Diagnosis::new(Cause::Unknown, summary, remedy).with(everything(case));
+    diagnosis.candidates = candidates;
+    diagnosis.basis = Basis::Elimination;
+    diagnosis
 }
 
 /// The causes that leave nothing on the node between two retries.

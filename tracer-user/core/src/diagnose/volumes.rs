@@ -82,7 +82,11 @@ pub fn node_plugin_error(case: &Case) -> Option<Diagnosis> {
     }
     let volume = innermost(case, |volume| volume.driver.is_some())?;
     let diagnosis = blame_driver(volume, "does not unmount it")?;
-    Some(diagnosis.with(["the driver's socket accepts connections".to_owned()]).by_elimination())
+    Some(
+        diagnosis
+            .with(["the driver's socket accepts connections".to_owned()])
+            .by_elimination("every other known cause"),
+    )
 }
 
 fn blame_driver(volume: &Volume, fault: &str) -> Option<Diagnosis> {

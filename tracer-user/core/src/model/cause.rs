@@ -80,6 +80,13 @@ names! {
 }
 
 names! {
+    Certainty {
+        Proven = "proven",
+        Likely = "likely",
+    }
+}
+
+names! {
     Trigger {
         ApiDelete = "api-delete",
         ForceDelete = "force-delete",
@@ -97,10 +104,17 @@ names! {
     Cause {
         StopSignalUnhandled = "stop-signal-unhandled",
         ShutdownOverrun = "shutdown-overrun",
+        StopSignalNotForwarded = "stop-signal-not-forwarded",
+        ShutdownCrash = "shutdown-crash",
+        ShimDied = "shim-died",
         PrestopHang = "prestop-hang",
         KubeletNotActing = "kubelet-not-acting",
         DaemonStalled = "daemon-stalled",
         ShimUnresponsive = "shim-unresponsive",
+        HookBlocked = "hook-blocked",
+        NriPluginBlocked = "nri-plugin-blocked",
+        LogWriteBlocked = "log-write-blocked",
+        DebuggerAttached = "debugger-attached",
         RuntimeKillError = "runtime-kill-error",
         SignalDenied = "signal-denied",
         KillMisdirected = "kill-misdirected",
@@ -118,8 +132,14 @@ names! {
         VolumeUnmountHang = "volume-unmount-hang",
         NodePluginError = "node-plugin-error",
         VolumeBusy = "volume-busy",
+        VolumeRemovalError = "volume-removal-error",
+        DraDriverError = "dra-driver-error",
         CgroupBusy = "cgroup-busy",
         FinalizerHeld = "finalizer-held",
+        NodeStarved = "node-starved",
+        CpuThrottled = "cpu-throttled",
+        DiskUnwritable = "disk-unwritable",
+        LimitReached = "limit-reached",
         Unknown = "unknown",
     }
 }

@@ -5,9 +5,11 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::Pid;
+use super::daemon_log::LogEntry;
 use super::error_text::ErrorText;
 use super::identity::{Identity, PodName, Sandbox};
 use super::kernel_functions::Activity;
+use super::kubelet_work::KubeletWork;
 use super::observation::{RuntimeCommand, Verb};
 use super::time::Nanos;
 
@@ -70,7 +72,10 @@ pub struct PodState {
     /// The plugins of the pod's network, while its DEL has not succeeded.
     pub plugins_pending: Vec<String>,
     pub volumes: Vec<Volume>,
+    pub kubelet_work: KubeletWork,
     pub cgroup: Option<Cgroup>,
+    /// What the daemons have logged about the pod's stop, oldest first.
+    pub log: Vec<LogEntry>,
     /// Another sandbox has the same pod UID.
     pub superseded: bool,
     /// What could not be read.
@@ -95,7 +100,7 @@ impl PodState {
         Leftovers {
             sandbox: self.sandbox.clone(),
             netns: !self.netns.is_empty(),
-            volumes: self.volumes.len(),
+            volumes: self.volumes.len() + self.kubelet_work.count(),
             cgroup: self.cgroup.is_some(),
         }
     }

@@ -1,12 +1,16 @@
 //! The data that flows between the crates: observations into the core, reports out of it.
 
+pub mod answer;
 pub mod api;
 pub mod cause;
+pub mod daemon_log;
+pub mod diagnosis;
 pub mod error_text;
 pub mod evidence;
 pub mod health;
 pub mod identity;
 pub mod kernel_functions;
+pub mod kubelet_work;
 pub mod messages;
 pub mod names;
 pub mod observation;

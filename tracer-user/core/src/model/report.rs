@@ -4,7 +4,8 @@ use std::time::SystemTime;
 
 use super::Pid;
 use super::api::{ObjectName, Workload};
-use super::cause::{Cause, Outcome, StepName, StepState, Trigger};
+use super::cause::{Outcome, StepName, StepState, Trigger};
+use super::diagnosis::Diagnosis;
 use super::identity::PodName;
 use super::observation::RpcError;
 use super::text::place;
@@ -47,31 +48,6 @@ impl Report {
             }
         }
     }
-}
-
-/// Why a step is late or a container was killed, and what to do about it.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Diagnosis {
-    pub cause: Cause,
-    /// One sentence that names the culprit.
-    pub summary: String,
-    pub evidence: Vec<String>,
-    pub remedy: String,
-    /// The causes that remain when the evidence cannot decide.
-    pub candidates: Vec<Cause>,
-    pub basis: Basis,
-    /// The name of the rule that explained a stuck step. It is in no output.
-    pub rule: Option<&'static str>,
-}
-
-/// What a diagnosis rests on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Basis {
-    /// The evidence shows the obstacle itself.
-    Evidence,
-    /// Nothing else is in the way. A step also looks like that between two retries, so such a
-    /// diagnosis must last longer to be believed, and does not replace one from evidence.
-    Elimination,
 }
 
 /// A stuck step with its diagnosis.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::decide::Conclusion;
 use crate::model::cause::Cause;
-use crate::model::report::Diagnosis;
+use crate::model::diagnosis::Diagnosis;
 use crate::model::time::{Nanos, SECOND};
 use crate::steps::{StepId, StepSpan};
 

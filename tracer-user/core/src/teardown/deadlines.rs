@@ -7,8 +7,8 @@ use super::looks::Examinations;
 use crate::diagnose::{self, Case};
 use crate::facts::{Coverage, Pod};
 use crate::model::cause::StepName;
+use crate::model::diagnosis::Diagnosis;
 use crate::model::evidence::PodState;
-use crate::model::report::Diagnosis;
 use crate::model::time::{Nanos, SECOND};
 use crate::steps::StepSpan;
 

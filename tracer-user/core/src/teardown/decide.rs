@@ -2,7 +2,7 @@
 
 use crate::facts::Coverage;
 use crate::model::cause::Cause;
-use crate::model::report::{Basis, Diagnosis};
+use crate::model::diagnosis::{Basis, Diagnosis};
 use crate::model::time::{Nanos, SECOND};
 
 /// containerd's longest back-off between two retries. The kubelet's is shorter.
@@ -101,7 +101,8 @@ pub fn decide(step: LateStep) -> Decision {
         return Decision::Confirm;
     }
     // Once a fault is lifted, the step waits for its next retry with nothing left to see.
-    let may_await_a_retry = alarm.basis == Basis::Evidence && unconfirmed_for < LONGEST_RETRY_PAUSE;
+    let may_await_a_retry =
+        alarm.basis != Basis::Elimination && unconfirmed_for < LONGEST_RETRY_PAUSE;
     if is_by_elimination && (is_unknown || may_await_a_retry) {
         return Decision::KeepAlarm;
     }
@@ -115,8 +116,8 @@ mod tests {
     use super::*;
     use crate::facts::Coverage::*;
 
-    const BUSY: Conclusion = Conclusion { cause: Cause::RootfsBusy, basis: Basis::Evidence };
-    const FROZEN: Conclusion = Conclusion { cause: Cause::FrozenCgroup, basis: Basis::Evidence };
+    const BUSY: Conclusion = Conclusion { cause: Cause::RootfsBusy, basis: Basis::Proof };
+    const FROZEN: Conclusion = Conclusion { cause: Cause::FrozenCgroup, basis: Basis::Proof };
     const IDLE: Conclusion = Conclusion { cause: Cause::DaemonStalled, basis: Basis::Elimination };
     const NO_DEL: Conclusion = Conclusion { cause: Cause::CniDelError, basis: Basis::Elimination };
     const UNKNOWN: Conclusion = Conclusion { cause: Cause::Unknown, basis: Basis::Elimination };

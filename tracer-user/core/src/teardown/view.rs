@@ -7,9 +7,10 @@ use super::{Context, partial, step_view, trigger};
 use crate::diagnose;
 use crate::facts::{Container, Pod};
 use crate::model::cause::{Cause, Outcome, StepName, StepState};
+use crate::model::diagnosis::Diagnosis;
 use crate::model::evidence::PodState;
 use crate::model::identity::Sandbox;
-use crate::model::report::{Diagnosis, Finding, Step, Teardown};
+use crate::model::report::{Finding, Step, Teardown};
 use crate::steps::{self, StepSpan};
 
 /// What is known about one pod, for reporting it.

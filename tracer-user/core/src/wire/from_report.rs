@@ -1,7 +1,8 @@
 //! Makes lines of the JSON output from the core's reports.
 
-use super::line::{Line, Ready, Step, Stuck, Teardown};
+use super::line::{Blame, Line, Ready, Step, Stuck, Teardown};
 use super::values::{Milliseconds, Name, Timestamp};
+use crate::model::diagnosis::Diagnosis;
 use crate::model::report::{self, Finding, Report};
 use crate::model::text::hex;
 
@@ -46,7 +47,8 @@ impl Stuck {
             waiting: teardown.waiting.iter().map(ToString::to_string).collect(),
             summary: diagnosis.summary.clone(),
             evidence: diagnosis.evidence.clone(),
-            remedy: diagnosis.remedy.clone(),
+            remedy: diagnosis.remedy(),
+            blame: diagnosis.into(),
             runbook: diagnosis.cause.runbook(),
             ..Self::default()
         }
@@ -75,11 +77,24 @@ impl From<&report::Teardown> for Teardown {
             line.cause = Some(Name::Known(diagnosis.cause));
             line.summary = Some(diagnosis.summary.clone());
             line.evidence.clone_from(&diagnosis.evidence);
-            line.remedy = Some(diagnosis.remedy.clone());
+            line.remedy = Some(diagnosis.remedy());
+            line.blame = diagnosis.into();
             line.runbook = Some(diagnosis.cause.runbook());
         }
         line.evidence.extend(teardown.trigger_detail.clone());
         line
+    }
+}
+
+impl From<&Diagnosis> for Blame {
+    fn from(diagnosis: &Diagnosis) -> Self {
+        Self {
+            certainty: Some(Name::Known(diagnosis.certainty())),
+            culprit: diagnosis.culprit.clone(),
+            chain: diagnosis.chain.clone(),
+            quotes: diagnosis.quotes.clone(),
+            commands: diagnosis.commands(),
+        }
     }
 }
 

@@ -10,8 +10,9 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
 use super::values::{Milliseconds, Name, Timestamp};
+use crate::model::answer::{Command, Culprit, Link, Quote};
 use crate::model::api::{ObjectName, Workload};
-use crate::model::cause::{Cause, Outcome, StepName, StepState, Trigger};
+use crate::model::cause::{Cause, Certainty, Outcome, StepName, StepState, Trigger};
 use crate::model::identity::PodName;
 use crate::model::text::place;
 
@@ -110,6 +111,8 @@ pub struct Stuck {
     pub evidence: Vec<String>,
     pub remedy: String,
     pub runbook: String,
+    #[serde(flatten)]
+    pub blame: Blame,
     /// Only the plugin adds this. It is null for what no node holds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node: Option<Option<String>>,
@@ -145,6 +148,8 @@ pub struct Teardown {
     pub evidence: Vec<String>,
     pub remedy: Option<String>,
     pub runbook: Option<String>,
+    #[serde(flatten)]
+    pub blame: Blame,
     /// Only the plugin adds this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
@@ -162,6 +167,9 @@ pub struct Status {
     pub object: Option<ObjectName>,
     pub summary: String,
     pub steps: Vec<Step>,
+    /// What a container that is within its grace waits for now.
+    #[serde(flatten)]
+    pub blame: Blame,
     #[serde(flatten)]
     pub newer: NewerFields,
     /// Only the text shows this.
@@ -170,6 +178,22 @@ pub struct Status {
     /// Only the text shows this.
     #[serde(skip)]
     pub trigger_detail: Option<String>,
+}
+
+/// The parts of a diagnosis from which its prose is made.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default)]
+pub struct Blame {
+    /// `proven` if the evidence shows the culprit itself. Null where there is no cause.
+    pub certainty: Option<Name<Certainty>>,
+    /// Null if it is unknown.
+    pub culprit: Option<Culprit>,
+    /// From the step's owner to whatever waits for nobody. It may be empty.
+    pub chain: Vec<Link>,
+    pub quotes: Vec<Quote>,
+    /// Best first. One that loses work is given only for a proven culprit.
+    pub commands: Vec<Command>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

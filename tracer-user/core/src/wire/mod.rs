@@ -7,5 +7,5 @@ pub mod recording;
 mod tests;
 mod values;
 
-pub use line::{Check, CheckItem, CheckStatus, Line, Ready, Status, Step, Stuck, Teardown};
+pub use line::{Blame, Check, CheckItem, CheckStatus, Line, Ready, Status, Step, Stuck, Teardown};
 pub use values::{Milliseconds, Name, Timestamp};

@@ -17,11 +17,10 @@ use opentelemetry_semantic_conventions::attribute as semconv;
 use super::encode::{flag, list, number, text, unix_nanos};
 use termtrace_core::model::api::Workload;
 use termtrace_core::model::cause::{Cause, Outcome, StepName, StepState};
+use termtrace_core::model::diagnosis::Diagnosis;
 use termtrace_core::model::names::file_name;
 use termtrace_core::model::observation::{RpcError, signal_name};
-use termtrace_core::model::report::{
-    Diagnosis, Finding, Operation, OperationKind, Report, Step, Teardown,
-};
+use termtrace_core::model::report::{Finding, Operation, OperationKind, Report, Step, Teardown};
 use termtrace_core::model::time::{Nanos, SECOND, timestamp};
 
 /// Tempo's search misses a span that began more than two minutes ago.
@@ -327,7 +326,7 @@ fn explain(span: &mut Span, diagnosis: Option<&Diagnosis>) {
     span.attributes.extend([
         text("termtrace.cause", diagnosis.cause),
         list("termtrace.evidence", &diagnosis.evidence),
-        text("termtrace.remedy", &diagnosis.remedy),
+        text("termtrace.remedy", diagnosis.remedy()),
         text("termtrace.runbook", diagnosis.cause.runbook()),
     ]);
 }

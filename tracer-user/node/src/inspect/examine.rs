@@ -11,7 +11,7 @@ use super::procfs::{self, Status, Table};
 use super::root::Root;
 use super::runtimes::{Runtimes, SHIMS};
 use super::sockets::Sockets;
-use super::{bounded, bundle, cni, layout, processes, runtime_facts, volumes};
+use super::{bounded, bundle, cni, kubelet_work, layout, processes, runtime_facts, volumes};
 use termtrace_core::model::Pid;
 use termtrace_core::model::evidence::{
     Cgroup, ContainerState, Helper, Holder, Mount, PodState, Process, ShimState, Subject, Zombie,
@@ -95,7 +95,12 @@ impl<'a> Examiner<'a> {
         if present.iter().all(|known| known.is_sandbox_without_process()) {
             self.add_remains(subject, &mut state);
         }
-        state.gaps = bounded::unanswered();
+        let mut logs = super::logs::Logs::default();
+        logs.refresh(self.root, self.daemon, self.kubelet);
+        let containers = subject.containers.iter().map(|known| known.id.as_str());
+        let ids: Vec<&str> = containers.chain([&*sandbox.id, &*sandbox.pod.uid]).collect();
+        state.log = logs.about(&ids);
+        state.gaps = [bounded::unanswered(), logs.gaps()].concat();
         if self.open.get().is_some_and(|holds| !holds.complete) {
             state.gaps.push("not every process's descriptors could be read in time".into());
         }
@@ -114,6 +119,7 @@ impl<'a> Examiner<'a> {
         state.plugins_pending =
             attachments.into_iter().flat_map(|attachment| attachment.plugins).collect();
         state.volumes = volumes::describe(self, &sandbox.pod.uid);
+        state.kubelet_work = kubelet_work::describe(self, &sandbox.pod.uid);
         state.cgroup = sandbox.cgroup.as_deref().and_then(|path| self.cgroup(path));
         let is_of_another_sandbox =
             |id: &str| id != sandbox.id && subject.containers.iter().all(|known| known.id != id);

@@ -6,7 +6,9 @@ mod cgroups;
 mod cni;
 mod examine;
 mod holders;
+mod kubelet_work;
 mod layout;
+mod logs;
 mod mounts;
 mod processes;
 pub mod procfs;
@@ -167,16 +169,18 @@ impl Runtimes {
         let leftovers = |sandbox: &Sandbox| {
             let view = views.entry(sandbox.mount_ns).or_insert_with(|| {
                 let root = self.root(sandbox.mount_ns)?;
-                Some((Mounts::of(root.pid)?, Cgroups::of(root)))
+                let kubelet = self.kubelet(root).map(|kubelet| kubelet.pid);
+                Some((root, kubelet, Mounts::of(root.pid)?, Cgroups::of(root)))
             });
-            let (mounts, cgroups) = view.as_ref()?;
+            let (root, kubelet, mounts, cgroups) = view.as_ref()?;
             Some(Leftovers {
                 sandbox: sandbox.id.clone(),
                 netns: sandbox
                     .netns
                     .as_ref()
                     .is_some_and(|path| mounts.at_netns(path).next().is_some()),
-                volumes: volumes::mounts_of(mounts, &sandbox.pod.uid).count(),
+                volumes: volumes::mounts_of(mounts, &sandbox.pod.uid).count()
+                    + kubelet_work::count(*root, mounts, *kubelet, &sandbox.pod.uid),
                 cgroup: sandbox.cgroup.as_ref().is_some_and(|path| cgroups.exists(path)),
             })
         };

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use termtrace_core::model::cause::Cause;
+use termtrace_core::model::diagnosis::Diagnosis;
 use termtrace_core::model::identity::PodName;
-use termtrace_core::model::report::{Diagnosis, Report, Teardown};
+use termtrace_core::model::report::{Report, Teardown};
 use termtrace_core::model::time::nanos;
 use termtrace_core::teardown::Settings;
 use termtrace_core::why::{Answer, Phase};

@@ -207,7 +207,9 @@ fn gvisors_hang_is_a_misdirected_kill() {
     assert!(finding.step.container.as_ref().unwrap().is_sandbox);
     let words = format!(
         "{} {:?} {}",
-        finding.diagnosis.summary, finding.diagnosis.evidence, finding.diagnosis.remedy
+        finding.diagnosis.summary,
+        finding.diagnosis.evidence,
+        finding.diagnosis.remedy()
     );
     for fact in [
         "for the sandbox with OK",
@@ -227,7 +229,7 @@ fn a_swallowed_kill_names_the_process_and_not_the_shim_though_the_node_does_not_
     stage.kill(20_000, APP, 15, 150);
     stage.until(40 * SECOND);
     assert_eq!(stage.causes(), [(StepName::Signal, Cause::KillMisdirected)]);
-    assert!(stage.findings()[0].1.diagnosis.remedy.ends_with("kill -KILL 4242"));
+    assert!(stage.findings()[0].1.diagnosis.remedy().ends_with("kill -KILL 4242"));
 }
 
 #[test]
