@@ -95,6 +95,13 @@ impl Journals {
                 self.tell_all(entry);
             }
             Event::Lost { .. } => self.tell_all(entry(None)),
+            Event::Pressure(_) => {
+                let (entry, journals) = (entry(None), self.pods.values_mut());
+                // A pod that has just been found may turn out to be under way.
+                let concerned =
+                    journals.filter(|journal| journal.is_under_way || journal.awaits_evidence());
+                self.dropped += concerned.map(|journal| journal.push(entry.clone())).sum::<u64>();
+            }
             _ => {}
         }
         let mut forgotten = Vec::new();
@@ -277,6 +284,14 @@ impl Journal {
         if let Some(oldest) = oldest {
             self.entries.remove(oldest);
         }
+    }
+
+    fn awaits_evidence(&self) -> bool {
+        let mut events = self.entries.iter().rev().map(|entry| &entry.observation.event);
+        matches!(
+            events.find(|event| **event != Event::Tick),
+            Some(Event::Found(_) | Event::FoundRemains(_))
+        )
     }
 
     fn follows_news(&self) -> bool {

@@ -1,9 +1,16 @@
 //! What a rule may look at, and the sentences that several rules share.
 
+use super::chain::{Chain, Walk};
 use crate::facts::{Container, Coverage, Exchange, Pod};
-use crate::model::cause::StepName;
+use crate::model::Pid;
+use crate::model::answer::{Link, Quote};
+use crate::model::cause::{Cause, StepName};
+use crate::model::daemon_log::{Duty, LogEntry, Said};
+use crate::model::diagnosis::Diagnosis;
 use crate::model::evidence::{ContainerState, Helper, PodState, Process, ShimState, Thread};
+use crate::model::messages::Meaning;
 use crate::model::names::file_name;
+use crate::model::node::Pressure;
 use crate::model::observation::RpcError;
 use crate::model::time::{Nanos, human};
 use crate::steps::{Scope, StepSpan};
@@ -26,17 +33,31 @@ pub struct Case<'a> {
     pub(super) worker: Option<&'a Helper>,
     /// How long something must have waited to be blamed.
     pub(super) patience: Nanos,
+    /// The node's, if it was short of something lately.
+    pub(super) pressure: Option<Pressure>,
+    /// When the work on the step began, as far as that is known.
+    since: Nanos,
+    /// When the evidence was gathered.
+    read_at: Nanos,
     now: Nanos,
+}
+
+/// What a case depends on besides its pod.
+#[derive(Clone, Copy)]
+pub struct Circumstances {
+    pub now: Nanos,
+    pub stuck_after: Nanos,
+    pub pressure: Option<Pressure>,
 }
 
 impl<'a> Case<'a> {
     pub fn new(
         pod: &'a Pod,
         step: &StepSpan,
-        state: &'a PodState,
-        now: Nanos,
-        stuck_after: Nanos,
+        (read_at, state): (Nanos, &'a PodState),
+        Circumstances { now, stuck_after, pressure }: Circumstances,
     ) -> Self {
+        let worker = step.worker(state);
         let container = step.container(pod);
         let (present, shim) = match &step.id.scope {
             Scope::Container(id) => (state.container(id), container.and_then(Container::shim)),
@@ -52,7 +73,10 @@ impl<'a> Case<'a> {
             state,
             present,
             shim: shim.and_then(|pid| state.shim(pid)),
-            worker: step.worker(state),
+            worker,
+            pressure,
+            since: worker.map_or(step.start.at, |worker| worker.started.min(step.start.at)),
+            read_at,
             patience: stuck_after / 3,
             now,
         }
@@ -127,14 +151,114 @@ impl<'a> Case<'a> {
         if self.coverage.is_whole() {
             return None;
         }
-        Some(&self.present?.runtime_error.as_ref()?.text)
+        if let Some(error) = self.present.and_then(|present| present.runtime_error.as_ref()) {
+            return Some(&error.text);
+        }
+        let duty = if self.step == StepName::Signal { Duty::Signal } else { Duty::Exit };
+        Some(self.logged_failure(duty)?.1)
+    }
+
+    /// The last failure of this duty that a daemon has logged for the step's container or pod,
+    /// unless a stop has succeeded since.
+    pub fn logged_failure(&self, duty: Duty) -> Option<(&'a LogEntry, &'a str)> {
+        let own = self.container.and_then(Container::identity).map(|identity| &identity.id);
+        let (sandbox, uid) = (&self.pod.sandbox().id, &self.pod.name().uid);
+        let is_about_it = |entry: &&LogEntry| match own {
+            Some(id) => entry.about == *id,
+            None => entry.about == *sandbox || entry.about == *uid,
+        };
+        let is_the_kubelets = matches!(duty, Duty::Claims | Duty::Volume | Duty::Cgroup);
+        let entries = self.state.log.iter().rev().filter(is_about_it);
+        let mut current =
+            entries.take_while(|entry| is_the_kubelets || entry.says != Said::Stopped);
+        current.find_map(|entry| Some((entry, &**entry.failure_of(duty)?)))
+    }
+
+    /// The errors about this step, in the words of those who met them.
+    pub fn quotes(&self) -> Vec<Quote> {
+        let duties: &[Duty] = match self.step {
+            StepName::Signal | StepName::Grace | StepName::Exit => &[Duty::Signal],
+            StepName::Report | StepName::Delete => &[Duty::Exit, Duty::Signal],
+            StepName::Network => &[Duty::Network],
+            StepName::Volumes => &[Duty::Claims, Duty::Volume],
+            StepName::PodCgroup => &[Duty::Cgroup],
+            _ => &[],
+        };
+        let mut quotes: Vec<Quote> = Vec::new();
+        let logged = duties.iter().filter_map(|duty| self.logged_failure(*duty));
+        let logged = logged.map(|(entry, text)| (entry.from.as_str(), text));
+        let from = if self.refusal().is_some() { "shim" } else { "runtime" };
+        for (from, text) in logged.chain(self.error_text().map(|text| (from, text))) {
+            // A daemon wraps the error that it got in words of its own.
+            if !quotes.iter().any(|quote| quote.text.contains(text.trim())) {
+                quotes.push(Quote { from: from.into(), text: text.into() });
+            }
+        }
+        quotes
+    }
+
+    /// Whether an attempt has failed for another reason than that its time was up.
+    pub fn has_own_error(&self) -> bool {
+        self.quotes().iter().any(|quote| !Meaning::TimedOut.is_in(&quote.text))
+    }
+
+    /// Whether containerd has deleted the step's container, and still has it on record as running.
+    pub fn is_unrecorded(&self) -> bool {
+        let identity = self.container.and_then(Container::identity);
+        identity.is_some_and(|identity| self.state.unrecorded.contains(&identity.id))
+    }
+
+    /// What this process waits for, to the end.
+    pub fn chain_from(&self, pid: Pid) -> Option<Chain<'a>> {
+        Walk::new(&self.state.waits, self.pod, self.since, self.read_at).from(pid)
+    }
+
+    /// The daemon and the shim that wait for this helper.
+    pub fn links_to(&self, helper: &Helper) -> Vec<Link> {
+        let parent = self.state.waits.task(helper.process.pid).map(|task| task.parent);
+        let waiting = |process: &Process, kind: &str| Link {
+            waits_for: Some(kind.into()),
+            ..Link::of(&process.name, process.pid)
+        };
+        let daemon = self.state.daemon.iter();
+        match self.shim.map(|shim| &shim.process).filter(|shim| Some(shim.pid) == parent) {
+            Some(shim) => daemon
+                .map(|daemon| waiting(daemon, "shim"))
+                .chain([waiting(shim, "child")])
+                .collect(),
+            None => {
+                let parents = daemon.chain(&self.state.kubelet).filter(|it| Some(it.pid) == parent);
+                parents.map(|daemon| waiting(daemon, "child")).collect()
+            }
+        }
+    }
+
+    /// A finding about a helper that hangs, whose summary is `lead` and then what that waits for.
+    pub fn follow(&self, helper: &Helper, cause: Cause, lead: &str) -> Diagnosis {
+        let diagnosis = match self.chain_from(helper.process.pid) {
+            Some(chain) => chain.diagnosis(
+                cause,
+                format!("{lead}: it {}.", chain.story()),
+                self.links_to(helper),
+            ),
+            None => {
+                let summary = format!(
+                    "{lead}{}.",
+                    recorded_wait(helper).map_or(String::new(), |wait| format!(": {wait}"))
+                );
+                let suspect = helper.descendant.as_ref().unwrap_or(&helper.process);
+                Diagnosis::new(cause, summary, "Find out what it waits for.")
+                    .suspecting(suspect.into())
+            }
+        };
+        diagnosis.with(self.describe_helper(helper))
     }
 
     pub fn error_evidence(&self) -> Option<String> {
         let text = self.error_text()?;
         Some(match self.refusal() {
             Some((call, _)) => format!("{} failed: {text}", call.name()),
-            None => format!("the runtime logged: {text}"),
+            None => format!("the log has: {text}"),
         })
     }
 
@@ -176,8 +300,8 @@ impl<'a> Case<'a> {
             None => String::new(),
         };
         let (process, age) = (&helper.process, self.age(helper.started));
-        let mut lines =
-            vec![format!("{process}{action} has run for {age}, and {}", wait_of(helper))];
+        let wait = recorded_wait(helper).map_or(String::new(), |wait| format!(", and {wait}"));
+        let mut lines = vec![format!("{process}{action} has run for {age}{wait}")];
         lines.extend(describe_threads(helper.descendant.as_ref().unwrap_or(process)));
         lines
     }
@@ -187,11 +311,12 @@ impl<'a> Case<'a> {
     }
 }
 
-/// Such as `its child flock (pid 7) waits for a file lock`.
-pub fn wait_of(helper: &Helper) -> String {
+/// Such as `its child flock (pid 7) waits for a file lock`, from a recording with no graph of waits.
+fn recorded_wait(helper: &Helper) -> Option<String> {
     match &helper.descendant {
-        Some(child) => format!("its child {child} {}", helper.waits_on),
-        None => format!("it {}", helper.waits_on),
+        _ if helper.waits_on.is_empty() => None,
+        Some(child) => Some(format!("its child {child} {}", helper.waits_on)),
+        None => Some(format!("it {}", helper.waits_on)),
     }
 }
 

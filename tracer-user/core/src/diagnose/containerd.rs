@@ -1,34 +1,89 @@
 //! containerd itself does not do its part.
 
-use super::{Case, Diagnosis, resume, start};
+use super::daemons::{self, Daemon};
+use super::{Case, Diagnosis};
 use crate::model::cause::{Cause, StepName};
 use crate::model::evidence::Process;
+use crate::model::names;
+use crate::model::waits::Role;
 
-/// It is absent, is stopped, or does not read what its shim says.
+/// It is absent or stopped.
 pub fn stalled(case: &Case) -> Option<Diagnosis> {
-    if case.state.unreadable {
-        return None;
-    }
-    let unread = case.shim.map_or(0, |shim| shim.unread_replies);
-    let (summary, remedy) = match &case.state.daemon {
-        None => ("containerd is not running.".to_owned(), start("containerd")),
-        Some(daemon) if daemon.stopped => (format!("{daemon} is stopped."), resume(daemon)),
-        Some(daemon) if unread > 0 && case.step == StepName::Report => {
-            (format!("{daemon} leaves the shim's answers unread."), restart(daemon))
+    let diagnosis = match &case.state.daemon {
+        _ if case.state.unreadable => return None,
+        None => Daemon::Runtime.absent(case, "containerd is not running.".into()),
+        Some(daemon) if daemon.stopped => {
+            daemons::stopped_daemon(case, daemon, format!("{daemon} is stopped."))
         }
         Some(_) => return None,
     };
-    let mut diagnosis = Diagnosis::new(Cause::DaemonStalled, summary, remedy);
-    diagnosis.evidence.push(case.waiting_evidence());
-    if unread > 0 {
-        diagnosis.evidence.push(format!("{unread} bytes of the shim's replies are unread"));
+    Some(diagnosis.with([case.waiting_evidence()]).with(unread_replies(case)))
+}
+
+/// It copies a container's output to its log, and deletes the container only once that has ended.
+pub fn log_write_blocked(case: &Case) -> Option<Diagnosis> {
+    let daemon = case.state.daemon.as_ref()?;
+    let chain = case.chain_from(daemon.pid)?;
+    let wait =
+        chain.hops()[0].wait.filter(|wait| wait.mount.is_some() && wait.on.ends_with(".log"))?;
+    // The kubelet gives each container a folder of its own name for its logs.
+    if names::file_name(names::parent(&wait.on)) != case.container?.identity()?.name {
+        return None;
     }
-    Some(diagnosis)
+    let summary =
+        format!("{daemon} is blocked writing the log of {}: it {}.", case.title(), chain.story());
+    Some(chain.diagnosis(Cause::LogWriteBlocked, summary, Vec::new()))
+}
+
+pub fn nri_plugin_blocked(case: &Case) -> Option<Diagnosis> {
+    let daemon = case.state.daemon.as_ref().filter(|_| case.slow_worker().is_none())?;
+    let chain = case.chain_from(daemon.pid)?;
+    let [own, next, ..] = chain.hops() else { return None };
+    let (plugin, is_connected) = (next.task, names::is_nri_socket(&own.wait?.on));
+    if !(plugin.role == Role::NriPlugin || is_connected) || !case.has_waited(plugin.started) {
+        return None;
+    }
+    let program = plugin.program.as_deref().unwrap_or(&plugin.name);
+    let summary = format!("{daemon} waits for its NRI plugin {program}: it {}.", chain.story());
+    let diagnosis = chain.diagnosis(Cause::NriPluginBlocked, summary, Vec::new());
+    if !chain.is_own_doing_of(1) {
+        return Some(diagnosis);
+    }
+    let advice =
+        "Repair the plugin, or take it out of NRI's configuration: each retry runs it again.";
+    Some(diagnosis.advising(advice).proven_if(chain.is_sure, plugin.into()))
+}
+
+/// It has deleted the container's task, and still tells the kubelet that the container runs.
+pub fn unrecorded_exit(case: &Case) -> Option<Diagnosis> {
+    let daemon = case.state.daemon.as_ref().filter(|_| case.is_unrecorded())?;
+    let diagnosis = Diagnosis::new(
+        Cause::DaemonStalled,
+        format!("{daemon} has deleted {}, but has not recorded its exit.", case.title()),
+        format!(
+            "It tries again with a back-off of up to 5 minutes. Read {}.",
+            Daemon::Runtime.log(case)
+        ),
+    );
+    Some(diagnosis.suspecting(daemon.into()).by_elimination("a disk that is full or read-only now"))
+}
+
+pub fn blocked(case: &Case) -> Option<Diagnosis> {
+    let is_its_move = case.worker.is_none() && case.refusal().is_none();
+    daemons::blocked(
+        case,
+        case.state.daemon.as_ref().filter(|_| is_its_move)?,
+        Cause::DaemonStalled,
+    )
 }
 
 /// It runs, and the next move is its own.
 pub fn idle(case: &Case) -> Option<Diagnosis> {
     let (container, daemon, title) = (case.container?, case.state.daemon.as_ref()?, case.title());
+    if case.step == StepName::Report && unread_replies(case).is_some() {
+        let diagnosis = suspect(case, daemon, "leaves the shim's answers unread");
+        return Some(diagnosis.with([case.waiting_evidence()]).with(unread_replies(case)));
+    }
     let has_asked = case.attempts().next().is_some();
     if !case.coverage.is_whole() || has_asked {
         return None;
@@ -39,18 +94,20 @@ pub fn idle(case: &Case) -> Option<Diagnosis> {
     } else {
         format!("knows that {title} has exited, but has not asked the shim to delete it")
     };
-    let diagnosis =
-        Diagnosis::new(Cause::DaemonStalled, format!("{daemon} {neglect}."), restart(daemon));
     Some(
-        diagnosis
-            .with(["the shim has answered every request".to_owned()])
-            .by_elimination("every other known cause"),
+        suspect(case, daemon, &neglect)
+            .by_elimination("the shim, which has answered every request"),
     )
 }
 
-fn restart(daemon: &Process) -> String {
-    format!(
-        "Save its stacks with `kill -USR1 {}`, then restart it, which leaves the containers running: systemctl restart containerd",
-        daemon.pid
-    )
+fn suspect(case: &Case, daemon: &Process, neglect: &str) -> Diagnosis {
+    let advice =
+        format!("Read {}. On SIGUSR1 it writes its stacks there.", Daemon::Runtime.log(case));
+    Diagnosis::new(Cause::DaemonStalled, format!("{daemon} {neglect}."), advice)
+        .suspecting(daemon.into())
+}
+
+fn unread_replies(case: &Case) -> Option<String> {
+    let unread = case.shim?.unread_replies;
+    (unread > 0).then(|| format!("{unread} bytes of the shim's replies are unread"))
 }

@@ -1,9 +1,12 @@
 //! CRI-O, conmon or the runtime that CRI-O runs does not do its part.
 
 use super::case::describe_threads;
-use super::{Case, Diagnosis, kill, resume, start};
+use super::daemons::{self, Daemon};
+use super::{Case, Diagnosis, kill};
 use crate::facts::{Container, Run};
+use crate::model::answer::Culprit;
 use crate::model::cause::Cause;
+use crate::model::names::file_name;
 use crate::model::observation::{ExitStatus, Verb};
 
 /// conmon's whole part is to reap the process, write the exit file and exit.
@@ -13,43 +16,39 @@ pub fn silent_conmon(case: &Case) -> Option<Diagnosis> {
         Some(init) => format!("has not reaped {init} of {title}"),
         None => format!("has reaped the process of {title}, but has not finished"),
     };
-    let (summary, remedy) = if conmon.stopped {
-        (format!("{conmon} is stopped, so it {neglect}."), resume(conmon))
+    let cause = Cause::ShimUnresponsive;
+    let diagnosis = if conmon.stopped {
+        let summary = format!("{conmon} is stopped, so it {neglect}.");
+        daemons::stopped(case, conmon, cause, summary, "Find out who stopped it, then resume it")
+    } else if let Some(chain) = case.chain_from(conmon.pid).filter(|chain| chain.ends_in_trouble())
+    {
+        chain.diagnosis(cause, format!("{conmon} {neglect}: it {}.", chain.story()), Vec::new())
     } else {
-        let remedy = format!(
-            "It syncs the container's log before it exits, so check that disk. Ending it loses the exit code: kill -KILL {}",
-            conmon.pid
-        );
-        (format!("{conmon} {neglect}."), remedy)
+        let advice = "It syncs the container's log before it exits, so check that disk.";
+        Diagnosis::new(cause, format!("{conmon} {neglect}."), advice).suspecting(conmon.into())
     };
-    Some(Diagnosis::new(Cause::ShimUnresponsive, summary, remedy).with(describe_threads(conmon)))
+    Some(diagnosis.with(describe_threads(conmon)))
 }
 
 pub fn hung_runtime(case: &Case) -> Option<Diagnosis> {
     let runtime = case.slow_worker()?;
-    let diagnosis = Diagnosis::new(
-        Cause::ShimUnresponsive,
-        format!(
-            "CRI-O has waited {} for its child {} to signal {}.",
-            case.age(runtime.started),
-            runtime.process,
-            case.title()
-        ),
-        format!(
-            "Find what holds the child up. Ending it lets CRI-O go on to SIGKILL: kill {}",
-            runtime.process.pid
-        ),
-    );
-    Some(diagnosis.with(case.describe_helper(runtime)))
+    let (age, title) = (case.age(runtime.started), case.title());
+    let lead =
+        format!("CRI-O has waited {age} for its child {} to signal {title}", runtime.process);
+    Some(case.follow(runtime, Cause::ShimUnresponsive, &lead))
 }
 
 pub fn stalled(case: &Case) -> Option<Diagnosis> {
-    let (summary, remedy) = match &case.state.daemon {
-        None if !case.state.unreadable => ("CRI-O is not running.".to_owned(), start("crio")),
-        Some(daemon) if daemon.stopped => (format!("{daemon} is stopped."), resume(daemon)),
+    let diagnosis = match &case.state.daemon {
+        None if !case.state.unreadable => {
+            Daemon::Runtime.absent(case, "CRI-O is not running.".into())
+        }
+        Some(daemon) if daemon.stopped => {
+            daemons::stopped_daemon(case, daemon, format!("{daemon} is stopped."))
+        }
         _ => return None,
     };
-    Some(Diagnosis::new(Cause::DaemonStalled, summary, remedy).with([case.waiting_evidence()]))
+    Some(diagnosis.with([case.waiting_evidence()]))
 }
 
 pub fn kill_error(case: &Case) -> Option<Diagnosis> {
@@ -66,11 +65,9 @@ pub fn kill_misdirected(case: &Case) -> Option<Diagnosis> {
     let diagnosis = Diagnosis::new(
         Cause::KillMisdirected,
         format!("The runtime's `kill` for {} succeeded, but {init} got no signal.", case.title()),
-        format!(
-            "Upgrade the runtime, and check any wrapper around it. To free this pod now: kill -KILL {}",
-            init.pid
-        ),
+        "Upgrade the runtime, and check any wrapper around it.",
     );
+    let diagnosis = kill::free_the_pod(diagnosis.proven(init.into()), init.pid);
     Some(diagnosis.with([kill::sent_no_signal(run)]).with(case.runtime_evidence()))
 }
 
@@ -89,7 +86,8 @@ fn failed_kill(title: &str, runtime: &str, run: &Run, status: ExitStatus) -> Dia
     let diagnosis = Diagnosis::new(
         Cause::RuntimeKillError,
         format!("{runtime} fails to signal {title}: its `kill` {status}."),
-        "Repair the runtime, the wrapper around it or the security profile, as the error in CRI-O's log says: journalctl -u crio --grep 'kill.*failed'",
+        "Repair the runtime, the wrapper around it or the security profile, as the error in CRI-O's log says.",
     );
-    diagnosis.with([format!("{} (pid {}) {status}", run.program, run.pid)])
+    let culprit = Culprit::driver(file_name(&run.program)).at(&run.program);
+    diagnosis.proven(culprit).with([format!("{} (pid {}) {status}", run.program, run.pid)])
 }

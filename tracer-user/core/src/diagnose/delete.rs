@@ -3,6 +3,7 @@
 use super::case::describe_thread;
 use super::shell::{all_quoted, quoted};
 use super::{Case, Diagnosis};
+use crate::model::answer::Culprit;
 use crate::model::cause::Cause;
 use crate::model::evidence::{Cgroup, Holder, Mount};
 use crate::model::kernel_functions::Activity;
@@ -34,8 +35,10 @@ pub fn threaded_cgroup(case: &Case) -> Option<Diagnosis> {
             "{} cannot read {path}/cgroup.procs: it is a threaded cgroup (EOPNOTSUPP).",
             case.runtime()
         ),
-        format!("Upgrade runc to 1.2 or later. To free this pod now: rmdir {to_remove}"),
-    );
+        "Upgrade runc to 1.2 or later.",
+    )
+    .proven(Culprit::cgroup(path))
+    .fixed_by("To free this pod now", format!("rmdir {to_remove}"));
     diagnosis.evidence.extend(case.error_evidence());
     if cgroup.is_some_and(|cgroup| cgroup.processes.is_empty()) {
         diagnosis.evidence.push(format!("no process is left in {}", case.title()));
@@ -58,23 +61,20 @@ pub fn rootfs_busy(case: &Case) -> Option<Diagnosis> {
 }
 
 pub fn busy_mount(cause: Cause, what: &str, mount: &Mount) -> Diagnosis {
-    let (culprit, remedy) = match (mount.holders.first(), mount.submounts.last()) {
-        (Some(holder), _) => (format!("it is held by {holder}"), end_holders(&mount.holders)),
-        (None, Some(inner)) => (
-            format!("{inner} is mounted inside it"),
-            format!("Unmount that: umount {}", quoted(inner)),
-        ),
-        (None, None) => (
-            "no process that holds it was found".into(),
-            format!(
-                "Look for a holder in the kernel, such as a loop device: losetup --list | grep -F {}",
-                quoted(&mount.path)
-            ),
-        ),
+    let finding = |reason: &str| {
+        Diagnosis::new(cause, format!("{what} cannot be unmounted (EBUSY): {reason}."), "")
     };
-    Diagnosis::new(cause, format!("{what} cannot be unmounted (EBUSY): {culprit}."), remedy)
-        .with([still_mounted(mount)])
-        .with(held_by(&mount.holders))
+    let diagnosis = match (mount.holders.first(), mount.submounts.last()) {
+        (Some(holder), _) => end_holders(finding(&format!("it is held by {holder}")), &mount.holders),
+        (None, Some(inner)) => finding(&format!("{inner} is mounted inside it"))
+            .proven(Culprit::mount(names::file_name(inner), inner))
+            .fixed_by("Unmount that", format!("umount {}", quoted(inner))),
+        (None, None) => finding("no process that holds it was found").advising(format!(
+            "Look for a holder in the kernel, such as a loop device: `losetup --list | grep -F {}`.",
+            quoted(&mount.path)
+        )),
+    };
+    diagnosis.with([still_mounted(mount)]).with(held_by(&mount.holders))
 }
 
 pub fn still_mounted(mount: &Mount) -> String {
@@ -85,9 +85,18 @@ pub fn held_by(holders: &[Holder]) -> impl Iterator<Item = String> {
     holders.iter().map(|holder| format!("held by {holder}"))
 }
 
-fn end_holders(holders: &[Holder]) -> String {
+/// A holder that is a part of the runtime may only be at work on the teardown.
+fn end_holders(diagnosis: Diagnosis, holders: &[Holder]) -> Diagnosis {
+    let Some(first) = holders.first() else { return diagnosis };
     let pids: Vec<String> = holders.iter().map(|holder| holder.pid.to_string()).collect();
-    format!("Have the holder let go, or end it if that is safe: kill {}", pids.join(" "))
+    let names: Vec<&str> = holders.iter().map(|holder| holder.name.as_str()).collect();
+    let is_proven = holders.iter().all(|holder| !holder.is_of_the_runtime);
+    let signal = if holders.iter().any(|holder| holder.needs_sigkill) { "-KILL " } else { "" };
+    diagnosis.proven_if(is_proven, Culprit::process(&first.name, first.pid)).forced_by(
+        "Have the holder let go, or end it if that is safe",
+        format!("kill {signal}{}", pids.join(" ")),
+        &format!("the work of {}", names.join(" and ")),
+    )
 }
 
 pub fn rootfs_sync_slow(case: &Case) -> Option<Diagnosis> {
@@ -101,6 +110,14 @@ pub fn rootfs_sync_slow(case: &Case) -> Option<Diagnosis> {
         ),
         "Wait: it ends when the writeback does. Lower the load on the disk that holds the snapshots. To follow it: grep -E 'Dirty|Writeback' /proc/meminfo",
     );
+    // An unmount passes through these functions in any case, so only writeback shows the disk.
+    let is_syncing = thread.stack.iter().any(|function| function.contains("sync"));
+    let diagnosis = match case.present.and_then(|present| present.rootfs.as_ref()) {
+        Some(rootfs) => {
+            diagnosis.proven_if(is_syncing, Culprit::mount(&rootfs.source, &rootfs.path))
+        }
+        None => diagnosis.proven_if(is_syncing, Culprit::node("io")),
+    };
     Some(diagnosis.with([describe_thread(shim, thread)]))
 }
 
@@ -139,18 +156,25 @@ fn busy_cgroup(cgroup: &Cgroup) -> Diagnosis {
     let Cgroup { path, processes, children, .. } = cgroup;
     let names: Vec<String> = processes.iter().map(ToString::to_string).collect();
     let pids: Vec<String> = processes.iter().map(|process| process.pid.to_string()).collect();
-    let (left, remedy) = if processes.is_empty() {
-        let remedy = format!("Remove the empty children: rmdir {}", all_quoted(children));
-        (format!("the child cgroup {}", children.join(", ")), remedy)
-    } else {
-        let remedy = format!(
-            "Move what is left to another cgroup, or end it if that is safe: kill {}",
-            pids.join(" ")
-        );
-        (names.join(", "), remedy)
+    let finding = |left: String| {
+        Diagnosis::new(
+            Cause::CgroupBusy,
+            format!("The cgroup {path} cannot be removed: it still holds {left}."),
+            "",
+        )
     };
-    let summary = format!("The cgroup {path} cannot be removed: it still holds {left}.");
-    Diagnosis::new(Cause::CgroupBusy, summary, remedy)
+    let diagnosis = match processes.first() {
+        // The runtime or the kubelet removes an empty child by itself, once it comes to that.
+        None => finding(format!("the child cgroup {}", children.join(", ")))
+            .suspecting(Culprit::cgroup(children.first().unwrap_or(path)))
+            .fixed_by("Remove the empty children", format!("rmdir {}", all_quoted(children))),
+        Some(first) => finding(names.join(", ")).proven_if(!first.dying, first.into()).forced_by(
+            "Move what is left to another cgroup, or end it if that is safe",
+            format!("kill {}", pids.join(" ")),
+            &format!("the work of {}", names.join(" and ")),
+        ),
+    };
+    diagnosis
         .with(names.iter().map(|name| format!("{name} is in the cgroup")))
         .with(children.iter().map(|child| format!("child cgroup {child}")))
 }
@@ -168,7 +192,7 @@ pub fn stdio_held_open(case: &Case) -> Option<Diagnosis> {
             "Delete waits for the output of {} to end, but its pipe is held open by {holder}.",
             case.title()
         ),
-        end_holders(holders),
+        "",
     );
-    Some(diagnosis.with(held_by(holders)).with(case.error_evidence()))
+    Some(end_holders(diagnosis, holders).with(held_by(holders)).with(case.error_evidence()))
 }

@@ -2,6 +2,7 @@
 
 use super::shell::quoted;
 use super::{Case, Diagnosis};
+use crate::model::answer::{Culprit, Quote};
 use crate::model::api::{DryRun, ObjectName};
 use crate::model::cause::Cause;
 use crate::model::messages::Meaning;
@@ -24,7 +25,12 @@ pub fn held(object: &ObjectName, finalizers: &[String], dry_run: Option<&DryRun>
         Some(DryRun::Refused(words)) => {
             let (refuser, remedy) = refuser(words);
             let summary = format!("{holding}, and {refuser} refuses the removal: {words}");
-            return Diagnosis::new(Cause::FinalizerHeld, summary, remedy)
+            let mut diagnosis = Diagnosis::new(Cause::FinalizerHeld, summary, remedy);
+            diagnosis.quotes.push(Quote { from: "kube-apiserver".into(), text: words.clone() });
+            let named = [Meaning::WebhookDown, Meaning::WebhookRefused, Meaning::PolicyRefused];
+            let name = named.iter().find_map(|meaning| meaning.name_in(words));
+            return diagnosis
+                .proven(Culprit::object(name.unwrap_or(&names)))
                 .with([format!("a dry run that removes the finalizers was refused: {words}")]);
         }
         Some(DryRun::Inconclusive(words)) => {
@@ -35,11 +41,15 @@ pub fn held(object: &ObjectName, finalizers: &[String], dry_run: Option<&DryRun>
         }
         None => "`termtrace why` also tests whether a webhook or a policy refuses the removal".into(),
     };
-    let remedy = format!(
-        "Repair the controller that owns {names}. Only if that is gone for good, and what it guards is cleaned up: {}",
-        patch_command(object)
-    );
-    Diagnosis::new(Cause::FinalizerHeld, format!("{holding}."), remedy).with([evidence])
+    let advice = format!("Repair the controller that owns {names}.");
+    Diagnosis::new(Cause::FinalizerHeld, format!("{holding}."), advice)
+        .proven(Culprit::object(&names))
+        .forced_by(
+            "Only if that is gone for good, and what it guards is cleaned up",
+            patch_command(object),
+            "the clean-up that the finalizers stand for",
+        )
+        .with([evidence])
 }
 
 /// Who is behind the API server's refusal, and what to do about it.

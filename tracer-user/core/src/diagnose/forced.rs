@@ -1,39 +1,77 @@
 //! Why a container had to be killed.
 
-use super::{Diagnosis, crio, kill};
-use crate::facts::{Container, Coverage};
+use super::{Diagnosis, crio, grace, kill};
+use crate::facts::{Container, Coverage, Pod};
+use crate::model::answer::Culprit;
 use crate::model::api::Hook;
 use crate::model::cause::Cause;
 use crate::model::observation::{Handler, Signal, signal_name};
 use crate::model::runtime::RuntimeKind;
 use crate::model::time::{Nanos, human};
 
-/// `coverage` is that of the pod's teardown.
-pub fn forced(container: &Container, coverage: Coverage) -> Diagnosis {
-    let Some((sent, signal)) = container.stop.signal() else {
-        return without_a_signal(container, coverage);
+pub fn forced(pod: &Pod, container: &Container) -> Diagnosis {
+    let killed = container.stop.kill_request().map_or(0, |kill| kill.at);
+    let grace = human(container.stop.signalled().map_or(0, |sent| killed.saturating_sub(sent.at)));
+    let lead = format!("SIGKILL ended {} after {grace} of grace", container.title());
+    // Its processes have gone, and what they waited for may have too.
+    let looked = grace::holdup(pod, container, &lead).map(Diagnosis::for_the_past);
+    let Some((_, signal)) = container.stop.signal() else {
+        return looked.unwrap_or_else(|| without_a_signal(container, pod.coverage()));
     };
+
     let name = signal_name(signal.signal);
-    let grace = human(container.stop.kill_request().map_or(0, |kill| kill.at.saturating_sub(sent)));
     let process = format!("The first process of {} (pid {})", container.title(), signal.pid);
-    let diagnosis = match why_unhandled(container, signal) {
-        Some(reason) => Diagnosis::new(
+    let finding = |cause, summary, advice| {
+        let graph = container.last_look_in_grace().map(|(_, graph)| graph);
+        let own_name = graph.and_then(|graph| graph.task(signal.pid)).map_or("", |task| &task.name);
+        Diagnosis::new(cause, summary, advice).proven(Culprit::process(own_name, signal.pid))
+    };
+    let diagnosis = match (why_unhandled(container, signal), looked) {
+        (None, Some(looked)) => looked,
+        (Some(_), Some(looked)) if grace::is_about_being_held(&looked) => looked,
+        (Some(reason), _) => finding(
             Cause::StopSignalUnhandled,
             format!("{process} {reason}, so {name} did nothing and it was killed after {grace}."),
-            format!(
-                "Handle {name} in the application, `exec` it from its entrypoint script, or run it under an init such as tini."
-            ),
+            grace::unhandled_advice(&name),
         ),
-        None => Diagnosis::new(
-            Cause::ShutdownOverrun,
-            format!("{process} took {name}, but was still running after {grace} and was killed."),
-            "Make its shutdown finish sooner, or raise terminationGracePeriodSeconds.",
-        ),
+        (None, None) => {
+            let summary = format!(
+                "{process} took {name}, but was still running after {grace} and was killed."
+            );
+            let diagnosis = finding(Cause::ShutdownOverrun, summary, grace::OVERRUN_ADVICE.into());
+            // With no look at its processes, it may as well have waited for another.
+            diagnosis.suspecting(Culprit::process("", signal.pid))
+        }
     };
     diagnosis.with([
         format!("{} (pid {}) sent {name} to pid {}", signal.sender_name, signal.sender, signal.pid),
         format!("SIGKILL was asked for {grace} later"),
     ])
+}
+
+/// What a container that is within its grace waits for now.
+pub fn in_grace(pod: &Pod, container: &Container) -> Option<Diagnosis> {
+    grace::holdup(pod, container, &format!("The grace of {} is running", container.title()))
+}
+
+/// containerd kills the containers of a shim that has died, whatever is left of their grace.
+pub fn shim_died(pod: &Pod, container: &Container) -> Option<Diagnosis> {
+    let (pid, signalled) = (container.shim()?, container.stop.signalled()?);
+    let died = pod.shim(pid)?.exited().filter(|died| died.exact && died.at > signalled.at)?;
+    let killed = container.stop.killed().filter(|killed| killed.at >= died.at)?;
+    if container.was_forced() || !container.was_alive_at(killed) {
+        return None;
+    }
+    let diagnosis = Diagnosis::new(
+        Cause::ShimDied,
+        format!(
+            "The shim of {} (pid {pid}) died {} into the grace, and the container was killed in the clean-up after it.",
+            container.title(),
+            human(died.at - signalled.at)
+        ),
+        "Find out what ended the shim: the OOM killer and a crash both show in the node's logs.",
+    );
+    Some(diagnosis.proven(Culprit::process("containerd-shim", pid)))
 }
 
 pub fn prestop_hang(container: &Container, hook: Hook, took: Nanos) -> Diagnosis {
@@ -51,6 +89,7 @@ pub fn prestop_hang(container: &Container, hook: Hook, took: Nanos) -> Diagnosis
         ),
         "Bound the hook, so that it ends well within terminationGracePeriodSeconds.",
     )
+    .proven(Culprit::object("preStop"))
     .with(["no stop signal was sent while the hook ran".to_owned(), format!("the container {end}")])
 }
 
@@ -102,7 +141,7 @@ fn without_a_signal(container: &Container, coverage: Coverage) -> Diagnosis {
         );
     }
     if let Some(error) = &request.error {
-        return kill::refused(&title, "The runtime", &error.text)
+        return kill::refused(container, "The runtime", &error.text)
             .with([format!("Kill failed: {}", error.text)]);
     }
     if coverage.is_whole() && request.answered.is_some() {

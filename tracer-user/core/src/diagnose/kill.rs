@@ -1,25 +1,38 @@
 //! Kill requests that send no signal.
 
 use super::{Case, Diagnosis};
-use crate::facts::{Exchange, Run};
+use crate::facts::{Container, Exchange, Run};
 use crate::model::Pid;
+use crate::model::answer::Culprit;
 use crate::model::cause::{Cause, StepName};
+use crate::model::daemon_log::Duty;
 use crate::model::identity::short;
 use crate::model::messages::Meaning;
+use crate::model::names::file_name;
 use crate::model::observation::{Method, Verb, signal_name};
 
 pub const UPGRADE: &str = "Upgrade containerd and the runtime (gVisor needs containerd 2.0.6 or later), and check any wrapper around the runtime.";
 
+pub fn missing_runtime(case: &Case) -> Option<Diagnosis> {
+    let path = case.present?.missing_runtime.as_ref().filter(|_| case.worker.is_none())?;
+    let diagnosis = Diagnosis::new(
+        Cause::RuntimeKillError,
+        format!("The runtime of {} is missing: there is no {path}.", case.title()),
+        "Put the runtime back at that path, which a running container keeps. The next retry then ends the pod.",
+    );
+    Some(diagnosis.proven_if(case.has_own_error(), Culprit::file(path)).with(case.error_evidence()))
+}
+
 pub fn kill_error(case: &Case) -> Option<Diagnosis> {
-    let error = case.error_text()?;
+    let error = case.error_text().filter(|error| !Meaning::TimedOut.is_in(error))?;
     let is_of_a_kill = match case.refusal() {
         Some((last, _)) => last.call.method != Method::Delete,
-        None => Meaning::SignalFailed.is_in(error),
+        None => Meaning::SignalFailed.is_in(error) || case.logged_failure(Duty::Signal).is_some(),
     };
     if !is_of_a_kill {
         return None;
     }
-    let diagnosis = refused(&case.title(), case.runtime(), error);
+    let diagnosis = refused(case.container?, case.runtime(), error);
     Some(
         diagnosis
             .with(case.error_evidence())
@@ -28,20 +41,27 @@ pub fn kill_error(case: &Case) -> Option<Diagnosis> {
     )
 }
 
-pub fn refused(title: &str, runtime: &str, error: &str) -> Diagnosis {
+pub fn refused(container: &Container, runtime: &str, error: &str) -> Diagnosis {
+    let (title, path) = (container.title(), container.identity().map_or("", |it| &it.runtime));
+    let culprit = Culprit {
+        path: path.starts_with('/').then(|| path.into()),
+        ..Culprit::driver(file_name(path))
+    };
     let line = error.lines().next().unwrap_or_default();
     if Meaning::Denied.is_in(error) {
         return Diagnosis::new(
             Cause::SignalDenied,
             format!("{runtime} is not allowed to signal {title}: {line}"),
             "Let the container's AppArmor or SELinux profile receive signals from the runtime. To see the denial: journalctl -k --grep 'DENIED|denied'",
-        );
+        )
+        .proven(culprit);
     }
     Diagnosis::new(
         Cause::RuntimeKillError,
         format!("{runtime} fails to signal {title}: {line}"),
         "Repair the runtime, the wrapper around it or the image's STOPSIGNAL, as the error says. The next retry then ends the pod.",
     )
+    .proven(culprit)
 }
 
 /// The shim answers Kill with OK, and nothing is signalled.
@@ -56,19 +76,30 @@ pub fn kill_misdirected(case: &Case) -> Option<Diagnosis> {
     }
 
     let (title, signal) = (case.title(), signal_name(kill.call.signal));
-    let of_process = |name: String, pid: Pid| {
-        let remedy = format!("{UPGRADE} To free this pod now: kill -KILL {pid}");
-        (format!("its process {name} got no signal"), remedy)
+    let finding = |failure: String| {
+        let summary =
+            format!("The shim answered Kill({signal}) for {title} with OK, but {failure}.");
+        Diagnosis::new(Cause::KillMisdirected, summary, UPGRADE)
     };
-    let (failure, remedy) = match (case.living_init(), container.pid(), container.shim()) {
-        (Some(init), _, _) => of_process(init.to_string(), init.pid),
+    let diagnosis = match (case.living_init(), container.pid(), container.shim()) {
+        (Some(init), _, _) => {
+            let failure = format!("its process {init} got no signal{}", outside_its_cgroup(case));
+            free_the_pod(finding(failure).proven(init.into()), init.pid)
+        }
         // Where the node did not answer in time, the events still know the process.
-        (None, Some(pid), _) if got_no_signal => of_process(format!("with pid {pid}"), pid),
-        (None, _, Some(shim)) => (
-            "it was never acted on".into(),
-            format!("{UPGRADE} To free this pod now, end its shim: kill -KILL {shim}"),
-        ),
-        (None, _, None) => ("it was never acted on".into(), UPGRADE.into()),
+        (None, Some(pid), _) if got_no_signal => {
+            let diagnosis = finding(format!("its process with pid {pid} got no signal"));
+            free_the_pod(diagnosis.proven(Culprit::process("", pid)), pid)
+        }
+        (None, _, Some(shim)) => {
+            let name = case.shim.map_or("containerd-shim", |shim| &shim.process.name);
+            finding("it was never acted on".into()).proven(Culprit::process(name, shim)).forced_by(
+                "To free this pod now, end its shim",
+                format!("kill -KILL {shim}"),
+                "the exit codes of the pod's containers",
+            )
+        }
+        (None, _, None) => finding("it was never acted on".into()),
     };
 
     let is_for_it =
@@ -86,8 +117,58 @@ pub fn kill_misdirected(case: &Case) -> Option<Diagnosis> {
             .push(format!("State, asked about {title}, answered for container {}", short(other)));
     }
     evidence.extend(case.runtime_evidence());
-    let summary = format!("The shim answered Kill({signal}) for {title} with OK, but {failure}.");
-    Some(Diagnosis::new(Cause::KillMisdirected, summary, remedy).with(evidence))
+    Some(diagnosis.with(evidence))
+}
+
+pub fn free_the_pod(diagnosis: Diagnosis, pid: Pid) -> Diagnosis {
+    let loses = "whatever that process has not finished";
+    diagnosis.forced_by("To free this pod now", format!("kill -KILL {pid}"), loses)
+}
+
+/// A runtime that kills through the cgroup misses a process that has been moved out of it.
+fn outside_its_cgroup(case: &Case) -> &'static str {
+    let has_left = case.present.is_some_and(|present| present.has_left_its_cgroup);
+    if has_left { ": it lives outside its cgroup" } else { "" }
+}
+
+/// No call was seen, but SIGKILL is overdue, nothing has failed or hangs, and the container lives.
+pub fn kill_without_effect(case: &Case) -> Option<Diagnosis> {
+    let (container, present, title) = (case.container?, case.present?, case.title());
+    if case.attempts().next().is_some() || case.worker.is_some() || case.coverage.is_whole() {
+        return None;
+    }
+    let version = case.state.daemon_version.as_deref().unwrap_or_default();
+    if container.is_virtualised()
+        && case.runtime().contains("runsc")
+        && misdirects_gvisors_kills(version)
+    {
+        let summary = format!(
+            "SIGKILL has not ended {title}: containerd {version} is known to lose the kills of gVisor pods."
+        );
+        let mut diagnosis =
+            Diagnosis::new(Cause::KillMisdirected, summary, UPGRADE).with(case.runtime_evidence());
+        diagnosis.candidates = vec![Cause::KillMisdirected, Cause::RuntimeKillError];
+        return Some(diagnosis.suspecting((&case.shim?.process).into()));
+    }
+    let (asked, init) = (container.stop.kill_request()?, case.living_init()?);
+    let summary = format!(
+        "containerd set out to kill {title} {} ago and has logged no error, but {init} got no signal{}.",
+        case.age(asked.at),
+        outside_its_cgroup(case)
+    );
+    let mut diagnosis =
+        Diagnosis::new(Cause::KillMisdirected, summary, UPGRADE).with(case.runtime_evidence());
+    if !present.has_left_its_cgroup {
+        diagnosis.candidates = vec![Cause::KillMisdirected, Cause::ShimUnresponsive];
+    }
+    Some(free_the_pod(diagnosis.proven_if(present.has_left_its_cgroup, init.into()), init.pid))
+}
+
+/// containerd 2.0 did before 2.0.6.
+fn misdirects_gvisors_kills(version: &str) -> bool {
+    let Some(rest) = version.strip_prefix("2.0.") else { return false };
+    let patch = rest.split(|digit: char| !digit.is_ascii_digit()).next().unwrap_or_default();
+    patch.parse::<u32>().is_ok_and(|patch| patch < 6)
 }
 
 /// Whether it is proven that this Kill sent nothing to the container's process.

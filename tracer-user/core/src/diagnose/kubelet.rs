@@ -1,13 +1,13 @@
 //! The kubelet does not do its part.
 
+use super::daemons::{self, Daemon};
 use super::unknown::leftovers;
-use super::{Case, Diagnosis, resume, start};
-use crate::facts::Container;
+use super::{Case, Diagnosis};
+use crate::facts::{Container, Coverage};
 use crate::model::cause::{Cause, StepName};
 use crate::model::evidence::Process;
 
-const RESTART: &str =
-    "restart the kubelet, which leaves the containers running: systemctl restart kubelet";
+const NOTHING_IN_THE_WAY: &str = "a process, a mount or an error of the runtime that is in the way";
 
 /// It is absent or stopped, and the next move is its own.
 pub fn stalled(case: &Case) -> Option<Diagnosis> {
@@ -24,14 +24,18 @@ pub fn stalled(case: &Case) -> Option<Diagnosis> {
     if !is_its_move || case.state.unreadable || !pod.has_name() {
         return None;
     }
-    let (trouble, remedy) = match &case.state.kubelet {
-        None => ("No kubelet is running".to_owned(), start("kubelet")),
-        Some(kubelet) if kubelet.stopped => (format!("{kubelet} is stopped"), resume(kubelet)),
+    let summary = |trouble: &str| format!("{trouble}, and the {} step waits for it.", case.step);
+    let (diagnosis, is_certain) = match &case.state.kubelet {
+        // It may run under a name that termtrace does not know.
+        None => (Daemon::Kubelet.absent(case, summary("No kubelet is running")), false),
+        Some(kubelet) if kubelet.stopped => {
+            let summary = summary(&format!("{kubelet} is stopped"));
+            (daemons::stopped_daemon(case, kubelet, summary), case.coverage != Coverage::Undated)
+        }
         Some(_) => return None,
     };
-    let summary = format!("{trouble}, and the {} step waits for it.", case.step);
-    let diagnosis = Diagnosis::new(Cause::DaemonStalled, summary, remedy);
-    Some(diagnosis.with(leftovers(case.state)).by_elimination("every other known cause"))
+    let diagnosis = diagnosis.with(leftovers(case.state));
+    Some(if is_certain { diagnosis } else { diagnosis.by_elimination(NOTHING_IN_THE_WAY) })
 }
 
 /// The pod is deleted, the kubelet runs, and its next move does not come.
@@ -42,22 +46,23 @@ pub fn idle(case: &Case) -> Option<Diagnosis> {
     }
     let neglect = format!("{kubelet} {}", neglect(case)?);
     let requested = format!("the deletion was requested {} ago", case.age(deletion.asked.at));
-    let finding = |summary, remedy| {
-        Diagnosis::new(Cause::KubeletNotActing, summary, remedy).with([requested])
+    let finding = |summary, advice: &str| {
+        Diagnosis::new(Cause::KubeletNotActing, summary, advice).with([requested])
     };
 
     // The kubelet takes no deletion up while it is still starting one of the pod's containers.
     if case.step == StepName::Pickup {
         if let Some(container) = case.pod.open_post_start() {
             let (title, others) = (container.title(), beside_the_first(case, container));
-            let end_it = match others[..] {
-                [hook] => format!("End the hook, and bound it: kill {}.", hook.pid),
-                _ => "End the hook's process, and bound the hook.".into(),
+            let summary = format!("{neglect}: it still waits for the postStart hook of {title}.");
+            let diagnosis = match others[..] {
+                [hook] => finding(summary, "Bound the hook.").proven(hook.into()).forced_by(
+                    "End the hook",
+                    format!("kill {}", hook.pid),
+                    "the rest of the hook's work",
+                ),
+                _ => finding(summary, "End the hook's process, and bound the hook."),
             };
-            let diagnosis = finding(
-                format!("{neglect}: it still waits for the postStart hook of {title}."),
-                format!("{end_it} Failing that, {RESTART}"),
-            );
             return Some(
                 diagnosis.with(others.iter().map(|other| format!("{other} runs in {title}"))),
             );
@@ -68,19 +73,17 @@ pub fn idle(case: &Case) -> Option<Diagnosis> {
                 format!(
                     "{neglect}: it is still starting container {name}, which may be a pull that hangs."
                 ),
-                format!(
-                    "See the pod's events for the pull, and restore the registry. Failing that, {RESTART}"
-                ),
+                "See the pod's events for the pull, and restore the registry.",
             ));
         }
     }
-    let remedy =
-        format!("Read its log, and check that it reaches the API server. Failing that, {RESTART}");
-    Some(
-        finding(format!("{neglect}."), remedy)
-            .with(leftovers(case.state))
-            .by_elimination("every other known cause"),
-    )
+    if let Some(blocked) = daemons::blocked(case, kubelet, Cause::KubeletNotActing) {
+        return Some(blocked);
+    }
+    let advice =
+        format!("Read {}, and check that it reaches the API server.", Daemon::Kubelet.log(case));
+    let diagnosis = finding(format!("{neglect}."), &advice).with(leftovers(case.state));
+    Some(diagnosis.by_elimination(NOTHING_IN_THE_WAY))
 }
 
 /// What the kubelet has failed to do, as the end of a sentence about it.

@@ -4,15 +4,19 @@
 //! which steps each is tried, and in which order.
 
 mod case;
+mod chain;
 mod containerd;
 mod crio;
+mod daemons;
 mod delete;
 pub mod finalizers;
 mod forced;
+mod grace;
 mod kill;
 mod kubelet;
 mod kubelet_work;
 mod network;
+mod node;
 mod rules;
 mod shell;
 mod shim;
@@ -21,23 +25,14 @@ mod unknown;
 mod volumes;
 
 use crate::model::diagnosis::Diagnosis;
-use crate::model::evidence::Process;
-pub(crate) use case::Case;
-pub(crate) use forced::{forced, prestop_hang};
+pub(crate) use case::{Case, Circumstances};
+pub(crate) use forced::{forced, in_grace, prestop_hang, shim_died};
 pub use rules::names as rule_names;
 
 /// Explains a late step, by the first rule that recognises it.
 pub(crate) fn stuck(case: &Case) -> Diagnosis {
-    let diagnosis = rules::first_match(case).unwrap_or_else(|| unknown::unknown(case));
+    let found = rules::first_match(case).unwrap_or_else(|| unknown::unknown(case));
+    let mut diagnosis = node::starved(case, &found).unwrap_or(found);
+    diagnosis.quotes = case.quotes();
     diagnosis.with(case.state.gaps.iter().cloned())
-}
-
-/// The remedy for a daemon that is stopped.
-fn resume(process: &Process) -> String {
-    format!("Find out who stopped it, then resume it: kill -CONT {}", process.pid)
-}
-
-/// The remedy for a daemon that is not running.
-fn start(unit: &str) -> String {
-    format!("Find out why it stopped, and start it: systemctl start {unit}")
 }

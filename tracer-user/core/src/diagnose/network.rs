@@ -1,35 +1,37 @@
 //! What keeps a dead sandbox's network.
 
-use super::case::wait_of;
+use super::daemons::Daemon;
 use super::shell::quoted;
 use super::{Case, Diagnosis};
-use crate::facts::Container;
+use crate::facts::{Container, Run};
+use crate::model::SIGKILL;
+use crate::model::answer::Culprit;
 use crate::model::cause::Cause;
+use crate::model::daemon_log::{Duty, Said};
+use crate::model::evidence::Helper;
+use crate::model::messages::Meaning;
 use crate::model::names::file_name;
+use crate::model::observation::ExitStatus;
+use crate::model::time::{Nanos, human};
 
-const SEE_THE_LOG: &str =
-    "The kubelet's log has its error text: journalctl -u kubelet --grep KillPodSandbox";
-
+/// A plugin runs, and no attempt before it has failed.
 pub fn cni_del_blocked(case: &Case) -> Option<Diagnosis> {
-    let plugin = case.slow_worker()?;
-    let pid = plugin.process.pid;
-    // A process's name is cut to 15 bytes, and a script that `exec`s loses its own.
-    let program =
-        case.pod.plugins.iter().rfind(|run| run.pid == pid).map(|run| run.program.as_str());
+    let plugin = case.slow_worker().filter(|_| failure(case).is_none())?;
+    let (pid, age) = (plugin.process.pid, case.age(plugin.started));
+    let program = program_of(case, plugin);
     let name = program.map_or(plugin.process.name.as_str(), file_name);
-    let diagnosis = Diagnosis::new(
-        Cause::CniDelBlocked,
-        format!(
-            "The CNI plugin {name} (pid {pid}) has been in DEL for {}: {}.",
-            case.age(plugin.started),
-            wait_of(plugin)
-        ),
-        format!(
-            "Relieve what it waits for, which is often its own daemon or a lock. Ending it makes the kubelet try again: kill {pid}"
-        ),
-    );
-    let path = program.map(|program| format!("the plugin is {program}"));
-    Some(diagnosis.with(case.describe_helper(plugin)).with(path))
+    let lead = format!("The CNI plugin {name} (pid {pid}) has been in DEL for {age}");
+    let diagnosis = case.follow(plugin, Cause::CniDelBlocked, &lead);
+    Some(diagnosis.with(program.map(|program| format!("the plugin is {program}"))))
+}
+
+/// A process's name is cut to 15 bytes, and a script that `exec`s loses its own.
+fn program_of<'a>(case: &Case<'a>, plugin: &Helper) -> Option<&'a str> {
+    let pid = plugin.process.pid;
+    match case.pod.plugins.iter().rfind(|run| run.pid == pid) {
+        Some(run) => Some(&run.program),
+        None => case.state.waits.task(pid)?.program.as_deref(),
+    }
 }
 
 pub fn covered_netns(case: &Case) -> Option<Diagnosis> {
@@ -37,80 +39,200 @@ pub fn covered_netns(case: &Case) -> Option<Diagnosis> {
     if last_del.is_some_and(|run| run.failure().is_some()) {
         return None;
     }
+    let top = mounts.last()?;
+    let is_covered = mounts.len() > 1 || top.filesystem != "nsfs";
+    // The runtime unmounts the namespace right after DEL, so it should have gone by now.
     let del_is_long_done = case.state.plugins_pending.is_empty()
         && last_del.and_then(|run| run.succeeded()).is_some_and(|at| case.has_waited(at));
-    let mount = match mounts.iter().rfind(|mount| mount.filesystem != "nsfs") {
-        Some(cover) => cover,
-        // The runtime unmounts the namespace right after DEL, so it should have gone by now.
-        None if del_is_long_done => mounts.last()?,
-        None => return None,
-    };
-    let diagnosis = Diagnosis::new(
-        Cause::LeftoverMount,
-        format!(
-            "The netns path {} cannot be removed: {} is mounted on it.",
-            mount.path, mount.filesystem
-        ),
-        format!("Unmount it: umount {}", quoted(&mount.path)),
-    );
-    Some(diagnosis.with(mounts.iter().map(|mount| {
-        format!("{} from {} is mounted at {}", mount.filesystem, mount.source, mount.path)
-    })))
-}
-
-/// A plugin was seen to fail.
-pub fn cni_del_failed(case: &Case) -> Option<Diagnosis> {
-    let runs = &case.pod.plugins;
-    let run = runs.iter().rfind(|run| run.failure().is_some())?;
-    let (name, status) = (file_name(&run.program), run.failure()?);
-    let diagnosis = Diagnosis::new(
-        Cause::CniDelError,
-        format!("The CNI plugin {name} fails DEL: it {status}."),
-        format!("Restore the daemon, configuration or credentials of {name}. {SEE_THE_LOG}"),
-    );
-    let failures = format!(
-        "{} (pid {}) {status}; {} DEL attempts have failed",
-        run.program,
-        run.pid,
-        runs.failures()
-    );
-    Some(diagnosis.with(netns_evidence(case)).with([failures]))
-}
-
-/// No plugin runs or was seen to fail, and yet DEL has not succeeded.
-pub fn cni_del_missing(case: &Case) -> Option<Diagnosis> {
-    // A sandbox that died by itself waits for the kubelet, and not for a plugin.
-    let died_by_itself = |container: &Container| {
-        container.is_sandbox()
-            && container.stop.kill_request().is_none()
-            && container.coverage().is_whole()
-    };
-    if case.worker.is_some() || case.state.unreadable || case.pod.containers().any(died_by_itself) {
+    if !is_covered && !del_is_long_done {
         return None;
+    }
+    let (path, count) = (&top.path, mounts.len());
+    let (what, lead, run) = if count > 2 {
+        let all = format!("while umount {} 2> /dev/null; do :; done", quoted(path));
+        (format!("{count} mounts are stacked on it"), "Unmount them all", all)
+    } else {
+        (
+            format!("{} is mounted on it", top.filesystem),
+            "Unmount it",
+            format!("umount {}", quoted(path)),
+        )
+    };
+    let summary = format!("The netns path {path} cannot be removed: {what}.");
+    let mut diagnosis = Diagnosis::new(Cause::LeftoverMount, summary, "").fixed_by(lead, run);
+    for equal in mounts.chunk_by(|one, next| one == next) {
+        let times =
+            if equal.len() > 1 { format!(", {} times", equal.len()) } else { String::new() };
+        let mount = &equal[0];
+        diagnosis.evidence.push(format!(
+            "{} from {} is mounted at {path}{times}",
+            mount.filesystem, mount.source
+        ));
+    }
+    Some(diagnosis.proven_if(is_covered, Culprit::mount(&top.source, path)))
+}
+
+/// containerd runs no plugin, since its configuration or a program is missing.
+pub fn cni_not_set_up(case: &Case) -> Option<Diagnosis> {
+    let setup = case.state.cni.as_ref().filter(|_| awaits_del(case))?;
+    let error = case.logged_failure(Duty::Network);
+    let has_none_loaded = error.is_some_and(|(_, text)| Meaning::NoCniConfig.is_in(text));
+    // While it has a configuration loaded, it runs the plugins whatever is in the folder.
+    let may_have_none = has_none_loaded || (error.is_none() && case.pod.plugins.is_empty());
+    let (folder, lead) = (&setup.config_folder, "containerd cannot run CNI DEL");
+    let finding = |summary, advice: String| {
+        Diagnosis::new(Cause::CniDelError, summary, advice).with(netns_evidence(case))
+    };
+
+    if may_have_none && !setup.has_config {
+        let advice = format!(
+            "Restore the network's configuration in {folder}, which the network's DaemonSet usually writes."
+        );
+        return Some(
+            finding(format!("{lead}: {folder} holds no configuration."), advice)
+                .proven(Culprit::file(folder)),
+        );
+    }
+    if let Some(path) = setup.missing_plugins.first() {
+        let advice = format!("Restore {}.", setup.missing_plugins.join(" and "));
+        return Some(
+            finding(format!("{lead}: the plugin {path} is missing."), advice)
+                .proven(Culprit::file(path)),
+        );
+    }
+    let daemon = case.state.daemon.as_ref().filter(|_| may_have_none && !setup.is_watched)?;
+    let summary = format!(
+        "{lead}: it lost its watch of {folder} when that was removed, and has not read the configuration that is there now."
+    );
+    let diagnosis = finding(summary, "containerd sets up that watch only when it starts.".into());
+    let diagnosis = diagnosis.proven_if(has_none_loaded, daemon.into());
+    Some(match Daemon::Runtime.command(case, "restart") {
+        Some(run) => diagnosis.forced_by(
+            "Restart it, which leaves the containers running",
+            run,
+            "the open `kubectl exec` and `attach` sessions, and the pulls under way",
+        ),
+        None => diagnosis,
+    })
+}
+
+/// The last attempt that ended in an error of the plugin's own.
+struct Failure<'a> {
+    plugin: &'a str,
+    run: Option<(&'a Run, ExitStatus)>,
+    took: Option<Nanos>,
+}
+
+fn failure<'a>(case: &Case<'a>) -> Option<Failure<'a>> {
+    let mut failed = case.pod.plugins.iter().filter_map(|run| Some((run, run.failure()?)));
+    if let Some((run, status)) = failed.rfind(|(_, status)| !was_killed(*status)) {
+        let took = run.ended.map(|(at, _)| at.saturating_sub(run.started));
+        return Some(Failure { plugin: file_name(&run.program), run: Some((run, status)), took });
+    }
+    let (entry, text) =
+        case.logged_failure(Duty::Network).filter(|(_, text)| !Meaning::TimedOut.is_in(text))?;
+    let plugin = Meaning::PluginFailed.name_in(text)?;
+    let mut earlier =
+        case.state.log.iter().filter(|it| it.about == entry.about && it.at <= entry.at);
+    let asked = earlier.rfind(|it| matches!(it.says, Said::StopAsked { .. }));
+    Some(Failure { plugin, run: None, took: asked.map(|asked| entry.at - asked.at) })
+}
+
+/// The runtime ends a plugin that outlasts the kubelet's request.
+fn was_killed(status: ExitStatus) -> bool {
+    status == ExitStatus(SIGKILL)
+}
+
+pub fn cni_del_failed(case: &Case) -> Option<Diagnosis> {
+    let Failure { plugin, run, took } = failure(case)?;
+    let how = match (took.filter(|took| *took >= case.patience), run) {
+        (Some(took), _) => format!(": each attempt takes {} and fails", human(took)),
+        (None, Some((_, status))) => format!(": it {status}"),
+        (None, None) => String::new(),
+    };
+    let lead = format!("The CNI plugin {plugin} fails DEL{how}");
+    let own = Culprit { path: run.map(|(run, _)| run.program.clone()), ..Culprit::driver(plugin) };
+    let where_to_read = match case.logged_failure(Duty::Network) {
+        Some(_) => "as its error says".into(),
+        None => format!("as its error in {} says", Daemon::Runtime.log(case)),
+    };
+    let advice =
+        format!("Restore the daemon, configuration or credentials of {plugin}, {where_to_read}.");
+
+    // An attempt that times out on something else has that as its culprit.
+    let waits_on_another = |worker: &&Helper| {
+        case.chain_from(worker.process.pid).is_some_and(|it| !it.is_own_doing_of(0))
+    };
+    let diagnosis = match case.slow_worker().filter(waits_on_another) {
+        Some(worker) => case.follow(
+            worker,
+            Cause::CniDelError,
+            &format!("{lead}, and is in DEL again as pid {}", worker.process.pid),
+        ),
+        None => Diagnosis::new(Cause::CniDelError, format!("{lead}."), advice).proven(own),
+    };
+    let count = case.pod.plugins.failures();
+    let failures = run.map(|(run, status)| {
+        format!("{} (pid {}) {status}; {count} DEL attempts have failed", run.program, run.pid)
+    });
+    Some(diagnosis.with(netns_evidence(case)).with(failures))
+}
+
+/// No plugin has failed or run for long, and yet DEL has not succeeded.
+pub fn cni_del_missing(case: &Case) -> Option<Diagnosis> {
+    if !awaits_del(case) {
+        return None;
+    }
+    let advice = format!("Read the error in {}.", Daemon::Runtime.log(case));
+    if let Some(run) = case.pod.plugins.last().filter(|run| run.failure().is_some_and(was_killed)) {
+        let summary = format!(
+            "The CNI plugin {} was still in DEL when its time ran out.",
+            file_name(&run.program)
+        );
+        let diagnosis =
+            Diagnosis::new(Cause::CniDelBlocked, summary, "Ask again while the next attempt runs.");
+        return Some(diagnosis.suspecting(Culprit::driver(file_name(&run.program))));
+    }
+    if case.logged_failure(Duty::Network).is_some_and(|(_, text)| !Meaning::TimedOut.is_in(text)) {
+        let summary = "The sandbox is dead, and the runtime fails to release its network.".into();
+        return Some(
+            Diagnosis::new(Cause::CniDelError, summary, "Mend what the error names.")
+                .with(netns_evidence(case)),
+        );
     }
     let mut pending: Vec<&str> = case.state.plugins_pending.iter().map(String::as_str).collect();
     if pending.len() > 1 {
         pending.retain(|name| *name != "loopback");
     }
-    let (mut summary, remedy) = if case.coverage.is_whole() {
+    let (mut summary, candidates) = if case.coverage.is_whole() {
         (
             "The sandbox is dead, but the runtime does not run its CNI plugins' DEL.".to_owned(),
-            "Restore the network's configuration in /etc/cni/net.d, and its plugins.",
+            Vec::new(),
         )
     } else if !pending.is_empty() {
-        (
-            "The sandbox is dead, its CNI DEL has not succeeded, and no plugin is running."
-                .to_owned(),
-            "Restore the plugin's daemon, configuration or credentials; `termtrace why --wait` names the one that fails.",
-        )
+        let summary =
+            "The sandbox is dead, its CNI DEL has not succeeded, and no plugin is running.";
+        (summary.to_owned(), vec![Cause::CniDelError, Cause::CniDelBlocked])
     } else {
         return None;
     };
     if !pending.is_empty() {
         summary += &format!(" Its network uses {}.", pending.join(", "));
     }
-    let diagnosis = Diagnosis::new(Cause::CniDelError, summary, format!("{remedy} {SEE_THE_LOG}"));
-    Some(diagnosis.with(netns_evidence(case)).by_elimination("every other known cause"))
+    let mut diagnosis =
+        Diagnosis::new(Cause::CniDelError, summary, advice).with(netns_evidence(case));
+    diagnosis.candidates = candidates;
+    Some(diagnosis.by_elimination("a plugin that hangs now, and a mount on the netns"))
+}
+
+fn awaits_del(case: &Case) -> bool {
+    // A sandbox that died by itself waits for the kubelet, and not for a plugin.
+    let died_by_itself = |container: &Container| {
+        container.is_sandbox()
+            && container.stop.kill_request().is_none()
+            && container.coverage().is_whole()
+    };
+    case.worker.is_none() && !case.state.unreadable && !case.pod.containers().any(died_by_itself)
 }
 
 fn netns_evidence(case: &Case) -> Option<String> {

@@ -1,8 +1,8 @@
 //! The table of the rules for a stuck step.
 
 use super::{
-    Case, containerd, crio, delete, finalizers, kill, kubelet, kubelet_work, network, shim, tasks,
-    volumes,
+    Case, containerd, crio, delete, finalizers, kill, kubelet, kubelet_work, network, node, shim,
+    tasks, volumes,
 };
 use crate::model::cause::StepName::{self, *};
 use crate::model::diagnosis::Diagnosis;
@@ -30,12 +30,18 @@ macro_rules! table {
 /// runtime that waits for a blocked task is only the messenger. The kubelet comes last, as it is
 /// the cause only when nothing else holds the step.
 const TABLE: &[Rule] = table! {
+    tasks::debugger:                ANY        at [Signal, Exit, Report, Delete];
     tasks::frozen_cgroup:           ANY        at [Signal, Exit, Delete];
     tasks::uninterruptible_task:    ANY        at [Signal, Exit, Delete, PodCgroup];
     tasks::unreaped_zombie:         ANY        at [Exit];
     crio::silent_conmon:            CRIO       at [Report];
     delete::rootfs_sync_slow:       CONTAINERD at [Report, Delete];
     shim::stopped:                  CONTAINERD at [Signal, Exit, Report, Delete, ShimExit];
+    node::disk_unwritable:          ANY        at [Signal, Report, Delete, Network, Volumes];
+    node::limit_reached:            ANY        at [Pickup, Signal, Report, Delete, Network, Volumes, PodCgroup];
+    containerd::log_write_blocked:  CONTAINERD at [Report, Delete];
+    containerd::nri_plugin_blocked: CONTAINERD at [Signal, Report, Delete, Network];
+    shim::hook_blocked:             CONTAINERD at [Delete];
     delete::threaded_cgroup:        CONTAINERD at [Delete];
     delete::rootfs_busy:            CONTAINERD at [Delete];
     delete::container_cgroup_busy:  CONTAINERD at [Delete];
@@ -43,17 +49,23 @@ const TABLE: &[Rule] = table! {
     delete::stdio_held_open:        CONTAINERD at [Delete];
     network::cni_del_blocked:       ANY        at [Network];
     shim::hung_runtime:             CONTAINERD at [Signal, Exit, Report, Delete, ShimExit];
+    shim::blocked:                  CONTAINERD at [Signal, Report, Delete, ShimExit];
     shim::silent:                   CONTAINERD at [Signal, Exit, Report, Delete, ShimExit];
     containerd::stalled:            CONTAINERD at [Pickup, Prestop, Signal, Grace, Report, Delete, Network];
+    containerd::unrecorded_exit:    CONTAINERD at [Report];
+    kill::missing_runtime:          ANY        at [Signal, Delete];
     kill::kill_error:               CONTAINERD at [Signal, Delete];
     kill::kill_misdirected:         CONTAINERD at [Signal, Exit];
+    kill::kill_without_effect:      CONTAINERD at [Signal];
     shim::exit_not_reported:        CONTAINERD at [Report];
+    containerd::blocked:            CONTAINERD at [Report, Delete];
     containerd::idle:               CONTAINERD at [Report, Delete];
     crio::hung_runtime:             CRIO       at [Signal];
     crio::stalled:                  CRIO       at [Signal, Grace, Network];
     crio::kill_error:               CRIO       at [Signal];
     crio::kill_misdirected:         CRIO       at [Signal];
     network::covered_netns:         ANY        at [Network];
+    network::cni_not_set_up:        CONTAINERD at [Network];
     network::cni_del_failed:        ANY        at [Network];
     network::cni_del_missing:       ANY        at [Network];
     kubelet_work::unprepared_claim: ANY        at [Volumes];

@@ -1,26 +1,25 @@
 //! A containerd shim does not do its part.
 
 use super::case::describe_threads;
+use super::daemons::{self, Daemon};
 use super::{Case, Diagnosis};
 use crate::facts::Exchange;
 use crate::model::Pid;
+use crate::model::answer::Culprit;
 use crate::model::cause::{Cause, StepName};
 use crate::model::evidence::Helper;
+use crate::model::names::file_name;
 use crate::model::observation::{Method, RpcError};
+use crate::model::waits::Condition;
 
 pub fn stopped(case: &Case) -> Option<Diagnosis> {
     let shim = &case.shim?.process;
     if !shim.stopped || exit_needs_no_shim(case) {
         return None;
     }
-    let diagnosis = Diagnosis::new(
-        Cause::ShimUnresponsive,
-        format!("The shim {shim} is stopped, so it {}.", neglect(case)),
-        format!(
-            "Find out who stopped it (a debugger, a signal), then resume it: kill -CONT {}",
-            shim.pid
-        ),
-    );
+    let summary = format!("The shim {shim} is stopped, so it {}.", neglect(case));
+    let lead = "Find out who stopped it (a debugger, a signal), then resume it";
+    let diagnosis = daemons::stopped(case, shim, Cause::ShimUnresponsive, summary, lead);
     Some(diagnosis.with(evidence(case)))
 }
 
@@ -30,26 +29,48 @@ fn exit_needs_no_shim(case: &Case) -> bool {
     case.step == StepName::Exit && !init.zombie && present.foreign_zombies.is_empty()
 }
 
+/// The runtime's `delete` waits for a poststop hook.
+pub fn hook_blocked(case: &Case) -> Option<Diagnosis> {
+    let (runtime, hooks) = (case.slow_worker()?, &case.present?.poststop_hooks);
+    let chain = case.chain_from(runtime.process.pid)?;
+    let (index, path) = chain.hops().windows(2).enumerate().find_map(|(before, pair)| {
+        let (parent, task) = (pair[0].task, pair[1].task);
+        let is_it =
+            |path: &&String| task.program.as_deref().map(file_name) == Some(file_name(path));
+        // A hook that has replaced itself with another program is still the OCI runtime's only child.
+        let is_runtimes_child =
+            task.parent == parent.pid && ["runc", "crun"].contains(&parent.name.as_str());
+        let only = hooks.first().filter(|_| hooks.len() == 1 && is_runtimes_child);
+        Some((before + 1, hooks.iter().find(is_it).or(only)?))
+    })?;
+    let hook = chain.hops()[index].task;
+    let summary = format!(
+        "The poststop hook {path} of {} has run for {}: {} {}.",
+        case.title(),
+        case.age(hook.started),
+        runtime.process,
+        chain.story()
+    );
+    let diagnosis = chain.diagnosis(Cause::HookBlocked, summary, case.links_to(runtime));
+    if !chain.is_own_doing_of(index) {
+        return Some(diagnosis);
+    }
+    let advice = "Repair the hook, or give it a `timeout` where it is configured.";
+    Some(diagnosis.advising(advice).proven_if(chain.is_sure, Culprit::from(hook).at(path)))
+}
+
 pub fn hung_runtime(case: &Case) -> Option<Diagnosis> {
     let (_, name) = identify(case)?;
     let child = case.worker.or_else(|| child_seen_to_start(case))?;
     if !case.has_waited(child.started) {
         return None;
     }
-    let diagnosis = Diagnosis::new(
-        Cause::ShimUnresponsive,
-        format!(
-            "The shim {name} has read the request for {}, and has waited {} for its child {}.",
-            case.title(),
-            case.age(child.started),
-            child.process
-        ),
-        format!(
-            "Find what holds the child up. Ending it makes containerd try again: kill {}",
-            child.process.pid
-        ),
+    let (title, age) = (case.title(), case.age(child.started));
+    let lead = format!(
+        "The shim {name} has read the request for {title}, and has waited {age} for its child {}",
+        child.process
     );
-    Some(diagnosis.with(case.describe_helper(child)).with(evidence(case)))
+    Some(case.follow(child, Cause::ShimUnresponsive, &lead).with(evidence(case)))
 }
 
 /// A wrapper may have replaced the arguments that name its container, but its start was seen.
@@ -59,9 +80,58 @@ fn child_seen_to_start<'a>(case: &Case<'a>) -> Option<&'a Helper> {
     case.shim?.children.iter().find(|child| is_running(child.process.pid))
 }
 
-/// The shim runs and waits for no runtime, yet does not answer, reap or exit.
+/// The shim does not do its part, and is held up itself: by a freezer, a lock or a file system, or
+/// by a runtime that hangs in another task, as it serves one request at a time.
+pub fn blocked(case: &Case) -> Option<Diagnosis> {
+    let shim = case.shim.filter(|_| is_remiss(case))?;
+    let lead = format!("The shim {} {}", shim.process, neglect(case));
+    let diagnosis = match case.chain_from(shim.process.pid).filter(|chain| chain.ends_in_trouble())
+    {
+        Some(chain) => chain.diagnosis(
+            Cause::ShimUnresponsive,
+            format!("{lead}: it {}.", chain.story()),
+            Vec::new(),
+        ),
+        None => {
+            let hangs = |child: &&Helper| {
+                let chain = case.chain_from(child.process.pid);
+                case.has_waited(child.started) && chain.is_some_and(|chain| chain.shows_something())
+            };
+            let child = shim.children.iter().find(hangs)?;
+            case.follow(
+                child,
+                Cause::ShimUnresponsive,
+                &format!("{lead}, and has its child {} running", child.process),
+            )
+        }
+    };
+    Some(diagnosis.with(evidence(case)))
+}
+
+/// The shim runs and waits for nothing that can be seen, yet does not answer, reap or exit.
 pub fn silent(case: &Case) -> Option<Diagnosis> {
-    let (pid, name) = identify(case)?;
+    let (pid, name) = identify(case).filter(|_| is_remiss(case))?;
+    let advice = format!(
+        "On SIGUSR1 the shim writes its stacks to {}, which shows where it hangs.",
+        Daemon::Runtime.log(case)
+    );
+    let diagnosis = Diagnosis::new(
+        Cause::ShimUnresponsive,
+        format!("The shim {name} {}.", neglect(case)),
+        advice,
+    );
+    let own_name = case.shim.map_or("containerd-shim", |shim| &shim.process.name);
+    let ruled_out = "ruled out: a stop, a tracer, a limit, and a child or a file that it waits for";
+    let was_looked_at = case.state.waits.task(pid).is_some();
+    Some(
+        diagnosis
+            .suspecting(Culprit::process(own_name, pid))
+            .with(evidence(case))
+            .with(was_looked_at.then(|| ruled_out.to_owned())),
+    )
+}
+
+fn is_remiss(case: &Case) -> bool {
     let ignores_a_request = if case.coverage.is_whole() {
         unanswered(case).is_some() || timed_out(case).is_some()
     } else {
@@ -69,16 +139,20 @@ pub fn silent(case: &Case) -> Option<Diagnosis> {
     };
     let has_not_reaped =
         case.step == StepName::Report && case.init().is_some_and(|init| init.zombie);
-    if !ignores_a_request && !has_not_reaped && case.step != StepName::ShimExit {
-        return None;
-    }
-    let summary = format!("The shim {name} {}.", neglect(case));
-    Some(Diagnosis::new(Cause::ShimUnresponsive, summary, restart(pid)).with(evidence(case)))
+    ignores_a_request || has_not_reaped || case.step == StepName::ShimExit
 }
 
 pub fn exit_not_reported(case: &Case) -> Option<Diagnosis> {
     let (container, shim) = (case.container?, &case.shim?.process);
     if container.exit.reported().is_some() || case.init().is_some() {
+        return None;
+    }
+    // A shim tells of an exit once, so a containerd that was down then has to ask.
+    let daemon = case.state.daemon.as_ref().and_then(|daemon| case.state.waits.task(daemon.pid));
+    if daemon
+        .zip(container.exit_complete())
+        .is_some_and(|(daemon, exit)| exit.exact && daemon.started > exit.at)
+    {
         return None;
     }
     // After a late start, a retry shows it: the shim is asked to kill what it should have reported.
@@ -99,7 +173,18 @@ pub fn exit_not_reported(case: &Case) -> Option<Diagnosis> {
             "The shim {shim} has reaped {process} of {}, but has neither answered Wait nor sent the exit event.",
             case.title()
         ),
-        format!("Upgrade containerd, whose shim has lost the exit. {}", restart(shim.pid)),
+        "Upgrade containerd, whose shim has lost the exit.",
+    );
+    // One that is still at work may yet report it.
+    let is_idle =
+        case.state.waits.task(shim.pid).is_some_and(|task| task.condition == Condition::Idle);
+    let has_moved_on =
+        retry.zip(container.exit_complete()).is_some_and(|(kill, exit)| kill.sent > exit.at);
+    let is_proven = has_moved_on || (is_idle && case.pressure.is_none());
+    diagnosis = diagnosis.proven_if(is_proven, shim.into()).forced_by(
+        "Save its stacks to containerd's log with SIGUSR1. Then end it",
+        format!("kill -KILL {}", shim.pid),
+        "the pod's other containers, which end with it, and their exit codes",
     );
     diagnosis.evidence.push(format!("{process} is gone"));
     if let Some(kill) = retry {
@@ -197,10 +282,4 @@ fn evidence(case: &Case) -> Vec<String> {
         evidence.extend(describe_threads(&shim.process));
     }
     evidence
-}
-
-fn restart(pid: Pid) -> String {
-    format!(
-        "Save its stacks to containerd's log with `kill -USR1 {pid}`. Then end it, which ends the pod's other containers too: kill -KILL {pid}"
-    )
 }

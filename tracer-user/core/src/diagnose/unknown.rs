@@ -74,6 +74,7 @@ fn everything(case: &Case) -> Vec<String> {
     }
     evidence.extend(case.runtime_evidence());
     evidence.extend(leftovers(case.state));
+    evidence.extend(case.state.full_disks.iter().map(super::node::describe_disk));
     evidence.extend(case.failed_unmounts_evidence());
     evidence.push(match &case.state.kubelet {
         Some(kubelet) => format!("{kubelet} is running"),

@@ -8,6 +8,7 @@ use crate::model::Pid;
 use crate::model::identity::{Identity, short};
 use crate::model::runtime::RuntimeKind;
 use crate::model::time::Nanos;
+use crate::model::waits::WaitGraph;
 
 /// A process that was started in a container with no deadline, and so may be its preStop hook.
 #[derive(Clone, Debug)]
@@ -33,6 +34,7 @@ pub struct Container {
     started: bool,
     is_restart: bool,
     execs: Vec<Exec>,
+    last_look_in_grace: Option<(Nanos, WaitGraph)>,
 }
 
 impl Container {
@@ -82,6 +84,15 @@ impl Container {
     /// Oldest first.
     pub fn execs(&self) -> &[Exec] {
         &self.execs
+    }
+
+    /// When its processes were last seen between its stop signal and its end, and their waits then.
+    pub fn last_look_in_grace(&self) -> Option<(Nanos, &WaitGraph)> {
+        self.last_look_in_grace.as_ref().map(|(at, graph)| (*at, graph))
+    }
+
+    pub(super) fn on_look_in_grace(&mut self, at: Nanos, graph: &WaitGraph) {
+        self.last_look_in_grace = Some((at, graph.clone()));
     }
 
     pub fn runtime_kind(&self) -> RuntimeKind {

@@ -13,11 +13,36 @@ pub struct Exit {
     reported: Option<Mark>,
     taken_up: Option<Mark>,
     deleted: Option<Mark>,
+    record: Record,
     status: Option<ExitStatus>,
     oom_killed: bool,
 }
 
+/// containerd notes an exit in its own files last, and tells the kubelet only then.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Record {
+    /// No event shows this, so it is taken to follow the deletion at once.
+    #[default]
+    Assumed,
+    Missing,
+    MadeLate(Mark),
+}
+
 impl Exit {
+    pub fn record(&self) -> Record {
+        self.record
+    }
+
+    pub fn on_record_missing(&mut self) {
+        self.record = Record::Missing;
+    }
+
+    pub fn on_recorded(&mut self, mark: Mark) {
+        if self.record == Record::Missing {
+            self.record = Record::MadeLate(mark);
+        }
+    }
+
     /// The first process began to exit.
     pub fn begun(&self) -> Option<Mark> {
         self.begun

@@ -1,11 +1,13 @@
 //! Infers facts from the node's present state. This picks up teardowns that began before the
 //! tracing, and keeps a lost event from looking like a step that never happened.
 
+use super::logged::LoggedStop;
 use super::{Container, Mark, Pod};
 use crate::model::Pid;
 use crate::model::evidence::{ContainerState, PodState, ShimState};
 use crate::model::observation::Verb;
 use crate::model::time::{Nanos, SECOND};
+use crate::model::waits::Condition;
 
 /// The kubelet retries a failed stop within this, so an older error is not of a teardown under way.
 const RETRY_WITHIN: Nanos = 300 * SECOND;
@@ -19,7 +21,7 @@ pub fn from_evidence(pod: &mut Pod, at: Nanos, state: &PodState) {
             continue;
         }
         let Some(present) = state.container(id) else {
-            container.exit.on_deleted(Mark::by(at));
+            on_absence(container, at, state.unrecorded.iter().any(|unrecorded| unrecorded == id));
             continue;
         };
         let seen = Seen {
@@ -38,12 +40,32 @@ pub fn from_evidence(pod: &mut Pod, at: Nanos, state: &PodState) {
             pod.shim_mut(pid).on_exit(Mark::by(at));
         }
     }
+    if let Some(since) =
+        LoggedStop::of(&state.log, &pod.sandbox().id, at).and_then(|it| it.network_failing)
+    {
+        pod.on_network_failing(since);
+    }
     if state.superseded {
         pod.on_replaced();
     }
     pod.set_kubelet_down(state.running_kubelet().is_none());
     if state.containers.is_empty() {
         pod.on_leftovers(at, &state.leftovers());
+    }
+}
+
+fn on_absence(container: &mut Container, at: Nanos, is_unrecorded: bool) {
+    // In a healthy teardown the record follows the deletion within this.
+    const RECORD_DELAY: Nanos = SECOND;
+    let was_just_deleted = match container.exit.deleted() {
+        Some(deleted) => deleted.exact && deleted.at + RECORD_DELAY > at,
+        None => container.coverage().is_whole(),
+    };
+    container.exit.on_deleted(Mark::by(at));
+    if !is_unrecorded {
+        container.exit.on_recorded(Mark::by(at));
+    } else if !was_just_deleted {
+        container.exit.on_record_missing();
     }
 }
 
@@ -77,8 +99,12 @@ impl Seen<'_> {
         // If no event was missed, the events alone say what the daemon has asked for.
         let may_have_missed_calls = !container.coverage().is_whole();
 
+        let task = self.present.init.as_ref().and_then(|init| self.state.waits.task(init.pid));
+        // A process that writes its core has killed its other threads, but is still within its grace.
+        let is_dumping_core = task.is_some_and(|task| task.condition == Condition::DumpingCore);
         if let Some(init) = &self.present.init
             && init.dying
+            && !is_dumping_core
         {
             // After a SIGKILL that was seen, the step already has a better start.
             if container.stop.killed().is_none() {
@@ -94,8 +120,32 @@ impl Seen<'_> {
                 container.exit.on_taken_up(exited.as_bound());
             }
         } else {
-            container.stop.infer_request(self.at, may_have_missed_calls && self.shows_a_stop());
+            match self.logged_stop(container).filter(|_| may_have_missed_calls) {
+                Some(logged) => container.stop.on_logged(logged, self.shows_a_stop()),
+                None => container
+                    .stop
+                    .infer_request(self.at, may_have_missed_calls && self.shows_a_stop()),
+            }
         }
+
+        let is_in_grace = container.stop.signalled().is_some_and(|sent| sent.at <= self.at)
+            && container.stop.killed().is_none()
+            && container.exit_begun().is_none();
+        if is_in_grace && task.is_some() {
+            container.on_look_in_grace(self.at, &self.state.waits);
+        }
+    }
+
+    fn logged_stop(&self, container: &Container) -> Option<LoggedStop> {
+        let logged = LoggedStop::of(&self.state.log, &self.present.id, self.at)?;
+        if !container.is_sandbox() {
+            return Some(logged);
+        }
+        // The daemon logs no kill of a sandbox, which comes once the other containers have gone.
+        let is_due = self.is_next_to_stop
+            || (container.is_virtualised() && self.state.containers.len() == 1);
+        let has_process = !container.is_sandbox_without_process();
+        (is_due && has_process).then_some(LoggedStop { killing: Some(logged.renewed), ..logged })
     }
 
     fn runtime_runs(&self, verbs: &[Verb]) -> bool {

@@ -70,6 +70,7 @@ pub struct Pod {
     cgroup_removed: Option<Nanos>,
     /// When its remains were found, if it had no container by then.
     found_dead: Option<Nanos>,
+    network_failing: Option<Nanos>,
     replaced: bool,
     kubelet_is_down: bool,
 }
@@ -177,6 +178,15 @@ impl Pod {
         self.found_dead.is_some()
     }
 
+    /// Since when the daemon's log has it fail to release the network.
+    pub fn network_failing(&self) -> Option<Nanos> {
+        self.network_failing
+    }
+
+    pub(super) fn on_network_failing(&mut self, since: Nanos) {
+        self.network_failing.get_or_insert(since);
+    }
+
     /// Whether a new sandbox has its UID, and so keeps its volumes and its cgroup.
     pub fn is_replaced(&self) -> bool {
         self.replaced
@@ -253,6 +263,13 @@ impl Pod {
 
     pub fn remove_container(&mut self, id: &str) -> Option<Container> {
         self.containers.remove(id)
+    }
+
+    /// The kubelet goes on to the sandbox only once containerd has told it of every exit.
+    pub fn on_sandbox_stop(&mut self, at: Nanos) {
+        for container in self.containers.values_mut() {
+            container.exit.on_recorded(Mark::by(at));
+        }
     }
 
     pub fn remove_unused_shims(&mut self) {

@@ -1,10 +1,13 @@
 //! The requests to stop a container, and the signals that they led to.
 
 use super::Mark;
+use super::logged::LoggedStop;
 use crate::model::SIGKILL;
 use crate::model::observation::{Handler, Signal};
 use crate::model::time::{Nanos, SECOND};
 
+/// The kubelet's default `runtimeRequestTimeout`, which it adds to the grace in a stop's deadline.
+pub const REQUEST_TIMEOUT: Nanos = 120 * SECOND;
 /// A request is stamped when its write returns, which can be this long after its signal was sent.
 const REQUEST_LAG: Nanos = 2 * SECOND;
 
@@ -39,6 +42,7 @@ pub struct Stop {
     delivered: Option<Handler>,
     killed: Option<Mark>,
     pending_when_killed: u64,
+    is_from_the_log: bool,
 }
 
 impl Stop {
@@ -115,6 +119,10 @@ impl Stop {
 
     /// The first request stands, since a retry does not begin the step again.
     pub fn on_request(&mut self, request: StopRequest) {
+        if std::mem::take(&mut self.is_from_the_log) {
+            self.assumed_sent = None;
+            self.kill_request.take_if(|asked| !asked.exact);
+        }
         self.forget_inferred_request();
         // An earlier signal with no deadline was somebody's `ctr task kill`, and not a stop.
         let was_no_stop =
@@ -125,8 +133,12 @@ impl Stop {
     }
 
     pub fn on_kill_request(&mut self, at: Nanos) {
-        self.forget_inferred_request();
-        Mark::exact(at).record_in(&mut self.kill_request);
+        if !self.is_from_the_log {
+            self.forget_inferred_request();
+        }
+        if self.kill_request.is_none() {
+            self.kill_request = Some(Mark::exact(at));
+        }
     }
 
     pub fn renew(&mut self, at: Nanos) {
@@ -146,6 +158,30 @@ impl Stop {
         }
     }
 
+    /// Whether the daemon's log dates the requests that no event has shown.
+    pub fn is_from_the_log(&self) -> bool {
+        self.is_from_the_log
+    }
+
+    /// Follows the log, unless an event has shown a request. `is_pending` says that the node shows
+    /// one that has not been carried out, so that the stop signal may not have been sent.
+    pub(super) fn on_logged(&mut self, logged: LoggedStop, is_pending: bool) {
+        let was_seen = self.request.is_some_and(|it| it.asked.exact)
+            || self.kill_request.is_some_and(|it| it.exact);
+        if was_seen {
+            return;
+        }
+        self.is_from_the_log = true;
+        self.kill_request = logged.killing.map(Mark::by);
+        self.request = (logged.grace > 0).then(|| StopRequest {
+            timeout: Some(logged.grace.saturating_add(REQUEST_TIMEOUT)),
+            renewed: logged.renewed,
+            ..StopRequest::bare(Mark::by(logged.asked))
+        });
+        let has_gone_out = !is_pending || logged.killing.is_some();
+        self.assumed_sent = logged.signalled.filter(|_| has_gone_out).map(Mark::by);
+    }
+
     /// Follows what the node shows of a request that no event has shown. An event has the last word.
     pub fn infer_request(&mut self, at: Nanos, node_shows_one: bool) {
         let was_seen = self.request.is_some_and(|request| request.asked.exact);
@@ -156,6 +192,9 @@ impl Stop {
             self.request.get_or_insert(StopRequest::bare(Mark::by(at)));
         } else {
             self.request = None;
+        }
+        if std::mem::take(&mut self.is_from_the_log) {
+            self.assumed_sent = None;
         }
     }
 

@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::Pid;
+use super::evidence::Process;
+use super::waits::Task;
 
 /// Who or what holds a step up.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -72,6 +74,18 @@ impl Culprit {
     }
 }
 
+impl From<&Process> for Culprit {
+    fn from(process: &Process) -> Self {
+        Self::process(&process.name, process.pid)
+    }
+}
+
+impl From<&Task> for Culprit {
+    fn from(task: &Task) -> Self {
+        Self { path: task.program.clone(), ..Self::process(&task.name, task.pid) }
+    }
+}
+
 /// One process in a chain of waits. Each but the last waits for the next.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -91,6 +105,12 @@ pub struct Link {
     /// `not-signalled` or `unread`, which means that the chain was not followed further.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub state: Option<String>,
+}
+
+impl Link {
+    pub fn of(name: &str, pid: Pid) -> Self {
+        Self { name: name.into(), pid, ..Self::default() }
+    }
 }
 
 /// An error about this pod, in a daemon's or a plugin's own words.

@@ -83,6 +83,11 @@ impl Diagnosis {
         self
     }
 
+    /// Replaces its advice.
+    pub fn advising(self, advice: impl Into<String>) -> Self {
+        Self { advice: advice.into(), ..self }
+    }
+
     /// Adds a command that loses nothing. `lead` is the sentence that ends in it, without its colon.
     pub fn fixed_by(mut self, lead: impl Into<String>, run: String) -> Self {
         self.fixes.push((lead.into(), Command { run, loses: None }));
@@ -95,8 +100,13 @@ impl Diagnosis {
         self
     }
 
-    /// For a teardown that is over, whose pids and paths mean nothing any more.
-    pub fn without_commands(self) -> Self {
+    /// For a teardown that is over. Its pids may be other processes' by now, so no command is left.
+    pub fn for_the_past(mut self) -> Self {
+        if self.advice.is_empty()
+            && let Some((lead, _)) = self.fixes.first()
+        {
+            self.advice = format!("{lead}.");
+        }
         Self { fixes: Vec::new(), ..self }
     }
 

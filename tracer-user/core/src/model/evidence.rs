@@ -10,8 +10,10 @@ use super::error_text::ErrorText;
 use super::identity::{Identity, PodName, Sandbox};
 use super::kernel_functions::Activity;
 use super::kubelet_work::KubeletWork;
+use super::node::{CniSetup, Disk, Services};
 use super::observation::{RuntimeCommand, Verb};
 use super::time::Nanos;
+use super::waits::WaitGraph;
 
 /// What the core wants to know of the node. The answer comes back as an observation.
 #[derive(Clone, Debug, PartialEq)]
@@ -65,6 +67,15 @@ pub struct PodState {
     pub kubelet: Option<Process>,
     /// A runtime's own name and version, such as `runc 1.1.12`.
     pub runtime_version: Option<String>,
+    /// Such as `2.0.1`. It is asked for only where a known fault depends on it.
+    pub daemon_version: Option<String>,
+    /// `None` in an older recording, and where nothing was amiss.
+    pub services: Option<Services>,
+    /// Containers whose task containerd has deleted, and which its own records still call running.
+    pub unrecorded: Vec<String>,
+    pub full_disks: Vec<Disk>,
+    pub waits: WaitGraph,
+    pub cni: Option<CniSetup>,
     /// The mounts at the netns path, lowest first.
     pub netns: Vec<Mount>,
     /// Running DEL processes.
@@ -78,6 +89,8 @@ pub struct PodState {
     pub log: Vec<LogEntry>,
     /// Another sandbox has the same pod UID.
     pub superseded: bool,
+    /// The search for holders has not come through all processes yet. The next look goes on with it.
+    pub search_is_cut: bool,
     /// What could not be read.
     pub gaps: Vec<String>,
 }
@@ -125,6 +138,12 @@ pub struct ContainerState {
     pub stdio_holders: Vec<Holder>,
     /// The runtime's last logged failure to signal or remove it.
     pub runtime_error: Option<LoggedError>,
+    /// Its first process lives, but in another cgroup than its own.
+    pub has_left_its_cgroup: bool,
+    /// The path of its runtime, if nothing is there.
+    pub missing_runtime: Option<String>,
+    /// The programs that its runtime runs when it deletes it.
+    pub poststop_hooks: Vec<String>,
 }
 
 impl ContainerState {
@@ -231,9 +250,11 @@ pub struct Helper {
     pub process: Process,
     pub started: Nanos,
     pub command: Option<RuntimeCommand>,
-    /// Its youngest descendant, which is what it usually waits for.
+    /// Only recordings that have no graph of waits have these two: its youngest descendant, and
+    /// what the last in that line is doing.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub descendant: Option<Process>,
-    /// What the last in that line is doing.
+    #[serde(skip_serializing_if = "String::is_empty")]
     pub waits_on: String,
 }
 
@@ -274,6 +295,10 @@ pub struct Holder {
     pub name: String,
     /// Such as `working directory` or `descriptor 3`.
     pub through: String,
+    /// It is a daemon, a shim or a child of one, which holds a pod's things in order to remove them.
+    pub is_of_the_runtime: bool,
+    /// It is stopped, or takes no notice of SIGTERM.
+    pub needs_sigkill: bool,
 }
 
 impl fmt::Display for Holder {

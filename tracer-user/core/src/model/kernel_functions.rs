@@ -16,14 +16,12 @@ pub enum Activity {
     WaitsForServer(&'static str),
     /// It is a FUSE server that waits for work, and so no client.
     ServesFuse,
-    /// It waits for something, as these words say after a process's name.
-    Waits(&'static str),
     /// It is inside this file system or driver.
     Within(&'static str),
 }
 
-/// `*` at either end of a pattern stands for any text. Among the rows for `Waits`, and among those
-/// for `Within`, the most telling comes first.
+/// `*` at either end of a pattern stands for any text. Among the rows for `Within`, the most
+/// telling comes first.
 const TABLE: &[(Activity, &[&str])] = &[
     (Activity::WaitsForChildren, &["*zap_pid_ns_processes*", "*do_wait*"]),
     (Activity::WaitsForThaw, &["*percpu_rwsem_wait*", "*sb_start*"]),
@@ -37,19 +35,6 @@ const TABLE: &[(Activity, &[&str])] = &[
     (Activity::WaitsForServer("ceph"), &["*ceph*"]),
     (Activity::WaitsForServer("9p"), &["*p9_*"]),
     (Activity::ServesFuse, &["*fuse_dev*"]),
-    (Activity::Waits("waits for a file lock"), &["*locks_lock*", "*flock*", "*fcntl_setlk*"]),
-    (Activity::Waits("waits for the kernel's network lock"), &["*rtnl*"]),
-    (
-        Activity::Waits("waits for a file system's server"),
-        &["*fuse*", "*request_wait_answer*", "*rpc_wait*", "*nfs*"],
-    ),
-    (
-        Activity::Waits("waits on a socket"),
-        &["*unix_*", "*sk_wait*", "*tcp_*", "*inet_*", "*wait_woken*"],
-    ),
-    (Activity::Waits("waits on a pipe"), &["*pipe*", "*fifo*", "*wait_for_partner*"]),
-    (Activity::Waits("waits for input"), &["*poll*", "*select*"]),
-    (Activity::Waits("sleeps"), &["*nanosleep*"]),
     (Activity::Within("a FUSE file system"), &["fuse_*"]),
     (Activity::Within("NFS"), &["nfs*"]),
     (Activity::Within("CIFS"), &["cifs*"]),
@@ -79,14 +64,16 @@ impl Activity {
     }
 }
 
-/// The most telling wait among the functions that a process's threads sleep in, with that function.
-/// A Go program has threads in futexes and in epoll whatever it waits for.
-pub fn most_telling_wait(functions: &[String]) -> Option<(&'static str, &str)> {
+/// The kind of file system whose server a kernel stack waits for, as its type begins.
+pub fn awaited_server(stack: &[String]) -> Option<&'static str> {
+    if stack.iter().any(|function| Activity::ServesFuse.is_in(function)) {
+        return None;
+    }
     for (activity, patterns) in TABLE {
-        if let Activity::Waits(words) = activity
-            && let Some(function) = functions.iter().find(|function| fits_any(patterns, function))
+        if let Activity::WaitsForServer(kind) = activity
+            && stack.iter().any(|function| fits_any(patterns, function))
         {
-            return Some((words, function));
+            return Some(kind);
         }
     }
     None
@@ -125,11 +112,10 @@ mod tests {
     }
 
     #[test]
-    fn a_lock_tells_more_than_the_idle_threads_beside_it() {
-        let threads = functions("futex_wait_queue ep_poll locks_lock_inode_wait");
-        let expected = ("waits for a file lock", "locks_lock_inode_wait");
-        assert_eq!(most_telling_wait(&threads), Some(expected));
-        assert_eq!(most_telling_wait(&functions("futex_wait_queue")), None);
+    fn a_fuse_server_that_waits_for_work_is_no_client() {
+        assert_eq!(awaited_server(&functions("request_wait_answer fuse_getattr")), Some("fuse"));
+        assert_eq!(awaited_server(&functions("rpc_wait_bit_killable nfs4_do_close")), Some("nfs"));
+        assert_eq!(awaited_server(&functions("fuse_dev_do_read fuse_dev_read")), None);
     }
 
     #[test]

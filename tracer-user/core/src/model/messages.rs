@@ -17,6 +17,16 @@ pub enum Meaning {
     /// The runtime cannot list the processes of a threaded cgroup, whose path comes before.
     ThreadedCgroup,
     RootfsBusy,
+    /// A file system is full or read-only.
+    CannotWrite,
+    /// A process may open no more files, or start no more processes.
+    AtLimit,
+    /// containerd has no configuration for CNI loaded.
+    NoCniConfig,
+    /// A CNI plugin failed, whose name follows.
+    PluginFailed,
+    /// Something was ended because its time was up, which says nothing of why it was slow.
+    TimedOut,
     /// A cgroup may be what could not be removed.
     CgroupInTheWay,
     /// The API server could not reach a webhook, whose name follows.
@@ -55,6 +65,18 @@ const TABLE: &[(Meaning, &[&str])] = &[
     (Meaning::Denied, &["permission denied"]),
     (Meaning::ThreadedCgroup, &["/cgroup.procs: operation not supported"]),
     (Meaning::RootfsBusy, &["rootfs", "busy"]),
+    (Meaning::CannotWrite, &["disk quota exceeded"]),
+    (Meaning::CannotWrite, &["no space left on device"]),
+    (Meaning::CannotWrite, &["read-only file system"]),
+    (Meaning::AtLimit, &["can't fork"]),
+    (Meaning::AtLimit, &["cannot fork"]),
+    (Meaning::AtLimit, &["resource temporarily unavailable"]),
+    (Meaning::AtLimit, &["too many open files"]),
+    (Meaning::NoCniConfig, &["cni plugin not initialized"]),
+    (Meaning::PluginFailed, &["plugin type=\""]),
+    (Meaning::TimedOut, &["context canceled"]),
+    (Meaning::TimedOut, &["context deadline exceeded"]),
+    (Meaning::TimedOut, &["signal: killed"]),
     (Meaning::CgroupInTheWay, &["busy"]),
     (Meaning::CgroupInTheWay, &["cgroup"]),
     (Meaning::CgroupInTheWay, &["remove paths"]),

@@ -13,12 +13,15 @@ pub mod kernel_functions;
 pub mod kubelet_work;
 pub mod messages;
 pub mod names;
+pub mod node;
 pub mod observation;
 pub mod report;
 pub mod runtime;
 pub mod text;
 pub mod time;
+pub mod waits;
 
 pub type Pid = u32;
 
 pub const SIGKILL: u32 = 9;
+pub const SIGTERM: u32 = 15;

@@ -88,6 +88,11 @@ pub fn pod_volume(path: &str) -> Option<PodVolume<'_>> {
     Some(PodVolume { pod_uid, plugin, inside: parts.len() - at > depth })
 }
 
+/// The socket on which containerd and CRI-O serve their NRI plugins.
+pub fn is_nri_socket(path: &str) -> bool {
+    file_name(path) == "nri.sock"
+}
+
 /// The verb and container of an OCI runtime's NUL-separated arguments, if it acts on a teardown.
 pub fn runtime_command(arguments: &str) -> Option<RuntimeCommand> {
     let is_verb = |word: &&str| {

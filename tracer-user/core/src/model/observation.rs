@@ -8,6 +8,7 @@ use super::api::ApiPod;
 use super::error_text::ErrorText;
 use super::evidence::{Leftovers, PodState};
 use super::identity::{Identity, PodName, Sandbox};
+use super::node::Pressure;
 use super::time::Nanos;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -134,6 +135,8 @@ pub enum Event {
     Leftovers(Leftovers),
     /// Answers `Request::Examine`.
     Evidence(Box<PodState>),
+    /// Comes before the evidence while the node is short of something.
+    Pressure(Pressure),
 }
 
 impl Event {

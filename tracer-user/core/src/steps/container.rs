@@ -1,13 +1,13 @@
 //! The steps of each container: `signal`, `grace`, `exit`, `report` and `delete`.
 
 use super::{Scope, StepSpan};
-use crate::facts::{Container, Exchange, Mark, Pod, StopRequest, earliest};
+use crate::facts::{
+    Container, Coverage, Exchange, Mark, Pod, REQUEST_TIMEOUT, Record, StopRequest, earliest,
+};
 use crate::model::cause::StepName;
 use crate::model::time::{Nanos, SECOND};
 use crate::runtime;
 
-/// The kubelet's default `runtimeRequestTimeout`, which it adds to the grace in a stop's deadline.
-pub const REQUEST_TIMEOUT: Nanos = 120 * SECOND;
 /// Kubernetes' default.
 const USUAL_GRACE: Nanos = 30 * SECOND;
 
@@ -83,7 +83,15 @@ impl<'a> Stopping<'a> {
             return None;
         }
         let end = sent.or(earliest([self.killed, self.container.exit_begun()]));
-        Some(StepSpan::new(StepName::Signal, &self.scope, start, end))
+        Some(self.span(StepName::Signal, start, end))
+    }
+
+    fn span(&self, name: StepName, start: Mark, end: Option<Mark>) -> StepSpan {
+        let mut step = StepSpan::new(name, &self.scope, start, end);
+        if !start.exact && self.container.stop.is_from_the_log() {
+            step.coverage = Coverage::JoinedLate;
+        }
+        step
     }
 
     fn grace(&self, grace_in_api: Option<Nanos>) -> Option<StepSpan> {
@@ -96,7 +104,7 @@ impl<'a> Stopping<'a> {
             deadline,
             excused_until,
             ran_out: self.container.was_forced(),
-            ..StepSpan::new(StepName::Grace, &self.scope, self.signalled?, end)
+            ..self.span(StepName::Grace, self.signalled?, end)
         })
     }
 
@@ -113,7 +121,12 @@ impl<'a> Stopping<'a> {
             [dying, container.exit_complete(), container.exit_taken_up(), container.exit.deleted()];
         let names = runtime::adapter(container.runtime_kind()).closing_steps();
         for (name, pair) in names.iter().zip(facts.windows(2)) {
-            if let [Some(start), end] = *pair {
+            if let [Some(start), mut end] = *pair {
+                match (name, container.exit.record()) {
+                    (StepName::Report, Record::Missing) => end = None,
+                    (StepName::Report, Record::MadeLate(made)) => end = Some(made),
+                    _ => {}
+                }
                 steps.push(StepSpan::new(*name, &self.scope, start, end));
             }
         }

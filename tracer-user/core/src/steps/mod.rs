@@ -13,7 +13,6 @@ use crate::model::cause::StepName;
 use crate::model::evidence::{Helper, PodState};
 use crate::model::observation::Verb;
 use crate::model::time::Nanos;
-pub use container::REQUEST_TIMEOUT;
 
 /// Whose step it is.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -60,6 +59,12 @@ impl StepSpan {
             coverage: if start.exact { Coverage::Whole } else { Coverage::Undated },
             ran_out: false,
         }
+    }
+
+    fn date_from_log(&mut self, since: Nanos) {
+        self.start = Mark::by(since.min(self.start.at));
+        self.deadline = self.start.at;
+        self.coverage = Coverage::JoinedLate;
     }
 
     pub fn is_open(&self) -> bool {
@@ -111,10 +116,16 @@ pub struct Conditions {
 pub fn derive(pod: &Pod, conditions: Conditions) -> Vec<StepSpan> {
     let mut steps = Vec::with_capacity(16);
     container::add_steps(pod, conditions.stuck_after, &mut steps);
-    add_shim_exits(pod, &mut steps);
+    add_shim_exits(pod, conditions, &mut steps);
     remains::add_steps(pod, &mut steps);
     api::add_steps(pod, conditions, &mut steps);
     for step in &mut steps {
+        if step.id.name == StepName::Network
+            && !step.start.exact
+            && let Some(since) = pod.network_failing()
+        {
+            step.date_from_log(since);
+        }
         step.coverage.reduce_to(pod.coverage());
     }
     steps.sort_by_key(|step| (step.start.at, step.id.name));
@@ -122,14 +133,22 @@ pub fn derive(pod: &Pod, conditions: Conditions) -> Vec<StepSpan> {
 }
 
 /// A shim ignores Shutdown while it still has a container.
-fn add_shim_exits(pod: &Pod, steps: &mut Vec<StepSpan>) {
+fn add_shim_exits(pod: &Pod, conditions: Conditions, steps: &mut Vec<StepSpan>) {
     for (pid, shim) in pod.shims() {
         let Some(shutdown) = shim.shutdown() else { continue };
         let is_in_use =
             pod.containers().any(|user| user.shim() == Some(pid) && user.exit.deleted().is_none());
         if !is_in_use {
             let start = Mark::exact(shutdown.sent);
-            steps.push(StepSpan::new(StepName::ShimExit, &Scope::Shim(pid), start, shim.exited()));
+            // Nothing waits for a shim to exit. One that outlives its pod for long has been leaked.
+            let is_overdue = conditions.now >= start.at.saturating_add(conditions.stuck_after);
+            let leaked = pod.cgroup_removed().filter(|_| is_overdue).map(Mark::by);
+            steps.push(StepSpan::new(
+                StepName::ShimExit,
+                &Scope::Shim(pid),
+                start,
+                shim.exited().or(leaked),
+            ));
         }
     }
 }

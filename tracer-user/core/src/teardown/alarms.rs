@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::decide::Conclusion;
 use crate::model::cause::Cause;
-use crate::model::diagnosis::Diagnosis;
+use crate::model::diagnosis::{Basis, Diagnosis};
 use crate::model::time::{Nanos, SECOND};
 use crate::steps::{StepId, StepSpan};
 
@@ -13,11 +13,28 @@ const LONGEST_REMINDER: Nanos = 900 * SECOND;
 
 struct Alarm {
     diagnosis: Diagnosis,
-    raised: Nanos,
+    /// Since when this cause has held the step up, and when the step was last seen held up.
+    since: Nanos,
+    until: Nanos,
+    /// The earlier cause that held it up the longest, and for how long.
+    costliest_before: Option<(Diagnosis, Nanos)>,
     /// When the rules last gave this diagnosis.
     confirmed: Nanos,
     /// False after a restart of the tracer, until the new one has reported it too.
     is_reported: bool,
+}
+
+impl Alarm {
+    fn costliest(&self) -> (&Diagnosis, Nanos) {
+        let earlier = self.costliest_before.as_ref().map(|(diagnosis, cost)| (diagnosis, *cost));
+        let own = (&self.diagnosis, self.until.saturating_sub(self.since));
+        earlier.filter(|earlier| weight(earlier) > weight(&own)).unwrap_or(own)
+    }
+}
+
+/// A cause that is named counts before any time that is not explained, and a proven one before a guess.
+fn weight((diagnosis, cost): &(&Diagnosis, Nanos)) -> (bool, bool, Nanos) {
+    (diagnosis.cause != Cause::Unknown, diagnosis.basis == Basis::Proof, *cost)
 }
 
 /// An alarm stays when its step ends, since it makes the teardown `recovered`.
@@ -47,23 +64,45 @@ impl Alarms {
         Some(((&alarm.diagnosis).into(), now.saturating_sub(alarm.confirmed)))
     }
 
-    /// The earliest diagnosis that names a cause, or else the earliest.
-    pub fn first_diagnosis(&self) -> Option<&Diagnosis> {
-        let rank = |alarm: &&Alarm| (alarm.diagnosis.cause == Cause::Unknown, alarm.raised);
-        Some(&self.by_step.values().min_by_key(rank)?.diagnosis)
+    /// The diagnosis that cost the teardown the most time.
+    pub fn costliest(&self) -> Option<&Diagnosis> {
+        Some(self.by_step.values().rev().map(Alarm::costliest).max_by_key(weight)?.0)
     }
 
-    /// Gives the step an alarm with a new cause, which has yet to be reported.
+    /// Gives the step an alarm with a new cause or a new proof, which has yet to be reported.
     pub fn raise(&mut self, step: &StepSpan, diagnosis: Diagnosis, now: Nanos) {
-        let raised = self.by_step.get(&step.id).map_or(now, |earlier| earlier.raised);
-        let alarm = Alarm { diagnosis, raised, confirmed: now, is_reported: false };
+        let (since, costliest_before) = match self.by_step.remove(&step.id) {
+            None => (step.deadline, None),
+            Some(earlier) if earlier.diagnosis.cause == diagnosis.cause => {
+                (earlier.since, earlier.costliest_before)
+            }
+            Some(earlier) => {
+                let (costliest, cost) = earlier.costliest();
+                (earlier.until, Some((costliest.clone(), cost)))
+            }
+        };
+        let alarm = Alarm {
+            diagnosis,
+            since,
+            until: now,
+            costliest_before,
+            confirmed: now,
+            is_reported: false,
+        };
         self.by_step.insert(step.id.clone(), alarm);
     }
 
     pub fn confirm(&mut self, step: &StepSpan, diagnosis: Diagnosis, now: Nanos) {
         if let Some(alarm) = self.by_step.get_mut(&step.id) {
             alarm.diagnosis = diagnosis;
-            alarm.confirmed = now;
+            (alarm.confirmed, alarm.until) = (now, now);
+        }
+    }
+
+    /// The step is still held up, and nothing explains that better than its alarm.
+    pub fn keep(&mut self, step: &StepSpan, now: Nanos) {
+        if let Some(alarm) = self.by_step.get_mut(&step.id) {
+            alarm.until = now;
         }
     }
 

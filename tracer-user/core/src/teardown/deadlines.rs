@@ -3,9 +3,9 @@
 use super::Context;
 use super::alarms::Alarms;
 use super::decide::{Decision, LateStep, Support, decide};
-use super::looks::Examinations;
+use super::looks::{Examinations, Sample};
 use crate::diagnose::{self, Case};
-use crate::facts::{Coverage, Pod};
+use crate::facts::{Container, Coverage, Pod, REQUEST_TIMEOUT, Record};
 use crate::model::cause::StepName;
 use crate::model::diagnosis::Diagnosis;
 use crate::model::evidence::PodState;
@@ -13,6 +13,10 @@ use crate::model::time::{Nanos, SECOND};
 use crate::steps::StepSpan;
 
 const LONGEST_BETWEEN_LOOKS: Nanos = 60 * SECOND;
+/// A finding waits this long at most for a search that takes several looks.
+const LONGEST_SEARCH: Nanos = 30 * SECOND;
+/// A container is looked at a quarter of its grace before SIGKILL is due, but no earlier than this.
+const LONGEST_LEAD: Nanos = 2 * SECOND;
 
 /// What is known about one pod, for judging its open steps.
 pub struct Deadlines<'a> {
@@ -51,6 +55,9 @@ impl Deadlines<'_> {
     pub fn next_look(&self, step: &StepSpan) -> Nanos {
         let Context { now, settings, .. } = self.context;
         let (late_at, last_look) = (self.late_at(step), self.examinations.last_asked());
+        if let Some(at) = self.look_in_grace(step) {
+            return at;
+        }
         if last_look < late_at {
             if step.is_dated() {
                 return late_at;
@@ -63,20 +70,61 @@ impl Deadlines<'_> {
         last_look + (now.saturating_sub(late_at) / 4).clamp(shortest, LONGEST_BETWEEN_LOOKS)
     }
 
+    /// SIGKILL takes the evidence with it, so a grace that is running out gets a look before that.
+    /// Most end long before, and cost nothing.
+    fn look_in_grace(&self, step: &StepSpan) -> Option<Nanos> {
+        let container = step.container(self.pod).filter(|_| step.id.name == StepName::Grace)?;
+        let request = container.stop.request().filter(|_| !container.is_hidden_from_probes())?;
+        let last_look = self.examinations.last_asked();
+        let Some(grace) = request.timeout.and_then(|timeout| timeout.checked_sub(REQUEST_TIMEOUT))
+        else {
+            // Nothing tells when SIGKILL comes, so the looks thin out with the grace's age.
+            let next =
+                step.start.at + (2 * last_look.saturating_sub(step.start.at)).max(SECOND / 2);
+            return (next < self.late_at(step)).then_some(next);
+        };
+        let at = request
+            .renewed
+            .saturating_add(grace - (grace / 4).max(grace.min(SECOND) / 2).min(LONGEST_LEAD));
+        (last_look < at).then_some(at)
+    }
+
+    /// No event says that containerd has recorded an exit. So if the kubelet does not go on after a
+    /// container that it stopped, the node is looked at once.
+    pub fn look_after_stop(&self) -> Option<Nanos> {
+        if self.pod.sandbox_is_stopping() {
+            return None;
+        }
+        let due = |container: &Container| {
+            let is_in_doubt =
+                container.stop.is_requested() && container.exit.record() == Record::Assumed;
+            let deleted =
+                container.exit.deleted().filter(|deleted| deleted.exact && is_in_doubt)?;
+            Some(deleted.at.saturating_add(self.context.settings.stuck_after.max(SECOND)))
+        };
+        self.pod
+            .containers()
+            .filter_map(due)
+            .filter(|at| *at > self.examinations.last_asked())
+            .min()
+    }
+
     /// The evidence that was gathered since the step became late, if there is any.
-    pub fn evidence_for(&self, step: &StepSpan) -> Option<&PodState> {
+    pub fn evidence_for(&self, step: &StepSpan) -> Option<&Sample> {
         self.examinations.since(self.late_at(step))
     }
 
     /// Runs the rules on a late step, and decides what their diagnosis is worth.
     pub fn assess(&self, step: &StepSpan) -> (Diagnosis, Decision) {
         let Context { now, settings, .. } = self.context;
-        let diagnose =
-            |state| diagnose::stuck(&Case::new(self.pod, step, state, now, settings.stuck_after));
+        let diagnose = |Sample { at, state }: &Sample| {
+            diagnose::stuck(&Case::new(self.pod, step, (*at, state), self.context.circumstances()))
+        };
         let evidence = self.evidence_for(step);
-        let unread = PodState { unreadable: true, ..PodState::default() };
-        let state = evidence.unwrap_or(&unread);
-        let diagnosis = diagnose(state);
+        let unread =
+            Sample { at: now, state: PodState { unreadable: true, ..PodState::default() } };
+        let sample = evidence.unwrap_or(&unread);
+        let (diagnosis, state) = (diagnose(sample), &sample.state);
 
         let support = match (evidence, self.examinations.previous()) {
             (None, _) => Support::EventsOnly,
@@ -96,6 +144,8 @@ impl Deadlines<'_> {
             is_excused: now < step.excused_until,
             awaits_the_api: step.id.name == StepName::ApiDelete
                 && api_last_heard < self.late_at(step),
+            awaits_the_search: state.search_is_cut
+                && now < self.late_at(step).saturating_add(LONGEST_SEARCH),
             awaits_a_stop_signal: step.id.name == StepName::Signal && may_assume_signal,
             alarm: self.alarms.standing(step, now),
         });

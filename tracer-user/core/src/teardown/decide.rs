@@ -15,11 +15,23 @@ pub const LEAST_UNDATED_AGE: Nanos = 2 * SECOND;
 pub struct Conclusion {
     pub cause: Cause,
     pub basis: Basis,
+    /// It names whom the step's owner waits for, which shows only while an attempt runs.
+    pub has_chain: bool,
+}
+
+impl Conclusion {
+    fn strength(self) -> (Basis, bool) {
+        (self.basis, self.has_chain)
+    }
 }
 
 impl From<&Diagnosis> for Conclusion {
     fn from(diagnosis: &Diagnosis) -> Self {
-        Self { cause: diagnosis.cause, basis: diagnosis.basis }
+        Self {
+            cause: diagnosis.cause,
+            basis: diagnosis.basis,
+            has_chain: diagnosis.chain.len() > 1,
+        }
     }
 }
 
@@ -47,6 +59,8 @@ pub struct LateStep {
     pub is_excused: bool,
     /// It waits for the object to leave the API, and the API has not spoken since the deadline.
     pub awaits_the_api: bool,
+    /// The search for holders has been cut short, and goes on in the next look.
+    pub awaits_the_search: bool,
     /// It waits for a stop signal, which leaves no trace in the process once it has been taken.
     pub awaits_a_stop_signal: bool,
     /// The alarm that it has already, and the time since a diagnosis last agreed with that.
@@ -59,7 +73,7 @@ pub enum Decision {
     Wait,
     /// The step is not late at all: it is the event of its signal that is missing.
     AssumeSignalSent,
-    /// Report the step as stuck, for the first time or with a new cause.
+    /// Report the step as stuck, for the first time, with a new cause, or now with proof.
     Raise,
     /// Its alarm still holds, and takes the new evidence.
     Confirm,
@@ -74,6 +88,10 @@ pub fn decide(step: LateStep) -> Decision {
     if step.alarm.is_none() {
         // A watch that hangs looks like one with nothing to tell.
         if step.awaits_the_api {
+            return Decision::Wait;
+        }
+        // What has not been found yet may be the culprit.
+        if step.awaits_the_search && step.conclusion.basis != Basis::Proof {
             return Decision::Wait;
         }
         // An event that was missed looks like a step that never happened.
@@ -97,16 +115,22 @@ pub fn decide(step: LateStep) -> Decision {
     }
 
     let Some((alarm, unconfirmed_for)) = step.alarm else { return Decision::Raise };
-    if alarm.cause == step.conclusion.cause {
-        return Decision::Confirm;
+    // Between two retries, and once a fault is lifted, there is less to see than during an attempt.
+    let (new, may_await_a_retry) = (step.conclusion, unconfirmed_for < LONGEST_RETRY_PAUSE);
+    if alarm.cause != new.cause {
+        let explains_less = is_unknown || (new.basis < alarm.basis && may_await_a_retry);
+        return if explains_less { Decision::KeepAlarm } else { Decision::Raise };
     }
-    // Once a fault is lifted, the step waits for its next retry with nothing left to see.
-    let may_await_a_retry =
-        alarm.basis != Basis::Elimination && unconfirmed_for < LONGEST_RETRY_PAUSE;
-    if is_by_elimination && (is_unknown || may_await_a_retry) {
+    if new.strength() < alarm.strength() && may_await_a_retry {
         return Decision::KeepAlarm;
     }
-    Decision::Raise
+    let is_now_proven = new.basis == Basis::Proof && alarm.basis != Basis::Proof;
+    // Whether a starved process is caught waiting for a CPU is chance, and no news.
+    if is_now_proven && new.cause != Cause::NodeStarved {
+        Decision::Raise
+    } else {
+        Decision::Confirm
+    }
 }
 
 #[cfg(test)]
@@ -116,11 +140,17 @@ mod tests {
     use super::*;
     use crate::facts::Coverage::*;
 
-    const BUSY: Conclusion = Conclusion { cause: Cause::RootfsBusy, basis: Basis::Proof };
-    const FROZEN: Conclusion = Conclusion { cause: Cause::FrozenCgroup, basis: Basis::Proof };
-    const IDLE: Conclusion = Conclusion { cause: Cause::DaemonStalled, basis: Basis::Elimination };
-    const NO_DEL: Conclusion = Conclusion { cause: Cause::CniDelError, basis: Basis::Elimination };
-    const UNKNOWN: Conclusion = Conclusion { cause: Cause::Unknown, basis: Basis::Elimination };
+    const fn conclusion(cause: Cause, basis: Basis) -> Conclusion {
+        Conclusion { cause, basis, has_chain: false }
+    }
+
+    const MAYBE_BUSY: Conclusion = conclusion(Cause::RootfsBusy, Basis::Symptom);
+    const CHAINED: Conclusion = Conclusion { has_chain: true, ..BUSY };
+    const BUSY: Conclusion = conclusion(Cause::RootfsBusy, Basis::Proof);
+    const FROZEN: Conclusion = conclusion(Cause::FrozenCgroup, Basis::Proof);
+    const IDLE: Conclusion = conclusion(Cause::DaemonStalled, Basis::Elimination);
+    const NO_DEL: Conclusion = conclusion(Cause::CniDelError, Basis::Elimination);
+    const UNKNOWN: Conclusion = conclusion(Cause::Unknown, Basis::Elimination);
 
     fn step(coverage: Coverage, conclusion: Conclusion, support: Support) -> LateStep {
         LateStep {
@@ -131,6 +161,7 @@ mod tests {
             undated_after: SECOND,
             is_excused: false,
             awaits_the_api: false,
+            awaits_the_search: false,
             awaits_a_stop_signal: false,
             alarm: None,
         }
@@ -171,6 +202,8 @@ mod tests {
             (excused(UNKNOWN), Wait),
             (excused(BUSY), Raise),
             (LateStep { awaits_the_api: true, ..seen(Whole, BUSY) }, Wait),
+            (LateStep { awaits_the_search: true, ..seen(Whole, MAYBE_BUSY) }, Wait),
+            (LateStep { awaits_the_search: true, ..seen(Whole, BUSY) }, Raise),
             (signal(Skipped, UNKNOWN), AssumeSignalSent),
             (signal(Lost, UNKNOWN), AssumeSignalSent),
             (signal(Lost, BUSY), Raise),
@@ -190,6 +223,12 @@ mod tests {
         for (alarm, unconfirmed_seconds, conclusion, expected) in [
             (BUSY, 1, BUSY, Confirm),
             (BUSY, 1, FROZEN, Raise),
+            (MAYBE_BUSY, 1, BUSY, Raise),
+            (BUSY, 299, MAYBE_BUSY, KeepAlarm),
+            (FROZEN, 299, MAYBE_BUSY, KeepAlarm),
+            (CHAINED, 299, BUSY, KeepAlarm),
+            (CHAINED, 300, BUSY, Confirm),
+            (BUSY, 1, CHAINED, Confirm),
             (BUSY, 299, IDLE, KeepAlarm),
             (BUSY, 300, IDLE, Raise),
             (BUSY, 9999, UNKNOWN, KeepAlarm),

@@ -42,14 +42,13 @@ impl Examinations {
     }
 
     /// The latest evidence, if it was gathered at `at` or later.
-    pub fn since(&self, at: Nanos) -> Option<&PodState> {
-        let latest = self.latest()?;
-        (latest.at >= at).then_some(&latest.state)
+    pub fn since(&self, at: Nanos) -> Option<&Sample> {
+        self.latest().filter(|latest| latest.at >= at)
     }
 
     /// The evidence before the latest.
-    pub fn previous(&self) -> Option<&PodState> {
-        Some(&self.previous.as_ref()?.state)
+    pub fn previous(&self) -> Option<&Sample> {
+        self.previous.as_ref()
     }
 
     pub fn last_asked(&self) -> Nanos {

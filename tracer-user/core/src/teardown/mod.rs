@@ -19,9 +19,12 @@ mod view;
 
 use std::collections::BTreeSet;
 
+use crate::diagnose::Circumstances;
 use crate::facts::Coverage;
+use crate::model::diagnosis::Diagnosis;
 use crate::model::evidence::Request;
 use crate::model::identity::PodName;
+use crate::model::node::Pressure;
 use crate::model::observation::{Event, Observation};
 use crate::model::report::{Report, Teardown};
 use crate::model::time::{Nanos, SECOND, WallClock};
@@ -31,6 +34,8 @@ use registry::Registry;
 
 /// A loss is noticed only after the events that followed it, by this much at most.
 const LOSS_DELAY: Nanos = SECOND;
+/// A node that was starved needs this long to work off what has piled up.
+const PRESSURE_LASTS: Nanos = 20 * SECOND;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
@@ -87,6 +92,12 @@ pub struct PodStatus {
     pub teardown: Option<Teardown>,
     /// A step is open whose age is unknown, and it has been neither cleared nor found stuck.
     pub undecided: bool,
+    /// What keeps a container that is within its grace.
+    pub draining: Option<Diagnosis>,
+    /// The last look did not come through all processes in its search for holders.
+    pub search_is_cut: bool,
+    /// What the last look could not read.
+    pub gaps: Vec<String>,
 }
 
 /// What is known of the node as a whole, which every pod is judged against.
@@ -103,9 +114,20 @@ struct Context {
     kubelet_started: Option<Nanos>,
     /// When the last outage of the API ended.
     api_returned: Option<Nanos>,
+    /// When the node was last found short of something.
+    pressure: Option<(Nanos, Pressure)>,
 }
 
 impl Context {
+    fn circumstances(self) -> Circumstances {
+        let recent = self.pressure.filter(|(at, _)| at + PRESSURE_LASTS >= self.now);
+        Circumstances {
+            now: self.now,
+            stuck_after: self.settings.stuck_after,
+            pressure: recent.map(|(_, pressure)| pressure),
+        }
+    }
+
     fn conditions(self) -> Conditions {
         Conditions {
             now: self.now,
@@ -146,6 +168,7 @@ impl Engine {
             last_loss: None,
             kubelet_started: None,
             api_returned: None,
+            pressure: None,
         };
         Self {
             context,
@@ -194,6 +217,7 @@ impl Engine {
             Event::KubeletStarted { .. } => {
                 context.kubelet_started = context.kubelet_started.max(Some(at));
             }
+            Event::Pressure(pressure) => context.pressure = Some((context.now, *pressure)),
             Event::End => {
                 for tracker in self.registry.trackers_mut() {
                     tracker.end(*context, out);

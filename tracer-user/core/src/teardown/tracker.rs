@@ -10,6 +10,7 @@ use super::ending::{self, Progress, Retention};
 use super::looks::{Arrival, Examinations, QuickScans};
 use super::view::View;
 use super::{Context, Output, PodStatus};
+use crate::diagnose;
 use crate::facts::{Container, Coverage, Pod, infer};
 use crate::model::cause::StepName;
 use crate::model::evidence::{Leftovers, PodState, Request};
@@ -96,12 +97,18 @@ impl Tracker {
             !self.alarms.has(step) && (!step.is_dated() || deadlines.is_late(step))
         };
         let runs = |container: &&Container| !container.is_sandbox() && !container.is_stopping();
+        let mut draining = open().filter(|step| step.id.name == StepName::Grace);
+        let evidence = self.examinations.latest().map(|sample| &sample.state);
         PodStatus {
             pod: self.pod.name().clone(),
             sandbox: self.pod.sandbox().id.clone(),
             running_containers: self.pod.containers().filter(runs).count(),
             teardown: open().next().map(|_| self.view(context).under_way(&steps)),
             undecided: open().any(is_undecided),
+            draining: draining
+                .find_map(|step| diagnose::in_grace(&self.pod, step.container(&self.pod)?)),
+            search_is_cut: evidence.is_some_and(|state| state.search_is_cut),
+            gaps: evidence.map_or(Vec::new(), |state| state.gaps.clone()),
         }
     }
 
@@ -207,7 +214,9 @@ impl Tracker {
 
     fn examine_if_wanted(&mut self, steps: &[StepSpan], context: Context, out: &mut Output) {
         if std::mem::take(&mut self.wants_examination) {
-            let stalled = steps.iter().any(|step| self.deadlines(context).is_late(step));
+            let is_draining = |step: &StepSpan| step.is_open() && step.id.name == StepName::Grace;
+            let stalled =
+                steps.iter().any(|step| is_draining(step) || self.deadlines(context).is_late(step));
             out.requests.push(self.examinations.ask(&self.pod, context.now, stalled));
         }
         // What is slow to learn, such as the runtime's version, is then known when the step is late.
@@ -247,7 +256,7 @@ impl Tracker {
                 }
                 Decision::Raise => self.alarms.raise(step, diagnosis, context.now),
                 Decision::Confirm => self.alarms.confirm(step, diagnosis, context.now),
-                Decision::KeepAlarm => {}
+                Decision::KeepAlarm => self.alarms.keep(step, context.now),
             }
             if self.alarms.take_news(step, context.now)
                 && let Some(finding) = self.view(context).finding(step)
@@ -260,8 +269,10 @@ impl Tracker {
     }
 
     fn plan_examination(&mut self, steps: &[StepSpan], context: Context, out: &mut Output) {
-        let open = steps.iter().filter(|step| step.is_open());
-        let next_look = open.map(|step| self.deadlines(context).next_look(step)).min();
+        let (open, deadlines) =
+            (steps.iter().filter(|step| step.is_open()), self.deadlines(context));
+        let next_look =
+            open.map(|step| deadlines.next_look(step)).chain(deadlines.look_after_stop()).min();
         let is_due = next_look.is_some_and(|at| at <= context.now);
         if is_due && self.examinations.timeout().is_none() {
             out.requests.push(self.examinations.ask(&self.pod, context.now, true));

@@ -1,10 +1,9 @@
 //! What set a teardown off.
 
-use crate::facts::{ApiFacts, LEAST_GRACE, Pod};
+use crate::facts::{ApiFacts, LEAST_GRACE, Pod, REQUEST_TIMEOUT};
 use crate::model::api::ApiPod;
 use crate::model::cause::Trigger;
 use crate::model::time::{Nanos, SECOND, human};
-use crate::steps::REQUEST_TIMEOUT;
 
 /// A kubelet admits its pods again within this of its start.
 const JUST_RESTARTED: Nanos = 300 * SECOND;

@@ -41,7 +41,7 @@ impl View<'_> {
         let findings: Vec<Finding> = open.filter_map(|step| self.finding(step)).collect();
         let stuck = match findings.first() {
             Some(finding) => Some(&finding.diagnosis),
-            None => self.alarms.first_diagnosis(),
+            None => self.alarms.costliest(),
         };
         let forced = self.why_forced(steps);
         let outcome = if !is_over {
@@ -116,8 +116,9 @@ impl View<'_> {
             }
         }
         for container in self.pod.workloads().filter(|container| container.was_forced()) {
-            reasons.push(diagnose::forced(container, self.pod.coverage()));
+            reasons.push(diagnose::forced(self.pod, container));
         }
+        reasons.extend(self.pod.workloads().filter_map(|it| diagnose::shim_died(self.pod, it)));
         reasons.into_iter().min_by_key(|reason| reason.cause == Cause::Unknown)
     }
 

@@ -3,6 +3,7 @@
 pub mod target;
 
 use crate::model::api::{ApiPod, ObjectName};
+use crate::model::diagnosis::Diagnosis;
 use crate::model::report::Teardown;
 use crate::teardown::PodStatus;
 use crate::wire::{self, Line};
@@ -51,11 +52,13 @@ pub struct NotStuck {
     pub phase: Phase,
     summary: String,
     teardown: Option<Teardown>,
+    /// What keeps a container that is within its grace.
+    draining: Option<Diagnosis>,
 }
 
 impl NotStuck {
     pub fn new(object: ObjectName, phase: Phase, summary: &str) -> Self {
-        Self { object, phase, summary: summary.into(), teardown: None }
+        Self { object, phase, summary: summary.into(), teardown: None, draining: None }
     }
 
     /// `has_api` says that the pod's object was read, so that it is known whether it was deleted.
@@ -82,7 +85,9 @@ impl NotStuck {
             ),
         };
         let object = ObjectName::of_pod(&status.pod);
-        Self { teardown: status.teardown, ..Self::new(object, phase, summary) }
+        let summary = status.draining.as_ref().map_or(summary, |draining| &draining.summary);
+        let not_stuck = Self::new(object, phase, summary);
+        Self { teardown: status.teardown, draining: status.draining, ..not_stuck }
     }
 
     /// A pod that nobody has deleted.
@@ -113,6 +118,7 @@ impl NotStuck {
             pod: self.object.as_pod(),
             object: if self.object.is_pod() { None } else { Some(self.object.clone()) },
             summary: self.summary.clone(),
+            blame: self.draining.as_ref().map(Into::into).unwrap_or_default(),
             ..wire::Status::default()
         };
         if let Some(teardown) = &self.teardown {

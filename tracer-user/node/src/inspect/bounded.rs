@@ -1,11 +1,18 @@
 //! Runs a read that may never return, such as that of a blocked process's `cmdline`.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
+
+use super::procfs::Status;
 
 /// Threads that may be stuck at once. Past this, risky reads are not tried.
 const MOST_THREADS: usize = 16;
+/// A read that is slow and not blocked gets up to this many more periods.
+const MOST_EXTENSIONS: usize = 20;
+const EXTENSION: Duration = Duration::from_millis(250);
 
 /// What those threads are reading, and whether each is overdue. A second read of the same thing
 /// would only hang as well.
@@ -15,7 +22,7 @@ fn in_flight() -> MutexGuard<'static, BTreeMap<String, bool>> {
     IN_FLIGHT.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// `None` if `work` takes longer than `limit`. Its thread is then left behind until it returns.
+/// `None` if `work` is blocked after `limit`. Its thread is then left behind until it returns.
 pub fn within<T: Send + 'static>(
     limit: Duration,
     subject: String,
@@ -29,8 +36,10 @@ pub fn within<T: Send + 'static>(
         subjects.insert(subject.clone(), false);
     }
     let (sender, receiver) = mpsc::sync_channel(1);
-    let own = subject.clone();
+    let (own, reader) = (subject.clone(), Arc::new(AtomicU32::new(0)));
+    let own_tid = Arc::clone(&reader);
     let spawned = std::thread::Builder::new().name("risky-read".into()).spawn(move || {
+        own_tid.store(rustix::thread::gettid().as_raw_pid().unsigned_abs(), Ordering::Relaxed);
         let result = work();
         in_flight().remove(&own);
         // The caller may have stopped waiting.
@@ -39,7 +48,19 @@ pub fn within<T: Send + 'static>(
     if spawned.is_err() {
         in_flight().remove(&subject);
     }
-    let result = receiver.recv_timeout(limit).ok();
+    // On a starved node a read may only be waiting for a CPU, or not have begun.
+    let is_held_up = || match reader.load(Ordering::Relaxed) {
+        0 => false,
+        tid => Status::read(tid).is_some_and(|status| status.state != 'R'),
+    };
+    let mut result = receiver.recv_timeout(limit);
+    for _ in 0..MOST_EXTENSIONS {
+        if !matches!(result, Err(RecvTimeoutError::Timeout)) || is_held_up() {
+            break;
+        }
+        result = receiver.recv_timeout(limit.min(EXTENSION));
+    }
+    let result = result.ok();
     if result.is_none() {
         in_flight().entry(subject).and_modify(|overdue| *overdue = true);
     }

@@ -22,6 +22,20 @@ struct Config {
     annotations: HashMap<String, String>,
     #[serde(default)]
     linux: Linux,
+    #[serde(default)]
+    hooks: Hooks,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Hooks {
+    poststop: Vec<Hook>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Hook {
+    path: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -66,8 +80,7 @@ impl Reader<'_> {
         shim_of: impl Fn(&str) -> Option<Pid>,
     ) -> Option<Identity> {
         let id = container_of(bundle);
-        let config: Config =
-            serde_json::from_str(&self.root.text(&format!("{bundle}/config.json"))?).ok()?;
+        let config = self.config(bundle)?;
         let layout = layout::of_bundle(bundle);
         let annotation = |wanted| config.annotations.get(layout.key(wanted)?).cloned();
         let sandbox = annotation(Annotation::SandboxId)?;
@@ -101,7 +114,7 @@ impl Reader<'_> {
             .or_else(|| layout.runtime_of(shim?))
             .unwrap_or_else(|| "runc".into());
         let virtualised = VIRTUALISING.iter().any(|name| names::file_name(&runtime).contains(name));
-        let pid = if virtualised { None } else { self.first_process(bundle, &configured) };
+        let pid = if virtualised { None } else { self.first_process(bundle, &configured, shim) };
         let pipe = |descriptor| procfs::inode_in(&procfs::link(pid?, descriptor)?, "pipe");
         Some(Identity {
             id: id.into(),
@@ -128,17 +141,32 @@ impl Reader<'_> {
     }
 
     /// The pid file is in the runtime's pid namespace, and stays when the pid has been reused.
-    pub fn first_process(&self, bundle: &str, cgroup: &str) -> Option<Pid> {
+    pub fn first_process(&self, bundle: &str, cgroup: &str, shim: Option<Pid>) -> Option<Pid> {
         let written: Pid = self.root.text(&pid_file(bundle))?.trim().parse().ok()?;
         let depth = Status::read(self.root.pid)?.nested_pids.len().saturating_sub(1);
         if depth == 0 {
             let process = Status::read(written)?;
-            return self.is_in(&process, container_of(bundle), cgroup).then_some(written);
+            let is_its_own =
+                Some(process.parent) == shim || self.is_in(&process, container_of(bundle), cgroup);
+            return is_its_own.then_some(written);
         }
         let has_written_pid = |pid: &Pid| {
             Status::read(*pid).is_some_and(|status| status.nested_pids.get(depth) == Some(&written))
         };
-        self.cgroups.tree(cgroup)?.pids.into_iter().find(has_written_pid)
+        let members = self.cgroups.tree(cgroup).map_or(Vec::new(), |tree| tree.pids);
+        let shims_children = shim.into_iter().flat_map(procfs::children).map(|child| child.pid);
+        members.into_iter().chain(shims_children).find(has_written_pid)
+    }
+
+    /// Their programs. A hook's arguments and environment are skipped unread.
+    pub fn poststop_hooks(&self, bundle: &str) -> Vec<String> {
+        const MOST_HOOKS: usize = 8;
+        let hooks = self.config(bundle).map_or(Vec::new(), |config| config.hooks.poststop);
+        hooks.into_iter().take(MOST_HOOKS).map(|hook| hook.path).collect()
+    }
+
+    fn config(&self, bundle: &str) -> Option<Config> {
+        serde_json::from_str(&self.root.text(&format!("{bundle}/config.json"))?).ok()
     }
 
     /// Whether a process is this container's. `/proc` shows cgroups from the reader's own cgroup

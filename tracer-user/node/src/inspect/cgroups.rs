@@ -2,6 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use rustix::thread::LinkNameSpaceType;
+
+use super::procfs;
 use super::root::Root;
 use termtrace_core::model::Pid;
 use termtrace_core::model::names;
@@ -24,6 +27,52 @@ pub struct Tree {
     /// Deepest first.
     pub children: Vec<String>,
     pub threaded: Vec<String>,
+}
+
+/// The cgroups that one process is in.
+pub struct Membership {
+    /// As in `/proc/PID/cgroup`, with the paths that the runtime sees.
+    lines: String,
+    unified: &'static str,
+}
+
+impl Membership {
+    pub fn of(pid: Pid, cgroups: &Cgroups) -> Self {
+        // The paths in that file begin at the cgroup namespace of its reader.
+        let read = || procfs::text(&format!("/proc/{pid}/cgroup"));
+        let lines = procfs::in_namespace(cgroups.root.pid, LinkNameSpaceType::ControlGroup, read);
+        let unified = if cgroups.version() == "v2" { MOUNT } else { "/sys/fs/cgroup/unified" };
+        Self { lines: lines.or_else(read).unwrap_or_default(), unified }
+    }
+
+    /// The folder of its cgroup for a v1 controller, or for `""` in v2, and then those above it.
+    pub fn line_in(&self, controller: &str) -> impl Iterator<Item = String> + use<> {
+        let hierarchy = if controller.is_empty() {
+            self.unified.into()
+        } else {
+            format!("{MOUNT}/{controller}")
+        };
+        let own = self
+            .entries()
+            .find(|(controllers, _)| controllers.split(',').any(|it| it == controller));
+        let own = own
+            .map(|(_, path)| path.trim_end_matches('/').to_owned())
+            .filter(|path| !path.contains("/.."));
+        let above = |path: &String| (!path.is_empty()).then(|| names::parent(path).to_owned());
+        std::iter::successors(own, above).map(move |path| format!("{hierarchy}{path}"))
+    }
+
+    /// The id of the pod's container that it is in.
+    pub fn container(&self) -> Option<&str> {
+        self.entries().find_map(|(_, path)| {
+            let mut pairs = path.split('/').zip(path.split('/').skip(1));
+            pairs.find_map(|(pod, own)| names::pod_uid(pod).and(names::container_id(own)))
+        })
+    }
+
+    fn entries(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.lines.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'))
+    }
 }
 
 impl Cgroups {

@@ -2,22 +2,27 @@
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeSet, HashMap};
-use std::time::Duration;
 
 use super::cgroups::Cgroups;
-use super::holders::{self, Holds};
+use super::holders::{self, Search};
+use super::logs::Logs;
 use super::mounts::{Entry, Mounts};
 use super::procfs::{self, Status, Table};
 use super::root::Root;
 use super::runtimes::{Runtimes, SHIMS};
 use super::sockets::Sockets;
-use super::{bounded, bundle, cni, kubelet_work, layout, processes, runtime_facts, volumes};
+use super::{
+    bounded, bundle, cni, containerd, kubelet_work, layout, processes, runtime_facts, surroundings,
+    volumes, waits,
+};
 use termtrace_core::model::Pid;
+use termtrace_core::model::daemon_log::{LogEntry, Said};
 use termtrace_core::model::evidence::{
     Cgroup, ContainerState, Helper, Holder, Mount, PodState, Process, ShimState, Subject, Zombie,
 };
 use termtrace_core::model::identity::Identity;
 use termtrace_core::model::names;
+use termtrace_core::model::node::Disk;
 
 const MOST_PROCESSES: usize = 8;
 
@@ -27,13 +32,15 @@ pub struct Examiner<'a> {
     pub table: &'a Table,
     pub mounts: Mounts,
     pub kubelet: Option<Pid>,
-    daemon: Option<Pid>,
+    pub daemon: Option<Pid>,
+    pub cgroups: Cgroups,
+    pub sockets: Sockets<'a>,
+    pub search: &'a RefCell<Search>,
+    pub waits: waits::Seen,
+    pub full_disks: OnceCell<Vec<Disk>>,
+    logs: &'a Logs,
     mount_ns: u64,
-    cgroups: Cgroups,
-    sockets: OnceCell<Option<Sockets>>,
-    search_limit: Duration,
-    open: OnceCell<Holds>,
-    mapped: OnceCell<Holds>,
+    containerd_root: OnceCell<Option<String>>,
     /// The DEL processes, each with its sandbox.
     plugins: OnceCell<Vec<(String, Helper)>>,
     versions: RefCell<HashMap<String, Option<String>>>,
@@ -45,7 +52,8 @@ impl<'a> Examiner<'a> {
         runtimes: &Runtimes,
         root: Root,
         mount_ns: u64,
-        search_limit: Duration,
+        search: &'a RefCell<Search>,
+        logs: &'a Logs,
     ) -> Option<Self> {
         Some(Self {
             root,
@@ -55,10 +63,12 @@ impl<'a> Examiner<'a> {
             daemon: runtimes.daemon(mount_ns).map(|daemon| daemon.pid),
             mount_ns,
             cgroups: Cgroups::of(root),
-            sockets: OnceCell::new(),
-            search_limit,
-            open: OnceCell::new(),
-            mapped: OnceCell::new(),
+            sockets: Sockets::new(table),
+            search,
+            waits: waits::Seen::default(),
+            full_disks: OnceCell::new(),
+            logs,
+            containerd_root: OnceCell::new(),
             plugins: OnceCell::new(),
             versions: RefCell::default(),
         })
@@ -72,18 +82,25 @@ impl<'a> Examiner<'a> {
         let shims: BTreeSet<Pid> =
             subject.containers.iter().filter_map(|known| known.shim).collect();
         let outline = |pid: Option<Pid>| self.table.get(pid?).map(processes::outline);
+        let containers = subject.containers.iter().map(|known| known.id.as_str());
+        let ids: Vec<&str> = containers.chain([&*sandbox.id, &*sandbox.pod.uid]).collect();
+        let log = self.logs.about(&ids);
+        let is_stalled =
+            subject.stalled || present.iter().any(|known| is_being_stopped(&log, &known.id));
         let mut state = PodState {
             sandbox: sandbox.id.clone(),
+            unrecorded: self.unrecorded(subject, &present),
+            log,
             containers: present
                 .iter()
-                .map(|known| self.container(known, &present, subject.stalled))
+                .map(|known| self.container(known, &present, is_stalled))
                 .collect(),
             daemon: outline(self.daemon),
             kubelet: outline(self.kubelet),
             ..PodState::default()
         };
         let troubled =
-            subject.stalled || state.containers.iter().any(|container| container.cgroup.is_some());
+            is_stalled || state.containers.iter().any(|container| container.cgroup.is_some());
         state.shims = shims.into_iter().filter_map(|pid| self.shim(pid, troubled)).collect();
         if let Some(known) = present.first().filter(|_| troubled) {
             state.runtime_version = subject
@@ -95,16 +112,36 @@ impl<'a> Examiner<'a> {
         if present.iter().all(|known| known.is_sandbox_without_process()) {
             self.add_remains(subject, &mut state);
         }
-        let mut logs = super::logs::Logs::default();
-        logs.refresh(self.root, self.daemon, self.kubelet);
-        let containers = subject.containers.iter().map(|known| known.id.as_str());
-        let ids: Vec<&str> = containers.chain([&*sandbox.id, &*sandbox.pod.uid]).collect();
-        state.log = logs.about(&ids);
-        state.gaps = [bounded::unanswered(), logs.gaps()].concat();
-        if self.open.get().is_some_and(|holds| !holds.complete) {
-            state.gaps.push("not every process's descriptors could be read in time".into());
+        // A pod whose age is unknown is judged by two looks, of which this may be the first.
+        if troubled || state.containers.is_empty() || !state.unrecorded.is_empty() {
+            surroundings::add(self, subject, &mut state);
         }
+        let cut = self.search.borrow().gap();
+        state.search_is_cut = cut.is_some();
+        state.gaps.extend(cut.map(str::to_owned));
+        state.gaps.extend([bounded::unanswered(), self.logs.gaps()].concat());
         state
+    }
+
+    /// `None` under CRI-O, and while containerd is down.
+    pub fn containerd_root(&self) -> Option<&str> {
+        self.containerd_root.get_or_init(|| containerd::root_folder(self.daemon?)).as_deref()
+    }
+
+    /// Whether a process is a shim or a CNI plugin.
+    pub fn works_for_one_pod(&self, pid: Pid) -> bool {
+        let Some(status) = Status::read(pid) else { return true };
+        SHIMS.contains(&status.name.as_str())
+            || (Some(status.parent) == self.daemon && cni::running(&status).is_some())
+    }
+
+    fn unrecorded(&self, subject: &Subject, present: &[&Identity]) -> Vec<String> {
+        let is_unrecorded = |known: &&Identity| {
+            let is_running =
+                |folder| containerd::is_recorded_as_running(self.root, folder, &known.id);
+            !present.contains(known) && self.containerd_root().is_some_and(is_running)
+        };
+        subject.containers.iter().filter(is_unrecorded).map(|known| known.id.clone()).collect()
     }
 
     fn add_remains(&self, subject: &Subject, state: &mut PodState) {
@@ -146,15 +183,21 @@ impl<'a> Examiner<'a> {
         let created = written.is_some();
         let reader =
             bundle::Reader { root: self.root, mount_ns: self.mount_ns, cgroups: &self.cgroups };
-        let pid =
-            known.pid.or_else(|| reader.first_process(&known.bundle, known.cgroup.as_deref()?));
+        let pid = known
+            .pid
+            .or_else(|| reader.first_process(&known.bundle, known.cgroup.as_deref()?, known.shim));
         // One that is newer than the table is read afresh.
         let init = pid.and_then(|pid| self.table.get(pid).cloned().or_else(|| Status::read(pid)));
         let is_its_own = |init: &Status| match &known.cgroup {
             Some(cgroup) => reader.is_in(init, &known.id, cgroup),
             None => bundle::belongs_to(init, &known.id),
         };
-        let init = init.filter(|init| !known.virtualised && is_its_own(init));
+        // Only the shim's own child can have this pid, until the shim has reaped it.
+        let is_shims_child = |init: &Status| Some(init.parent) == known.shim && init.has_memory;
+        let has_left_its_cgroup =
+            init.as_ref().is_some_and(|init| is_shims_child(init) && !is_its_own(init));
+        let init =
+            init.filter(|init| !known.virtualised && (has_left_its_cgroup || is_its_own(init)));
         let mut state = ContainerState {
             id: known.id.clone(),
             created,
@@ -165,6 +208,7 @@ impl<'a> Examiner<'a> {
                 processes::describe_if_dying
             }),
             runtime_error: runtime_facts::logged_error(self.root, &known.bundle),
+            has_left_its_cgroup,
             ..ContainerState::default()
         };
         let ending =
@@ -172,6 +216,8 @@ impl<'a> Examiner<'a> {
         if !(stalled || ending) {
             return state;
         }
+        state.missing_runtime = runtime_facts::missing(self.root, known.shim, &known.runtime);
+        state.poststop_hooks = reader.poststop_hooks(&known.bundle);
         if let Some(path) = &known.cgroup {
             state.cgroup = self.cgroup(path);
             state.frozen = self.cgroups.frozen(path);
@@ -223,16 +269,8 @@ impl<'a> Examiner<'a> {
         foreign.take(MOST_PROCESSES).collect()
     }
 
-    fn open_holds(&self) -> &Holds {
-        self.open.get_or_init(|| Holds::open(self.table, self.search_limit))
-    }
-
     pub fn held_mount(&self, entry: &Entry, tail: &str) -> Mount {
-        let mut holders = self.open_holds().of_mount(tail);
-        if holders.is_empty() {
-            let search = || Holds::mapped(self.table, self.search_limit / 2);
-            holders = self.mapped.get_or_init(search).of_mount(tail);
-        }
+        let holders = self.search.borrow_mut().of_mount(self.table, tail);
         Mount { holders, ..self.mounts.describe(entry) }
     }
 
@@ -260,15 +298,15 @@ impl<'a> Examiner<'a> {
             known.pipes.is_empty()
                 && others().any(|sibling| procfs::is_in_cgroup_of(pid, &sibling.id))
         };
-        let holds = self.open_holds();
-        holds.of_output(&pipes, &known.id, |pid| !is_runtimes(pid) && !is_siblings_exec(pid))
+        self.search.borrow_mut().of_output(self.table, &pipes, &known.id, |pid| {
+            !is_runtimes(pid) && !is_siblings_exec(pid)
+        })
     }
 
     fn shim(&self, pid: Pid, troubled: bool) -> Option<ShimState> {
         let status = self.table.get(pid).filter(|status| !status.is_zombie())?;
-        let sockets = self.sockets.get_or_init(|| Sockets::beside(self.daemon.unwrap_or(pid)));
-        let (unread_requests, unread_replies) =
-            sockets.as_ref().map_or((0, 0), |sockets| sockets.unread(pid));
+        let queues = self.sockets.unread(pid, self.daemon.unwrap_or(pid));
+        let (unread_requests, unread_replies) = queues.unwrap_or_default();
         // Its other children are the containers' processes, whose arguments are not ours to read.
         let mount_ns = procfs::namespace(pid, "mnt");
         // CRI-O runs the runtime itself, for all but the container's creation.
@@ -283,11 +321,8 @@ impl<'a> Examiner<'a> {
             },
             unread_requests,
             unread_replies,
-            queues_unknown: sockets.is_none(),
-            children: runtimes
-                .take(MOST_PROCESSES)
-                .map(|child| processes::helper(child, self.table))
-                .collect(),
+            queues_unknown: queues.is_none(),
+            children: runtimes.take(MOST_PROCESSES).map(processes::helper).collect(),
         })
     }
 
@@ -297,9 +332,7 @@ impl<'a> Examiner<'a> {
             let deleting = children
                 .filter_map(|child| Some((cni::running(child)?.0, child)))
                 .filter(|(command, _)| command.deleting);
-            deleting
-                .map(|(command, child)| (command.sandbox, processes::helper(child, self.table)))
-                .collect()
+            deleting.map(|(command, child)| (command.sandbox, processes::helper(child))).collect()
         })
     }
 
@@ -310,4 +343,11 @@ impl<'a> Examiner<'a> {
             .or_insert_with(|| runtime_facts::version(self.root, shim, runtime))
             .clone()
     }
+}
+
+/// Whether the log's last word on a container is that of a stop which has not ended.
+fn is_being_stopped(log: &[LogEntry], container: &str) -> bool {
+    log.iter()
+        .rfind(|entry| entry.about == container)
+        .is_some_and(|last| last.says != Said::Stopped)
 }

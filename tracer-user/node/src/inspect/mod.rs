@@ -4,8 +4,11 @@ pub mod bounded;
 mod bundle;
 mod cgroups;
 mod cni;
+mod containerd;
 mod examine;
+mod health;
 mod holders;
+mod inspector;
 mod kubelet_work;
 mod layout;
 mod logs;
@@ -15,16 +18,18 @@ pub mod procfs;
 mod root;
 mod runtime_facts;
 mod runtimes;
+mod services;
 mod sockets;
+mod surroundings;
 mod survey;
 mod volumes;
+mod waits;
 pub mod workers;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
 use cgroups::Cgroups;
-use examine::Examiner;
+pub use inspector::Inspector;
 use layout::{Folder, crio};
 use mounts::Mounts;
 use procfs::Table;
@@ -32,10 +37,11 @@ pub use runtime_facts::exec_for_version;
 pub use runtimes::{Member, Runtimes};
 pub use survey::Survey;
 use termtrace_core::model::Pid;
-use termtrace_core::model::evidence::{Leftovers, PodState, Subject};
+use termtrace_core::model::evidence::Leftovers;
 use termtrace_core::model::identity::{Identity, PodName, Sandbox};
 use termtrace_core::model::observation::{Event, Observation};
 use termtrace_core::model::runtime::RuntimeKind;
+pub(crate) use waits::Syscall;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{}. {}", Self::PROBLEM, Self::FIX)]
@@ -75,40 +81,6 @@ pub fn survey() -> (Runtimes, Survey) {
     let runtimes = Runtimes::find(&table);
     let survey = survey::survey(&table, &runtimes);
     (runtimes, survey)
-}
-
-/// The search for what processes hold open ends after `search_limit`, and the one for what they
-/// have mapped after half of that.
-pub fn examine(subjects: &[Subject], search_limit: Duration) -> Vec<PodState> {
-    let table = Table::read();
-    let runtimes = Runtimes::find(&table);
-    let mut examiners = BTreeMap::new();
-    let pod = |subject: &Subject| {
-        let sandbox = subject.sandbox.id.clone();
-        // A pod that only the API knows has none.
-        let mount_ns = Some(subject.sandbox.mount_ns)
-            .filter(|inode| *inode != 0)
-            .or_else(|| runtimes.nodes().first().copied())
-            .unwrap_or(0);
-        let examiner = examiners.entry(mount_ns).or_insert_with(|| {
-            runtimes
-                .root(mount_ns)
-                .map(|root| Examiner::new(&table, &runtimes, root, mount_ns, search_limit))
-        });
-        match examiner {
-            // Everything is read through one process: if that has gone, things only seemed absent.
-            Some(Some(examiner)) => {
-                let state = examiner.pod(subject);
-                PodState {
-                    unreadable: procfs::namespace(examiner.root.pid, "mnt").is_none(),
-                    ..state
-                }
-            }
-            Some(None) => PodState { sandbox, unreadable: true, ..PodState::default() },
-            None => PodState { sandbox, ..PodState::default() },
-        }
-    };
-    subjects.iter().map(pod).collect()
 }
 
 impl Runtimes {

@@ -35,6 +35,12 @@ impl Mounts {
         self.all().filter(move |entry| first.is_some_and(|first| first.path == entry.path))
     }
 
+    /// The mount that a path is on, going by its text alone.
+    pub fn holding(&self, path: &str) -> Option<&Entry> {
+        let above = self.all().filter(|entry| entry.path == "/" || is_within(path, &entry.path));
+        above.max_by_key(|entry| entry.path.len())
+    }
+
     pub fn describe(&self, entry: &Entry) -> Mount {
         const MOST_SUBMOUNTS: usize = 16;
         let below = self

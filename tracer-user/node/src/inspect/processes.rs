@@ -1,11 +1,10 @@
 //! Describes a process for the evidence: which threads are held up, and in what.
 
 use super::mounts::Mounts;
-use super::procfs::{self, Status, Table};
+use super::procfs::{self, DescriptorInfo, Status};
 use crate::clock;
 use termtrace_core::model::evidence::{Helper, Process, Thread};
-use termtrace_core::model::names;
-use termtrace_core::model::{Pid, kernel_functions};
+use termtrace_core::model::{Pid, names};
 
 /// Every thread's state is read; this many are kept, with their stacks.
 const MOST_THREADS: usize = 4;
@@ -59,41 +58,18 @@ pub fn thread(status: &Status) -> Thread {
 fn filesystem_in_use(tid: Pid) -> Option<String> {
     let call = procfs::risky_text(tid, "syscall")?;
     let descriptor = u32::from_str_radix(call.split(' ').nth(1)?.strip_prefix("0x")?, 16).ok()?;
-    let info = procfs::text(&format!("/proc/{tid}/fdinfo/{descriptor}"))?;
-    let id: u32 =
-        info.lines().find_map(|line| line.strip_prefix("mnt_id:")?.trim().parse().ok())?;
+    let id = DescriptorInfo::read(tid, descriptor)?.mount_id()?;
     let mounts = Mounts::of(tid)?;
     let mount = mounts.all().find(|mount| mount.id == id)?;
     Some(format!("{} on {}, mounted at {}", mount.filesystem, mount.source, mount.path))
 }
 
-pub fn helper(status: &Status, table: &Table) -> Helper {
-    const DEEPEST: usize = 8;
-    let youngest_child =
-        |parent: &&Status| table.children(parent.pid).filter(|child| !child.is_zombie()).last();
-    let last =
-        std::iter::successors(Some(status), youngest_child).take(DEEPEST).last().unwrap_or(status);
+pub fn helper(status: &Status) -> Helper {
     Helper {
         process: describe(status),
         started: procfs::started(status.pid).unwrap_or_else(clock::now),
         command: procfs::risky_text(status.pid, "cmdline")
             .and_then(|arguments| names::runtime_command(&arguments)),
-        descendant: (last.pid != status.pid).then(|| describe(last)),
-        waits_on: waits_on(last),
-    }
-}
-
-/// The words that follow a process's name, such as `waits for a file lock`.
-fn waits_on(status: &Status) -> String {
-    if status.is_stopped() {
-        return "is stopped".into();
-    }
-    let places: Vec<String> = procfs::numbers_in(&format!("/proc/{}/task", status.pid))
-        .filter_map(procfs::sleeps_in)
-        .collect();
-    match (kernel_functions::most_telling_wait(&places), places.first()) {
-        (Some((words, function)), _) => format!("{words} (in {function})"),
-        (None, Some(function)) => format!("waits in {function}"),
-        (None, None) => "is running".into(),
+        ..Helper::default()
     }
 }

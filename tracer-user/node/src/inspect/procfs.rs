@@ -3,13 +3,17 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::time::Duration;
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
 
+use rustix::fs::{AtFlags, CWD, FileType, StatxFlags};
+use rustix::thread::LinkNameSpaceType;
 use rustix::time::ClockId;
 
 use super::bounded;
 use crate::clock;
 use termtrace_core::model::time::{Nanos, SECOND};
+use termtrace_core::model::waits::Signals;
 use termtrace_core::model::{Pid, SIGKILL};
 
 const RISKY_READ: Duration = Duration::from_millis(250);
@@ -18,6 +22,8 @@ const RISKY_READ: Duration = Duration::from_millis(250);
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Status {
     pub pid: Pid,
+    /// For a thread, the pid of its process.
+    pub process: Pid,
     pub parent: Pid,
     pub name: String,
     pub state: char,
@@ -28,6 +34,12 @@ pub struct Status {
     pub kill_pending: bool,
     /// False once it has begun to exit, and for a kernel thread.
     pub has_memory: bool,
+    pub is_dumping_core: bool,
+    /// The thread that traces it, or 0.
+    pub tracer: Pid,
+    pub signals: Signals,
+    /// How often it has left a CPU.
+    pub switches: u64,
 }
 
 impl Status {
@@ -39,6 +51,7 @@ impl Status {
         let mut status = Self::default();
         // The kernel escapes a newline in the name, so a process cannot forge a line.
         for (key, value) in text.lines().filter_map(|line| line.split_once(":\t")) {
+            let mask = || u64::from_str_radix(value, 16).ok();
             match key {
                 "Name" => status.name = value.into(),
                 "State" => status.state = value.chars().next()?,
@@ -48,13 +61,21 @@ impl Status {
                 "NSpid" => status.nested_pids = value.split('\t').flat_map(str::parse).collect(),
                 "VmSize" => status.has_memory = true,
                 "Threads" => status.threads = value.parse().ok()?,
-                "SigPnd" | "ShdPnd" => {
-                    status.kill_pending |=
-                        u64::from_str_radix(value, 16).ok()? >> (SIGKILL - 1) & 1 == 1
+                "Tgid" => status.process = value.parse().ok()?,
+                "TracerPid" => status.tracer = value.parse().ok()?,
+                "CoreDumping" => status.is_dumping_core = value == "1",
+                "SigPnd" | "ShdPnd" => status.signals.pending |= mask()?,
+                "SigBlk" => status.signals.blocked = mask()?,
+                "SigIgn" => status.signals.ignored = mask()?,
+                "SigCgt" => status.signals.caught = mask()?,
+                "voluntary_ctxt_switches" | "nonvoluntary_ctxt_switches" => {
+                    status.switches += value.parse::<u64>().ok()?;
                 }
                 _ => {}
             }
         }
+        status.kill_pending = status.signals.pending >> (SIGKILL - 1) & 1 == 1;
+        status.signals.is_namespace_init = status.nested_pids.last() == Some(&1);
         (status.pid != 0).then_some(status)
     }
 
@@ -73,29 +94,112 @@ impl Status {
 }
 
 /// Every process, as of one moment.
-pub struct Table(BTreeMap<Pid, Status>);
+pub struct Table {
+    by_pid: BTreeMap<Pid, Status>,
+    /// When the last of them had been read.
+    pub read_at: Instant,
+}
 
 impl Table {
     pub fn read() -> Self {
-        Self(
-            numbers_in("/proc")
-                .filter_map(Status::read)
-                .map(|status| (status.pid, status))
-                .collect(),
-        )
+        let all = numbers_in("/proc").filter_map(Status::read);
+        Self { by_pid: all.map(|status| (status.pid, status)).collect(), read_at: Instant::now() }
     }
 
     pub fn get(&self, pid: Pid) -> Option<&Status> {
-        self.0.get(&pid)
+        self.by_pid.get(&pid)
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Status> {
-        self.0.values()
+        self.by_pid.values()
     }
 
     pub fn children(&self, parent: Pid) -> impl Iterator<Item = &Status> {
         self.all().filter(move |status| status.parent == parent)
     }
+}
+
+/// What `fdinfo` says of a descriptor.
+pub struct DescriptorInfo(String);
+
+impl DescriptorInfo {
+    const ACCESS_MODE: u32 = 3;
+
+    pub fn read(pid: Pid, descriptor: u32) -> Option<Self> {
+        text(&format!("/proc/{pid}/fdinfo/{descriptor}")).map(Self)
+    }
+
+    pub fn values(&self, key: &str) -> impl Iterator<Item = &str> {
+        self.0
+            .lines()
+            .filter_map(move |line| Some(line.strip_prefix(key)?.strip_prefix(':')?.trim()))
+    }
+
+    pub fn mentions(&self, words: &str) -> bool {
+        self.0.contains(words)
+    }
+
+    pub fn is_readable(&self) -> bool {
+        self.access() != Some(libc::O_WRONLY as u32)
+    }
+
+    pub fn is_writable(&self) -> bool {
+        self.access().is_some_and(|access| access != libc::O_RDONLY as u32)
+    }
+
+    pub fn mount_id(&self) -> Option<u32> {
+        self.values("mnt_id").next()?.parse().ok()
+    }
+
+    /// The process behind a pidfd.
+    pub fn pid(&self) -> Option<Pid> {
+        self.values("Pid").next()?.parse().ok()
+    }
+
+    /// The descriptors in an epoll.
+    pub fn watched(&self) -> Vec<u32> {
+        self.values("tfd").filter_map(|entry| entry.split(' ').next()?.parse().ok()).collect()
+    }
+
+    fn access(&self) -> Option<u32> {
+        Some(u32::from_str_radix(self.values("flags").next()?, 8).ok()? & Self::ACCESS_MODE)
+    }
+}
+
+/// What makes two descriptors the same file.
+#[derive(Clone, Copy, PartialEq)]
+pub struct FileId {
+    device: (u32, u32),
+    pub inode: u64,
+    pub is_pipe: bool,
+}
+
+impl FileId {
+    /// It asks for nothing that a file system would have to fetch from its server.
+    pub fn of(pid: Pid, descriptor: u32) -> Option<Self> {
+        let (path, flags) = (format!("/proc/{pid}/fd/{descriptor}"), AtFlags::STATX_DONT_SYNC);
+        let file = rustix::fs::statx(CWD, path, flags, StatxFlags::TYPE | StatxFlags::INO).ok()?;
+        Some(Self {
+            device: (file.stx_dev_major, file.stx_dev_minor),
+            inode: file.stx_ino,
+            is_pipe: FileType::from_raw_mode(file.stx_mode.into()) == FileType::Fifo,
+        })
+    }
+}
+
+/// A process's children as they are now, those of each thread from the oldest to the youngest.
+pub fn children(pid: Pid) -> Vec<Status> {
+    let lists = numbers_in(&format!("/proc/{pid}/task"))
+        .filter_map(|tid| text(&format!("/proc/{pid}/task/{tid}/children")));
+    let pids = lists.collect::<String>();
+    pids.split(' ').flat_map(str::parse).filter_map(Status::read).collect()
+}
+
+/// The node's threads that run or want to, and all of them.
+pub fn runnable_and_all_threads() -> Option<(u32, u32)> {
+    let load = text("/proc/loadavg")?;
+    let (runnable, all) = load.split(' ').nth(3)?.split_once('/')?;
+    Some((runnable.parse().ok()?, all.parse().ok()?))
 }
 
 /// The numeric entries of a folder: pids, thread ids or descriptors.
@@ -127,6 +231,27 @@ pub fn inode_in(link: &str, kind: &str) -> Option<u64> {
 
 pub fn namespace(pid: Pid, kind: &str) -> Option<u64> {
     inode_in(&link(pid, &format!("ns/{kind}"))?, kind)
+}
+
+/// Does `work` in the network or the cgroup namespace of `pid`, on a short-lived thread unless
+/// that is this process's own.
+pub fn in_namespace<T: Send>(
+    pid: Pid,
+    kind: LinkNameSpaceType,
+    work: impl FnOnce() -> Option<T> + Send,
+) -> Option<T> {
+    let name = if kind == LinkNameSpaceType::Network { "net" } else { "cgroup" };
+    if namespace(pid, name) == namespace(std::process::id(), name) {
+        return work();
+    }
+    let visit = || {
+        let namespace = fs::File::open(format!("/proc/{pid}/ns/{name}")).ok()?;
+        rustix::thread::move_into_link_name_space(namespace.as_fd(), Some(kind)).ok()?;
+        work()
+    };
+    std::thread::scope(|scope| {
+        std::thread::Builder::new().spawn_scoped(scope, visit).ok()?.join().ok()?
+    })
 }
 
 pub fn descriptors(pid: Pid) -> impl Iterator<Item = (u32, String)> {
@@ -166,8 +291,18 @@ pub fn sleeps_in(tid: Pid) -> Option<String> {
 
 /// Innermost first. Without `CAP_SYS_ADMIN`, only the innermost function.
 pub fn kernel_stack(tid: Pid) -> Vec<String> {
+    functions(tid, &risky_text(tid, "stack").unwrap_or_default())
+}
+
+/// The same with the innermost module in it, for a caller that may hang.
+pub fn stack_with_module(tid: Pid) -> (Vec<String>, Option<String>) {
+    let frames = text(&format!("/proc/{tid}/stack")).unwrap_or_default();
+    let module = frames.lines().find_map(|line| line.strip_suffix(']')?.rsplit_once(" ["));
+    (functions(tid, &frames), module.map(|(_, name)| name.to_owned()))
+}
+
+fn functions(tid: Pid, frames: &str) -> Vec<String> {
     const MOST_FRAMES: usize = 24;
-    let frames = risky_text(tid, "stack").unwrap_or_default();
     let function = |line: &str| Some(line.split(' ').nth(1)?.split(['+', '.']).next()?.to_owned());
     let stack: Vec<String> = frames.lines().filter_map(function).take(MOST_FRAMES).collect();
     if stack.is_empty() { sleeps_in(tid).into_iter().collect() } else { stack }

@@ -30,21 +30,44 @@ fn versions() -> MutexGuard<'static, Versions> {
     KNOWN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Such as `runc 1.1.12`. Runs the runtime with `--version`, which changes nothing; a runtime's
-/// binary has no reliable place for the number.
-pub fn version(root: Root, shim: Option<Pid>, runtime: &str) -> Option<String> {
+fn search_path(root: Root, shim: Option<Pid>) -> String {
     let environment = procfs::risky_text(shim.unwrap_or(root.pid), "environ").unwrap_or_default();
-    let search_path = environment
-        .split('\0')
-        .find_map(|pair| pair.strip_prefix("PATH="))
-        .unwrap_or("/usr/sbin:/usr/bin");
-    let program = match runtime.starts_with('/') {
-        true => runtime.to_owned(),
-        false => search_path
-            .split(':')
-            .map(|folder| format!("{folder}/{runtime}"))
-            .find(|path| root.exists(path))?,
-    };
+    let own = environment.split('\0').find_map(|pair| pair.strip_prefix("PATH="));
+    own.unwrap_or("/usr/sbin:/usr/bin").into()
+}
+
+fn locate(root: Root, search_path: &str, program: &str) -> Option<String> {
+    if program.starts_with('/') {
+        return root.exists(program).then(|| program.into());
+    }
+    search_path
+        .split(':')
+        .map(|folder| format!("{folder}/{program}"))
+        .find(|path| root.exists(path))
+}
+
+/// A runtime's path or name, if its shim would not find it.
+pub fn missing(root: Root, shim: Option<Pid>, runtime: &str) -> Option<String> {
+    locate(root, &search_path(root, shim), runtime).is_none().then(|| runtime.into())
+}
+
+/// Such as `runc 1.1.12`.
+pub fn version(root: Root, shim: Option<Pid>, runtime: &str) -> Option<String> {
+    let line = version_line(root, shim, runtime)?;
+    let (name, number) = line.split_once(" version ")?;
+    Some(format!("{name} {number}"))
+}
+
+/// Such as `2.0.1`, from containerd's name, module, version and commit.
+pub fn daemon_version(root: Root, daemon: Pid) -> Option<String> {
+    let line = version_line(root, Some(daemon), &procfs::link(daemon, "exe")?)?;
+    Some(line.split(' ').nth(2)?.trim_start_matches('v').into())
+}
+
+/// Runs a program with `--version`, which changes nothing; a binary has no reliable place for the number.
+fn version_line(root: Root, caller: Option<Pid>, program: &str) -> Option<String> {
+    let search_path = search_path(root, caller);
+    let program = locate(root, &search_path, program)?;
     let binary = (program.clone(), root.modified(&program));
     if let Some(known) = versions().get(&binary) {
         return Some(known.clone());
@@ -75,9 +98,7 @@ fn run(mut command: Command, program: &str) -> Option<String> {
     let text = bounded::within(VERSION_LIMIT, format!("the output of {program}"), read);
     // It is termtrace's own child.
     let _ = child.kill().and_then(|()| child.wait());
-    let text = text??;
-    let (name, number) = text.lines().next()?.split_once(" version ")?;
-    Some(format!("{name} {number}"))
+    text??.lines().next().map(str::to_owned)
 }
 
 /// Becomes `program --version` in the root of process `pid`, as termtrace's own image has neither

@@ -142,6 +142,19 @@ impl Runtimes {
     }
 }
 
+/// Whether a process is a daemon, a shim or a kubelet, or a child that one of them has started
+/// beside itself. A container's processes are in another mount namespace than their shim.
+pub fn is_at_work_for_one(status: &Status) -> bool {
+    let is_one = |status: &Status| {
+        [&DAEMONS[..], &SHIMS, &KUBELETS].iter().any(|names| names.contains(&&*status.name))
+    };
+    let is_beside = |parent: &Status| {
+        procfs::namespace(parent.pid, "mnt") == procfs::namespace(status.pid, "mnt")
+    };
+    is_one(status)
+        || Status::read(status.parent).is_some_and(|parent| is_one(&parent) && is_beside(&parent))
+}
+
 fn member(status: &Status) -> Option<Member> {
     let (mount_ns, pid_ns) =
         (procfs::namespace(status.pid, "mnt")?, procfs::namespace(status.pid, "pid")?);

@@ -5,17 +5,19 @@ use std::time::Duration;
 
 use super::cgroups::Cgroups;
 use super::layout::{self, Folder, crio};
-use super::mounts::Mounts;
+use super::logs::Logs;
+use super::mounts::{Entry, Mounts};
 use super::procfs::Table;
 use super::root::Root;
 use super::runtimes::Runtimes;
-use super::{bundle, cni, volumes};
+use super::{bundle, cni, containerd, volumes};
 use termtrace_core::model::Pid;
 use termtrace_core::model::identity::{Identity, PodName, Sandbox};
 use termtrace_core::model::names;
 use termtrace_core::model::observation::Event;
 
 const POD_LOGS: &str = "/var/log/pods";
+const CONTAINER_LOGS: &str = "/var/log/containers";
 /// A sandbox has a network shortly before it has a bundle.
 const STARTING: Duration = Duration::from_secs(2);
 
@@ -70,23 +72,82 @@ pub fn survey(table: &Table, runtimes: &Runtimes) -> Survey {
             survey.containers.extend(root.folders_in(&folder.path).iter().filter_map(identify));
         }
     }
-    // A bundle with neither a shim nor a pod's cgroup is litter from a pod that has long gone.
     survey.containers.retain(|known| {
-        let cgroups = || Some(Cgroups::of(runtimes.root(known.sandbox.mount_ns)?));
-        known.shim.is_some()
-            || known
-                .sandbox
-                .cgroup
-                .as_ref()
-                .is_some_and(|path| cgroups().is_some_and(|all| all.exists(path)))
+        let Some(root) = runtimes.root(known.sandbox.mount_ns) else { return known.shim.is_some() };
+        !is_litter(known, root)
     });
     for (mount_ns, root) in nodes {
+        let unrecorded = unrecorded_exits(&survey, runtimes, mount_ns, root);
+        survey.containers.extend(unrecorded);
         let found = Mounts::of(root.pid).map(|mounts| {
             Remains { survey: &survey, runtimes, mounts, root, mount_ns }.find(table)
         });
         survey.remains.extend(found.unwrap_or_default());
     }
     survey
+}
+
+/// Whether a bundle is left over from a pod that has gone. The kubelet removes a pod's cgroup
+/// last, so after that even a shim that still runs has only been leaked.
+fn is_litter(known: &Identity, root: Root) -> bool {
+    let has_cgroup = known.sandbox.cgroup.as_ref().map(|path| Cgroups::of(root).exists(path));
+    match known.shim {
+        Some(_) => has_cgroup == Some(false) && known.pid.is_none() && !known.virtualised,
+        None => has_cgroup != Some(true),
+    }
+}
+
+/// The containers that have gone, bundle and all, while containerd's records say that they run.
+fn unrecorded_exits(
+    survey: &Survey,
+    runtimes: &Runtimes,
+    mount_ns: u64,
+    root: Root,
+) -> Vec<Identity> {
+    let Some(daemon) = runtimes.daemon(mount_ns).map(|daemon| daemon.pid) else {
+        return Vec::new();
+    };
+    let Some(folder) = containerd::root_folder(daemon) else { return Vec::new() };
+    let mut ids = containerd::recorded_containers(root, &folder);
+    ids.retain(|id| {
+        survey.containers.iter().all(|known| known.id != *id)
+            && containerd::is_recorded_as_running(root, &folder, id)
+    });
+    if ids.is_empty() {
+        return Vec::new();
+    }
+
+    // Nothing that is left of such a container names its pod, but the log and the kubelet's links do.
+    let mut logs = Logs::default();
+    logs.refresh(root, Some(daemon), None);
+    let links = root.files_in(CONTAINER_LOGS);
+    let sandboxes = || survey.containers.iter().filter(|known| known.is_sandbox());
+    let owner = |id: &str| {
+        if let Some((sandbox, name)) = logs.creation_of(id) {
+            return Some((sandboxes().find(|known| known.id == sandbox)?, name));
+        }
+        let link = links.iter().find_map(|link| link.strip_suffix(&format!("-{id}.log")))?;
+        sandboxes().find_map(|known| {
+            let PodName { namespace, name, .. } = &known.sandbox.pod;
+            Some((known, link.strip_prefix(&format!("{name}_{namespace}_"))?.to_owned()))
+        })
+    };
+    let identity = |id: String| {
+        let (sandbox, name) = owner(&id)?;
+        let bundle = Folder::beside(&sandbox.bundle).bundle(&id);
+        // One with a bundle has only started since the others were listed.
+        let is_gone = !root.exists(&bundle);
+        is_gone.then(|| Identity {
+            id,
+            name,
+            bundle,
+            cgroup: None,
+            pid: None,
+            pipes: Vec::new(),
+            ..sandbox.clone()
+        })
+    };
+    ids.into_iter().filter_map(identity).collect()
 }
 
 struct Remains<'a> {
@@ -194,10 +255,12 @@ impl Remains<'_> {
                 sandbox.netns.as_deref().map(names::file_name) == Some(names::file_name(path))
             })
         };
-        let covered = self
-            .mounts
-            .all()
-            .filter(|entry| entry.filesystem != "nsfs" && entry.path.contains("/netns/cni-"));
+        let is_covered = |entry: &&Entry| {
+            entry.path.contains("/netns/cni-")
+                && (entry.filesystem != "nsfs"
+                    || self.mounts.at_netns(&entry.path).nth(1).is_some())
+        };
+        let covered = self.mounts.all().filter(is_covered);
         let unclaimed: BTreeSet<&str> =
             covered.map(|entry| entry.path.as_str()).filter(|path| !is_claimed(path)).collect();
         let mut owners: Vec<&mut Sandbox> =

@@ -50,7 +50,7 @@ fn volume(node: &Examiner, stack: &[&Entry]) -> Option<Volume> {
     Some(Volume {
         mount: node.held_mount(entry, tail),
         foreign: place.inside || stack.iter().any(|lower| lower.device != entry.device),
-        unmount: unmount.map(|status| processes::helper(status, node.table)),
+        unmount: unmount.map(processes::helper),
         waiters: waiters(node, entry, names_it),
         driver: is_csi.then(|| csi_driver(node.root, kubelet_root, &entry.path)).flatten(),
     })

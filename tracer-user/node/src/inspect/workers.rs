@@ -1,12 +1,13 @@
 //! Answers the core's requests off the main loop, which must never wait for the node.
 
 use std::io;
-use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
+use std::thread::Builder;
 use std::time::Duration;
 
 use tokio::sync::mpsc::Sender;
 
-use super::{Runtimes, Survey};
+use super::{Inspector, Runtimes, Survey};
 use crate::clock;
 use termtrace_core::model::Pid;
 use termtrace_core::model::evidence::{Request, Subject};
@@ -18,6 +19,8 @@ use termtrace_core::model::time::Nanos;
 const MOST_QUEUED: usize = 2048;
 /// Short, since a finding goes out without evidence that takes longer than 1.8 s.
 const SEARCH_LIMIT: Duration = Duration::from_millis(600);
+/// Longer than the time between two looks at a pod that is stuck.
+const REST_AFTER: Duration = Duration::from_secs(90);
 
 pub enum Answer {
     Observation(Observation),
@@ -41,15 +44,19 @@ pub struct Workers {
 
 impl Workers {
     pub fn start(mut runtimes: Runtimes, answers: Sender<Answer>) -> io::Result<Self> {
-        let quick =
-            spawn("node-quick", answers.clone(), move |jobs| answer_quickly(&mut runtimes, jobs))?;
-        let slow = spawn("node-evidence", answers, |subjects: Vec<Subject>| {
-            observed(|| {
-                super::examine(&subjects, SEARCH_LIMIT)
-                    .into_iter()
-                    .map(|state| Event::Evidence(Box::new(state)))
-            })
-        })?;
+        let ((quick, jobs), (slow, subjects)) =
+            (sync_channel(MOST_QUEUED), sync_channel(MOST_QUEUED));
+        let evidence = answers.clone();
+        let answer_jobs = move || {
+            while let Ok(first) = jobs.recv() {
+                for answer in answer_quickly(&mut runtimes, batch(first, &jobs)) {
+                    // Only a loop that is ending takes no answer, and its jobs end with it.
+                    let _ = answers.blocking_send(answer);
+                }
+            }
+        };
+        Builder::new().name("node-quick".into()).spawn(answer_jobs)?;
+        Builder::new().name("node-evidence".into()).spawn(move || examine(&subjects, &evidence))?;
         Ok(Self { quick, slow, dropped: 0 })
     }
 
@@ -108,23 +115,34 @@ fn observed<I: IntoIterator<Item = Event>>(read: impl FnOnce() -> I) -> Vec<Answ
     read().into_iter().map(|event| Answer::Observation(Observation { at, event })).collect()
 }
 
-/// Jobs that are queued together are done together, so that they share their reads.
-fn spawn<Job: Send + 'static>(
-    name: &str,
-    answers: Sender<Answer>,
-    mut work: impl FnMut(Vec<Job>) -> Vec<Answer> + Send + 'static,
-) -> io::Result<SyncSender<Job>> {
-    let (sender, jobs): (_, Receiver<Job>) = sync_channel(MOST_QUEUED);
-    std::thread::Builder::new().name(name.into()).spawn(move || {
-        while let Ok(first) = jobs.recv() {
-            for answer in
-                work([first].into_iter().chain(jobs.try_iter().take(MOST_QUEUED)).collect())
-            {
-                if answers.blocking_send(answer).is_err() {
-                    return;
+fn examine(subjects: &Receiver<Subject>, answers: &Sender<Answer>) {
+    let mut inspector = Inspector::new(SEARCH_LIMIT);
+    loop {
+        let first = match subjects.recv_timeout(REST_AFTER) {
+            Ok(first) => first,
+            Err(RecvTimeoutError::Timeout) => {
+                inspector.rest();
+                continue;
+            }
+            Err(RecvTimeoutError::Disconnected) => return,
+        };
+        // The core asks again when an answer is slow, so a pod may be in the queue many times.
+        let mut latest: Vec<Subject> = Vec::new();
+        for subject in batch(first, subjects) {
+            match latest.iter_mut().find(|earlier| earlier.sandbox.id == subject.sandbox.id) {
+                Some(earlier) => {
+                    *earlier = Subject { stalled: earlier.stalled || subject.stalled, ..subject }
                 }
+                None => latest.push(subject),
             }
         }
-    })?;
-    Ok(sender)
+        inspector.examine(&latest, |observation| {
+            let _ = answers.blocking_send(Answer::Observation(observation));
+        });
+    }
+}
+
+/// Jobs that are queued together are done together, so that they share their reads.
+fn batch<Job>(first: Job, queue: &Receiver<Job>) -> Vec<Job> {
+    [first].into_iter().chain(queue.try_iter().take(MOST_QUEUED)).collect()
 }

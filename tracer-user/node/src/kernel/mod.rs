@@ -1,6 +1,6 @@
 //! Loads and attaches the probes, and turns their records into observations.
 
-mod arch;
+pub(crate) mod arch;
 mod btf;
 mod facts;
 mod load;

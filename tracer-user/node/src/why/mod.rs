@@ -12,6 +12,7 @@ use termtrace_core::journal;
 use termtrace_core::model::api::ApiPod;
 use termtrace_core::model::identity::PodName;
 use termtrace_core::model::observation::{Event, Observation};
+use termtrace_core::model::text::printable;
 use termtrace_core::model::time::{SECOND, nanos};
 use termtrace_core::teardown::{PodStatus, Settings};
 use termtrace_core::why::target::{self, Candidate};
@@ -53,18 +54,16 @@ pub struct Node {
     objects: Vec<ApiPod>,
 }
 
-fn in_time<T: Send + 'static>(
-    what: &str,
-    work: impl FnOnce() -> T + Send + 'static,
-) -> Result<T, Error> {
-    bounded::within(LAST_RESORT, what.into(), work)
-        .ok_or_else(|| Error::Hangs(bounded::unanswered().join("; ")))
+fn hangs() -> Error {
+    Error::Hangs(bounded::unanswered().join("; "))
 }
 
 impl Node {
     pub fn survey() -> Result<Self, Error> {
         preflight::inspection_privileges()?;
-        let (runtimes, survey) = in_time("the list of pods", inspect::survey)?;
+        let (runtimes, survey) =
+            bounded::within(LAST_RESORT, "the list of pods".into(), inspect::survey)
+                .ok_or_else(hangs)?;
         if runtimes.is_empty() && survey.remains.is_empty() {
             return Err(NoRuntime.into());
         }
@@ -147,6 +146,11 @@ impl Node {
         run.recall(self.runtimes.kubelet_starts(&[]).chain(present).collect());
         let pods = sampling::sample(&mut run)?;
 
+        let unexplained =
+            pods.iter().filter(|pod| pod.teardown.as_ref().is_none_or(|it| it.findings.is_empty()));
+        for gap in unexplained.flat_map(|pod| &pod.gaps).collect::<BTreeSet<_>>() {
+            log::warn!("{}, so a pod may be stuck unseen", printable(gap));
+        }
         let (mut answer, sandboxes) = answer(question, pods, &self.objects);
         answer.otherwise =
             format!("Nothing shows a sign of being stuck. Pods on this node: {}.", selected.len());

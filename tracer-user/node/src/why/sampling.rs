@@ -1,19 +1,23 @@
 //! Samples the node until each open step is cleared or found stuck, or has had its last look.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
 
-use termtrace_core::model::evidence::Request;
-use termtrace_core::model::observation::Event;
+use termtrace_core::model::evidence::{Request, Subject};
+use termtrace_core::model::observation::{Event, Observation};
 use termtrace_core::model::time::{Nanos, SECOND};
 use termtrace_core::teardown::{LEAST_UNDATED_AGE, PodStatus};
 
-use super::in_time;
+use super::{LAST_RESORT, hangs};
+use crate::inspect::Inspector;
 use crate::run::Run;
-use crate::{Error, clock, inspect};
+use crate::{Error, clock};
 
 /// The core looks at an undecided step once a second or more, so nothing later is worth a wait.
 const LONGEST_WAIT: Nanos = LEAST_UNDATED_AGE + SECOND;
+/// It goes on for this long while the search for holders is not through.
+const LONGEST_SEARCH: Nanos = 30 * SECOND;
 /// Long enough for a starved node. `why` takes only a few looks, so one that missed a holder would
 /// spoil the answer, and nothing else waits for it.
 const SEARCH_LIMIT: Duration = Duration::from_secs(4);
@@ -22,6 +26,7 @@ const SEARCH_LIMIT: Duration = Duration::from_secs(4);
 /// an undated step stuck. A fixed end could come just before that look on a busy node, and a pod
 /// that hangs would then pass for healthy.
 struct Window {
+    began: Nanos,
     opened: Nanos,
     /// When each sandbox was first looked at, from which its undated steps are timed.
     first_looks: BTreeMap<String, Nanos>,
@@ -31,7 +36,7 @@ struct Window {
 
 impl Window {
     fn open(at: Nanos) -> Self {
-        Self { opened: at, first_looks: BTreeMap::new(), done: BTreeSet::new() }
+        Self { began: at, opened: at, first_looks: BTreeMap::new(), done: BTreeSet::new() }
     }
 
     /// True if the sandbox may be looked at, which the caller must then do.
@@ -46,16 +51,61 @@ impl Window {
         true
     }
 
+    /// A look that has not come through the search for holders decides nothing.
+    fn reopen(&mut self, sandbox: &str, at: Nanos) {
+        if at < self.began + LONGEST_SEARCH {
+            self.opened = at;
+            self.first_looks.remove(sandbox);
+            self.done.remove(sandbox);
+        }
+    }
+
     fn may_wait(&self, sandbox: &str, until: Nanos) -> bool {
         !self.done.contains(sandbox) && until <= self.opened + LONGEST_WAIT
     }
 }
 
+/// An inspector on a thread of its own, which a runtime folder that is dead can hold for good.
+struct Examinations {
+    questions: Sender<Vec<Subject>>,
+    answers: Receiver<Observation>,
+}
+
+impl Examinations {
+    fn start() -> Result<Self, Error> {
+        let ((questions, asked), (answer, answers)) = (channel::<Vec<Subject>>(), channel());
+        let work = move || {
+            let mut inspector = Inspector::new(SEARCH_LIMIT);
+            for subjects in asked {
+                inspector.examine(&subjects, |observation| drop(answer.send(observation)));
+            }
+        };
+        std::thread::Builder::new().spawn(work).map_err(Error::System)?;
+        Ok(Self { questions, answers })
+    }
+
+    /// It gives up only when the answers stop coming, since a starved node is slow at everything.
+    fn look(&self, subjects: Vec<Subject>, at: Nanos, run: &mut Run) -> Result<(), Error> {
+        let mut missing = subjects.len();
+        self.questions.send(subjects).map_err(|_| hangs())?;
+        while missing > 0 {
+            let event = self.answers.recv_timeout(LAST_RESORT).map_err(|_| hangs())?.event;
+            missing -= usize::from(matches!(event, Event::Evidence(_)));
+            run.observe(at, event);
+        }
+        Ok(())
+    }
+}
+
 pub(super) fn sample(run: &mut Run) -> Result<Vec<PodStatus>, Error> {
+    let examinations = Examinations::start()?;
     let mut at = clock::now();
     let mut window = Window::open(at);
     loop {
         run.observe(at, Event::Tick);
+        for pod in run.engine.pods().iter().filter(|pod| pod.undecided && pod.search_is_cut) {
+            window.reopen(&pod.sandbox, at);
+        }
         let mut subjects = Vec::new();
         for request in run.take_requests() {
             if let Request::Examine(subject) = request
@@ -74,10 +124,7 @@ pub(super) fn sample(run: &mut Run) -> Result<Vec<PodStatus>, Error> {
             }
             std::thread::sleep(Duration::from_nanos(tick.saturating_sub(clock::now())));
         } else {
-            let examine = move || inspect::examine(&subjects, SEARCH_LIMIT);
-            for state in in_time("the pods' state", examine)? {
-                run.observe(at, Event::Evidence(Box::new(state)));
-            }
+            examinations.look(subjects, at, run)?;
         }
         at = clock::now();
     }

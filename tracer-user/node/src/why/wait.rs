@@ -31,9 +31,10 @@ pub async fn until_settled(
 ) -> Result<(), Error> {
     let is_over = question.target.is_some()
         && answer.not_stuck.iter().all(|pod| pod.phase == Phase::Finished);
-    if !any_finding(&answer.stuck, |diagnosis| diagnosis.cause == Cause::Unknown)
-        && (is_over || !answer.stuck.is_empty())
-    {
+    let is_unsettled = |diagnosis: &Diagnosis| {
+        diagnosis.cause == Cause::Unknown || !diagnosis.candidates.is_empty()
+    };
+    if !any_finding(&answer.stuck, is_unsettled) && (is_over || !answer.stuck.is_empty()) {
         return Ok(());
     }
     let mut live = Live::start(probes, Run::new(Settings::tracing(nanos(question.stuck_after))))?;
@@ -73,6 +74,12 @@ pub async fn until_settled(
             any_finding(&answer.stuck, |diagnosis| !diagnosis.candidates.is_empty());
         if !is_open_question && (has_ended || !answer.stuck.is_empty()) {
             break;
+        }
+    }
+    for finding in answer.stuck.iter_mut().flat_map(|teardown| &mut teardown.findings) {
+        if finding.diagnosis.cause == Cause::Unknown && !finding.diagnosis.candidates.is_empty() {
+            let advice = "No retry came in the time that was waited. Read the logs of the runtime and the kubelet, or give a longer --timeout.";
+            finding.diagnosis = finding.diagnosis.clone().advising(advice);
         }
     }
     Ok(())

@@ -21,6 +21,9 @@ pub fn on_call(registry: &mut Registry, at: Nanos, call: &Call) {
         Method::Delete => update_shim_of(registry, id, Shim::on_delete),
         _ => {}
     }
+    if Exchange::new(at, call).is_stop() && registry.pod(id).is_some() {
+        registry.update_pod(id, |tracker| tracker.pod.on_sandbox_stop(at));
+    }
     registry.update_container(id, |container| {
         // Only a container that has run is asked to stop, so the reply to its Start was missed.
         if !container.coverage().is_whole() && Exchange::new(at, call).is_stop() {

@@ -87,6 +87,7 @@ pub fn route(
         | Event::Tick
         | Event::ApiAccess { .. }
         | Event::KubeletStarted { .. }
+        | Event::Pressure(_)
         | Event::Lost { .. }
         | Event::End => {}
     }

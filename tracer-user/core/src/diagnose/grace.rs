@@ -1,0 +1,124 @@
+//! What keeps a container alive after its stop signal, from the last look at its processes.
+
+use super::Diagnosis;
+use super::chain::{Chain, End, Walk};
+use crate::facts::{Container, Pod};
+use crate::model::SIGTERM;
+use crate::model::cause::Cause;
+use crate::model::observation::signal_name;
+use crate::model::waits::{Condition, Effect, Role, Task, WaitKind};
+
+/// A finding about a grace, whose summary is `lead`, a colon and what the processes do.
+pub fn holdup(pod: &Pod, container: &Container, lead: &str) -> Option<Diagnosis> {
+    let (read_at, graph) = container.last_look_in_grace()?;
+    let signal = container.stop.request().and_then(|request| request.signal).unwrap_or(SIGTERM);
+    let signalled = container.stop.signalled()?.at;
+    let walk = Walk::new(graph, pod, signalled, read_at);
+    let chain = walk.from(container.pid()?)?;
+    let (init, name) = (chain.hops()[0].task, signal_name(signal));
+    let finding = |chain: &Chain, cause| {
+        let first = chain.hops()[0].task;
+        chain.diagnosis(cause, format!("{lead}: {first} {}.", chain.story()), Vec::new())
+    };
+
+    if matches!(init.condition, Condition::Frozen(_)) {
+        return Some(finding(&chain, Cause::FrozenCgroup));
+    }
+    if init.tracer().is_some() {
+        return Some(finding(&chain, Cause::DebuggerAttached));
+    }
+    if init.condition == Condition::Stopped {
+        return Some(finding(&chain, Cause::StopSignalUnhandled));
+    }
+    let is_member = |task: &Task| task.role == init.role && matches!(task.role, Role::Workload(_));
+    if let Some(crashed) =
+        graph.tasks.iter().find(|it| is_member(it) && it.condition == Condition::DumpingCore)
+    {
+        let is_on_chain = chain.last().task.pid == crashed.pid;
+        let chain = if is_on_chain { chain } else { walk.from(crashed.pid)? };
+        return Some(finding(&chain, Cause::ShutdownCrash).advising(CRASH_ADVICE));
+    }
+
+    // Each parent that took the signal owes it to the child that it waits for. One that was started
+    // afterwards is a part of the shutdown.
+    for (index, hop) in chain.hops().iter().enumerate() {
+        let task = hop.task;
+        let is_child =
+            index > 0 && chain.hops()[index - 1].wait.is_some_and(|it| it.kind == WaitKind::Child);
+        let is_owed_it = is_child && is_member(task) && task.started < signalled;
+        if index > 0 && !is_owed_it {
+            break;
+        }
+        // A handler may put the default back or ignore further signals, so the probes know best.
+        if index == 0 && container.stop.signal().is_some() {
+            continue;
+        }
+        let (cause, state, fate, advice) = match task.signals.effect_of(signal) {
+            Effect::Handled | Effect::Pending => continue,
+            Effect::Ignored => (
+                Cause::StopSignalUnhandled,
+                "ignores-signal",
+                format!("ignores {name}"),
+                format!("Have {} handle {name}.", task.name),
+            ),
+            Effect::Dropped => (
+                Cause::StopSignalUnhandled,
+                "ignores-signal",
+                format!("is PID 1 and has no handler for {name}"),
+                unhandled_advice(&name),
+            ),
+            Effect::Fatal if index == 0 => return None,
+            Effect::Fatal => (
+                Cause::StopSignalNotForwarded,
+                "not-signalled",
+                format!("never got {name}"),
+                format!(
+                    "Pass {name} on to {}, or `exec` it. A shell runs a trap only once its foreground child has ended, so start that with `&` and `wait` for it.",
+                    task.name
+                ),
+            ),
+        };
+        let line = chain.clone().up_to(index);
+        let parents: String = line.hops()[1..]
+            .iter()
+            .map(|hop| format!("waits for its child {}, which ", hop.task))
+            .collect();
+        let mut diagnosis =
+            Diagnosis::new(cause, format!("{lead}: {init} {parents}{fate}."), advice);
+        diagnosis.chain = line.links();
+        if let Some(last) = diagnosis.chain.last_mut() {
+            last.state = Some(state.into());
+        }
+        let is_awaited =
+            chain.is_sure || graph.tasks.iter().filter(|it| is_member(it)).count() == index + 1;
+        return Some(diagnosis.proven_if(is_awaited, task.into()));
+    }
+
+    let diagnosis = finding(&chain, Cause::ShutdownOverrun);
+    let is_only_slow = chain.hops().iter().all(|hop| is_member(hop.task))
+        && chain.end != End::Wait
+        && !chain.ends_in_trouble();
+    Some(if is_only_slow { diagnosis.for_the_past().advising(OVERRUN_ADVICE) } else { diagnosis })
+}
+
+/// Whether something outside keeps the container from running at all, whatever it does with a signal.
+pub fn is_about_being_held(diagnosis: &Diagnosis) -> bool {
+    let is_stopped =
+        matches!(&diagnosis.chain[..], [init] if init.state.as_deref() == Some("stopped"));
+    is_stopped
+        || matches!(
+            diagnosis.cause,
+            Cause::FrozenCgroup | Cause::DebuggerAttached | Cause::ShutdownCrash
+        )
+}
+
+pub const OVERRUN_ADVICE: &str =
+    "Make its shutdown finish sooner, or raise terminationGracePeriodSeconds.";
+const CRASH_ADVICE: &str =
+    "Mend the crash in its shutdown. A longer grace would only let the dump finish.";
+
+pub fn unhandled_advice(signal: &str) -> String {
+    format!(
+        "Handle {signal} in the application, `exec` it from its entrypoint script, or run it under an init such as tini."
+    )
+}

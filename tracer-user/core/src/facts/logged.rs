@@ -1,0 +1,54 @@
+//! What the daemon's log tells of a stop that began before the tracing.
+
+use crate::model::daemon_log::{Duty, LogEntry, Said};
+use crate::model::time::{Nanos, SECOND};
+
+/// The kubelet's request lasts the grace and two minutes, and its retry follows well within this.
+const RETRIED_WITHIN: Nanos = 300 * SECOND;
+
+/// The attempts to stop one container or sandbox, none of which has succeeded.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct LoggedStop {
+    pub asked: Nanos,
+    /// The start of the latest attempt, and its grace.
+    pub renewed: Nanos,
+    pub grace: Nanos,
+    /// When the daemon set out to send the stop signal, unless that then failed.
+    pub signalled: Option<Nanos>,
+    pub killing: Option<Nanos>,
+    /// The start of the first attempt that failed to release the network.
+    pub network_failing: Option<Nanos>,
+}
+
+impl LoggedStop {
+    /// `None` if no stop is under way at `now`, going by the log.
+    pub fn of(log: &[LogEntry], id: &str, now: Nanos) -> Option<Self> {
+        let (mut stop, mut last_word): (Option<Self>, _) = (None, 0);
+        for LogEntry { at, says, .. } in log.iter().filter(|entry| entry.about == id) {
+            last_word = *at;
+            match (says, &mut stop) {
+                (Said::Stopped, _) => stop = None,
+                (Said::StopAsked { grace }, Some(stop)) => {
+                    (stop.renewed, stop.grace) = (*at, *grace)
+                }
+                (Said::StopAsked { grace }, None) => stop = Some(Self::new(*at, *grace)),
+                (Said::Signalling, Some(stop)) => stop.signalled = stop.signalled.or(Some(*at)),
+                (Said::Killing, Some(stop)) => stop.killing = stop.killing.or(Some(*at)),
+                (Said::Failed { duty: Duty::Signal, .. }, Some(stop)) if stop.killing.is_none() => {
+                    stop.signalled = None;
+                }
+                (Said::Failed { duty: Duty::Network, .. }, Some(stop)) => {
+                    stop.network_failing = stop.network_failing.or(Some(stop.renewed));
+                }
+                _ => {}
+            }
+        }
+        stop.filter(|stop| {
+            last_word.saturating_add(stop.grace).saturating_add(RETRIED_WITHIN) > now
+        })
+    }
+
+    fn new(asked: Nanos, grace: Nanos) -> Self {
+        Self { asked, renewed: asked, grace, signalled: None, killing: None, network_failing: None }
+    }
+}

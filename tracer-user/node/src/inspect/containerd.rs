@@ -1,0 +1,133 @@
+//! containerd's own files: its records of containers, and its configuration of CNI.
+
+use std::os::unix::fs::MetadataExt;
+
+use serde::Deserialize;
+
+use super::procfs::{self, DescriptorInfo};
+use super::root::Root;
+use termtrace_core::model::node::CniSetup;
+use termtrace_core::model::{Pid, names};
+
+const RECORDS: &str = "io.containerd.grpc.v1.cri/containers";
+const MOST_IMPORTS: usize = 32;
+
+/// Its `root` folder, which is where it has its database open.
+pub fn root_folder(daemon: Pid) -> Option<String> {
+    procfs::descriptors(daemon).find_map(|(_, target)| {
+        target.strip_suffix("/io.containerd.metadata.v1.bolt/meta.db").map(str::to_owned)
+    })
+}
+
+/// The ids of all containers that it has a record of.
+pub fn recorded_containers(root: Root, folder: &str) -> Vec<String> {
+    root.folders_in(&format!("{folder}/{RECORDS}"))
+}
+
+/// Whether its record, which is what the kubelet is told, says that a container runs.
+pub fn is_recorded_as_running(root: Root, folder: &str, container: &str) -> bool {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Record {
+        started_at: i64,
+        finished_at: i64,
+    }
+    let text = root.text(&format!("{folder}/{RECORDS}/{container}/status")).unwrap_or_default();
+    serde_json::from_str::<Record>(&text).is_ok_and(|it| it.started_at > 0 && it.finished_at == 0)
+}
+
+/// `plugins` are the names of those that the pod's network uses.
+pub fn cni_setup(root: Root, daemon: Pid, plugins: &[String]) -> Option<CniSetup> {
+    let settings = cni_settings(root, daemon)?;
+    let config_folder = settings.conf_dir.unwrap_or("/etc/cni/net.d".into());
+    let mut program_folders = settings.bin_dirs;
+    program_folders.extend(settings.bin_dir.filter(|folder| !folder.is_empty()));
+    if program_folders.is_empty() {
+        program_folders.push("/opt/cni/bin".into());
+    }
+    let is_missing = |plugin: &&String| {
+        program_folders.iter().all(|folder| !root.exists(&format!("{folder}/{plugin}")))
+    };
+    let is_config =
+        |name: &String| [".conf", ".conflist", ".json"].iter().any(|end| name.ends_with(end));
+    let first_folder = &program_folders[0];
+    Some(CniSetup {
+        has_config: root.files_in(&config_folder).iter().any(is_config),
+        is_watched: watches(root, daemon, &config_folder),
+        missing_plugins: plugins
+            .iter()
+            .filter(is_missing)
+            .map(|name| format!("{first_folder}/{name}"))
+            .collect(),
+        config_folder,
+    })
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Config {
+    imports: Vec<String>,
+    plugins: toml::Table,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct CniSettings {
+    conf_dir: Option<String>,
+    bin_dir: Option<String>,
+    bin_dirs: Vec<String>,
+}
+
+/// `None` if the daemon was given a configuration that cannot be read.
+fn cni_settings(root: Root, daemon: Pid) -> Option<CniSettings> {
+    let arguments = procfs::risky_text(daemon, "cmdline")?;
+    let mut words = arguments.split(['\0', '=']);
+    let given = words.find(|word| matches!(*word, "-c" | "--config" | "-config")).and(words.next());
+    let path = given.unwrap_or("/etc/containerd/config.toml");
+    let read = |path: &str| toml::from_str::<Config>(&root.text(path)?).ok();
+    if given.is_none() && !root.exists(path) {
+        return Some(CniSettings::default());
+    }
+    let main = read(path)?;
+    let imported: Vec<Config> = main
+        .imports
+        .iter()
+        .flat_map(|pattern| imports(root, path, pattern))
+        .take(MOST_IMPORTS)
+        .filter_map(|path| read(&path))
+        .collect();
+    // The plugin that has the table depends on the version, and the last file has the last word.
+    let tables = [&main].into_iter().chain(&imported).flat_map(|config| config.plugins.values());
+    let last = tables.filter_map(|plugin| plugin.get("cni")).last();
+    last.map_or(Some(CniSettings::default()), |table| table.clone().try_into().ok())
+}
+
+/// The files for one entry of `imports`, whose name may have a `*`.
+fn imports(root: Root, importer: &str, pattern: &str) -> Vec<String> {
+    let pattern = if pattern.starts_with('/') {
+        pattern.into()
+    } else {
+        format!("{}/{pattern}", names::parent(importer))
+    };
+    let Some((start, end)) = names::file_name(&pattern).split_once('*') else {
+        return vec![pattern];
+    };
+    let folder = names::parent(&pattern);
+    let fitting = root
+        .files_in(folder)
+        .into_iter()
+        .filter(|name| name.starts_with(start) && name.ends_with(end));
+    fitting.map(|name| format!("{folder}/{name}")).collect()
+}
+
+fn watches(root: Root, daemon: Pid, folder: &str) -> bool {
+    let Some(Ok(metadata)) = root.with_path(folder, |path| std::fs::metadata(path)) else {
+        return false;
+    };
+    let inode = format!(" ino:{:x} ", metadata.ino());
+    let mut watchers =
+        procfs::descriptors(daemon).filter(|(_, target)| target.ends_with("inotify"));
+    watchers.any(|(number, _)| {
+        DescriptorInfo::read(daemon, number).is_some_and(|info| info.mentions(&inode))
+    })
+}

@@ -1,0 +1,140 @@
+//! Waits for file locks of any kind, and who holds each.
+//!
+//! `/proc/locks` names the process that took a lock, which may have handed its descriptor on and
+//! gone. So the holders are those whose own descriptor shows the lock.
+
+use super::Reader;
+use crate::inspect::procfs::{self, DescriptorInfo, FileId};
+use termtrace_core::model::Pid;
+use termtrace_core::model::waits::{Manner, Wait, WaitKind};
+
+/// A process with more has them for other reasons than to poll for a lock.
+const MOST_POLLED_FILES: usize = 64;
+
+/// A line of `/proc/locks`, or of a descriptor's `fdinfo`.
+#[derive(Debug, PartialEq)]
+pub struct Lock {
+    is_awaited: bool,
+    /// `flock` locks and `fcntl` locks do not see each other.
+    is_flock: bool,
+    /// `None` for a lock that belongs to an open file, and not to a process.
+    pid: Option<Pid>,
+    inode: u64,
+    range: (u64, u64),
+}
+
+impl Lock {
+    pub fn all_in(text: &str) -> Vec<Self> {
+        text.lines().filter_map(Self::parse).collect()
+    }
+
+    fn parse(line: &str) -> Option<Self> {
+        let words: Vec<&str> = line.split_ascii_whitespace().collect();
+        let &[.., kind, _, _, pid, file, first, last] = &words[..] else { return None };
+        Some(Self {
+            is_awaited: words.contains(&"->"),
+            is_flock: kind == "FLOCK",
+            pid: pid.parse().ok().filter(|pid| *pid != 0),
+            inode: file.rsplit_once(':')?.1.parse().ok()?,
+            range: (first.parse().ok()?, if last == "EOF" { u64::MAX } else { last.parse().ok()? }),
+        })
+    }
+
+    fn is_in_the_way_of(&self, wanted: &Self) -> bool {
+        self.is_flock == wanted.is_flock
+            && self.range.0 <= wanted.range.1
+            && wanted.range.0 <= self.range.1
+    }
+}
+
+fn locks_of(pid: Pid, descriptor: u32) -> Vec<Lock> {
+    let info = DescriptorInfo::read(pid, descriptor);
+    info.iter().flat_map(|info| info.values("lock")).filter_map(Lock::parse).collect()
+}
+
+impl Reader<'_> {
+    /// A thread sleeps until it gets the lock on this descriptor's file.
+    pub(super) fn lock_wait(&self, pid: Pid, descriptor: u32, manner: Manner) -> Option<Wait> {
+        let (path, file) =
+            (procfs::link(pid, &format!("fd/{descriptor}"))?, FileId::of(pid, descriptor)?);
+        let on_file = || self.locks().iter().filter(|lock| lock.inode == file.inode);
+        let wanted =
+            on_file().find(|lock| lock.is_awaited && lock.pid.is_none_or(|own| own == pid));
+
+        let mut candidates = self.descriptors_like(&path);
+        // A link or a bind mount can give the same file another name.
+        for taker in on_file().filter(|lock| !lock.is_awaited).filter_map(|lock| lock.pid) {
+            let numbers = procfs::numbers_in(&format!("/proc/{taker}/fd"));
+            candidates.extend(numbers.take(16 * MOST_POLLED_FILES).map(|number| (taker, number)));
+        }
+        let holds_it = |&(holder, number): &(Pid, u32)| {
+            let is_in_the_way = |lock: &Lock| wanted.is_none_or(|it| lock.is_in_the_way_of(it));
+            locks_of(holder, number).iter().any(is_in_the_way)
+                && FileId::of(holder, number) == Some(file)
+        };
+        let mut holders: Vec<Pid> =
+            candidates.into_iter().filter(holds_it).map(|it| it.0).collect();
+        holders.sort_unstable();
+        holders.dedup();
+        Some(Wait { kind: WaitKind::FileLock, on: path, manner, holders, ..Wait::default() })
+    }
+
+    /// Some programs, such as iptables and bbolt, try for a lock and sleep in turn. All that shows
+    /// of it is an open file that somebody else has locked.
+    pub(super) fn polled_locks(&self, pid: Pid) -> Vec<Wait> {
+        let mut waits = Vec::new();
+        for (number, target) in procfs::descriptors(pid).take(MOST_POLLED_FILES) {
+            let is_file = number > 2 && target.starts_with('/') && !target.starts_with("/dev/");
+            if !is_file || !locks_of(pid, number).is_empty() {
+                continue;
+            }
+            let Some(file) = FileId::of(pid, number) else { continue };
+            // A lock whose taker has gone is hidden from `/proc/locks` in a pid namespace.
+            let may_be_locked = target.ends_with("lock")
+                || self.locks().iter().any(|lock| lock.inode == file.inode);
+            if may_be_locked && let Some(wait) = self.lock_wait(pid, number, Manner::Watching) {
+                let is_anothers = !wait.holders.is_empty() && !wait.holders.contains(&pid);
+                waits.extend(is_anothers.then_some(wait));
+            }
+        }
+        waits
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_lock_is_read_back_from_the_kernels_line() {
+        let mut random = fastrand::Rng::with_seed(12);
+        for _ in 0..2000 {
+            let kind = random.choice(["FLOCK", "POSIX", "OFDLCK"]).unwrap();
+            let lock = Lock {
+                is_awaited: random.bool(),
+                is_flock: kind == "FLOCK",
+                pid: random.bool().then(|| random.u32(1..)),
+                inode: random.u64(..),
+                range: (random.u64(..99), if random.bool() { u64::MAX } else { random.u64(..99) }),
+            };
+            let arrow = if lock.is_awaited { "  -> " } else { " " };
+            let pid = lock.pid.map_or("-1".into(), |pid| pid.to_string());
+            let last =
+                if lock.range.1 == u64::MAX { "EOF".into() } else { lock.range.1.to_string() };
+            let line = format!(
+                "3:{arrow}{kind}  ADVISORY  WRITE {pid} 00:1c:{} {} {last}",
+                lock.inode, lock.range.0
+            );
+            assert_eq!(Lock::parse(&line), Some(lock), "{line}");
+        }
+    }
+
+    #[test]
+    fn only_a_lock_of_the_same_family_on_the_same_bytes_is_in_the_way() {
+        let lock = |words: &str| Lock::parse(&format!("1: {words}")).unwrap();
+        let wanted = lock("-> POSIX ADVISORY WRITE 7 00:1c:5 10 19");
+        assert!(lock("OFDLCK ADVISORY READ -1 00:1c:5 19 EOF").is_in_the_way_of(&wanted));
+        assert!(!lock("POSIX ADVISORY WRITE 8 00:1c:5 20 29").is_in_the_way_of(&wanted));
+        assert!(!lock("FLOCK ADVISORY WRITE 8 00:1c:5 0 EOF").is_in_the_way_of(&wanted));
+    }
+}
