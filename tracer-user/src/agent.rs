@@ -31,6 +31,7 @@ pub async fn run(args: commands::Agent, console: Console) -> Result<ExitCode, Er
         node: node.clone(),
         ..RunSettings::default()
     };
+    let runbook = console.runbook().clone();
     let mut outlets = Outlets::new(&settings, console)?.for_agent(args.sampling.into());
     let bound = TcpListener::bind(args.listen).await;
     let listener = bound.map_err(|source| Error::Listen { address: args.listen, source })?;
@@ -43,7 +44,7 @@ pub async fn run(args: commands::Agent, console: Console) -> Result<ExitCode, Er
     let routes = outlets.routes(&node);
     tokio::spawn(Arc::clone(&routes).serve(listener));
     let events = match &cluster {
-        Some(cluster) if !args.no_events => Some(Events::start(cluster.clone(), node)),
+        Some(cluster) if !args.no_events => Some(Events::start(cluster.clone(), node, runbook)),
         _ => None,
     };
     if let Some(store) = &store {

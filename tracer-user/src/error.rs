@@ -5,7 +5,11 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use termtrace_core::why::target;
+use termtrace_core::wire::NoSuchCause;
 use termtrace_core::wire::recording::ReadError;
+use termtrace_export::runbook::NoSection;
+
+use crate::cli::runbook_url::BadUrl;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -19,6 +23,12 @@ pub enum Error {
     Export(#[from] termtrace_export::otlp::StartError),
     #[error(transparent)]
     Target(#[from] target::NotFound),
+    #[error(transparent)]
+    Cause(#[from] NoSuchCause),
+    #[error(transparent)]
+    Section(#[from] NoSection),
+    #[error("--runbook-url (or TERMTRACE_RUNBOOK_URL) cannot be used: {0}")]
+    RunbookUrl(#[from] BadUrl),
     #[error("cannot replay {}: {source}", path.display())]
     Replay { path: PathBuf, source: ReadError },
     #[error("cannot listen on {address}: {source}")]

@@ -8,6 +8,7 @@ mod api;
 mod check;
 mod cli;
 mod error;
+mod explain;
 mod page;
 mod plugin;
 mod read_ahead;
@@ -25,7 +26,7 @@ use termtrace_export::console::Console;
 use termtrace_node::signals::StopSignals;
 
 use cli::shared::Common;
-use cli::{Cli, Command, manual};
+use cli::{Cli, Command, manual, runbook_url};
 use error::Error;
 use page::with_page;
 
@@ -47,7 +48,7 @@ fn main() -> ExitCode {
 }
 
 fn run(cli: Cli) -> Result<ExitCode, Error> {
-    let console = start(&cli.common);
+    let console = start(&cli.common)?;
     match cli.command {
         Command::Trace { args, html } => {
             let title = format!("Teardowns on {}", termtrace_node::name());
@@ -61,6 +62,7 @@ fn run(cli: Cli) -> Result<ExitCode, Error> {
         }
         Command::Agent(args) => block_on(agent::run(args, console)),
         Command::Check(args) => block_on(check::run(args, console)),
+        Command::Explain(args) => explain::run(args, console),
         Command::Completions { shell } => manual::completions(shell),
         Command::Man => manual::page(),
         Command::Idle => block_on(async {
@@ -74,7 +76,7 @@ fn run(cli: Cli) -> Result<ExitCode, Error> {
 }
 
 /// Sets up the log on standard error, and gives the console for the results.
-fn start(flags: &Common) -> Console {
+fn start(flags: &Common) -> Result<Console, Error> {
     // A target is matched by its start, so `termtrace` stands for all of the crates.
     let default = if flags.verbose { "termtrace=debug,probes=debug" } else { "termtrace=info" };
     env_logger::Builder::from_env(env_logger::Env::default().default_filter_or(default))
@@ -86,7 +88,8 @@ fn start(flags: &Common) -> Console {
             _ => writeln!(out, "termtrace: {}", record.args()),
         })
         .init();
-    Console::new(flags.output.into())
+    let runbook = runbook_url::parse(flags.runbook_url.as_deref().unwrap_or_default())?;
+    Ok(Console::new(flags.output.into(), runbook))
 }
 
 fn block_on(command: impl Future<Output = Result<ExitCode, Error>>) -> Result<ExitCode, Error> {

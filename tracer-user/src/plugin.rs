@@ -10,15 +10,16 @@ use termtrace_node::signals::StopSignals;
 
 use crate::cli::plugin::{Cli, Command, OneOff, Trace, Why};
 use crate::page::with_page;
-use crate::{Error, block_on, replay, start};
+use crate::{Error, block_on, explain, replay, start};
 
 pub fn run(cli: Cli) -> Result<ExitCode, Error> {
-    let console = start(&cli.common);
+    let console = start(&cli.common)?.for_plugin();
     match cli.command {
         Command::Why { args, html } => {
             with_page(console, html, crate::why::TITLE, |console| block_on(why(args, console)))
         }
         Command::Trace(args) => block_on(trace(args, console)),
+        Command::Explain(args) => explain::run(args, console),
         Command::Replay { args, html } => {
             with_page(console, html, replay::TITLE, |console| replay::run(args, console))
         }

@@ -4,11 +4,12 @@ use std::cell::RefCell;
 use std::io::{self, IsTerminal, Write};
 use std::rc::Rc;
 
+use termtrace_core::model::report::Teardown;
 use termtrace_core::model::text::printable;
-use termtrace_core::wire::{Line, Stuck};
+use termtrace_core::wire::{Explanation, Line, Runbook, Step, Stuck};
 
 use crate::html::Page;
-use crate::text::Style;
+use crate::text::{Style, Told};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Format {
@@ -16,21 +17,33 @@ pub enum Format {
     Json,
 }
 
-/// Every result goes through here, and is flushed at once. Clones share one page.
+/// Every result goes through here, and is flushed at once. Clones share one page and one memory.
 #[derive(Clone)]
 pub struct Console {
     format: Format,
     style: Style,
+    runbook: Runbook,
+    told: Rc<RefCell<Told>>,
     page: Option<Rc<RefCell<Page>>>,
 }
 
 impl Console {
-    pub fn new(format: Format) -> Self {
+    pub fn new(format: Format, runbook: Runbook) -> Self {
         let is_terminal = io::stdout().is_terminal();
         let no_colour = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
             || std::env::var_os("TERM").is_some_and(|term| term == "dumb");
-        let style = Style { bars: is_terminal, colour: is_terminal && !no_colour };
-        Self { format, style, page: None }
+        let style =
+            Style { bars: is_terminal, colour: is_terminal && !no_colour, is_plugin: false };
+        Self { format, style, runbook, told: Rc::default(), page: None }
+    }
+
+    /// A console whose hints name `kubectl termtrace`.
+    pub fn for_plugin(self) -> Self {
+        Self { style: Style { is_plugin: true, ..self.style }, ..self }
+    }
+
+    pub fn runbook(&self) -> &Runbook {
+        &self.runbook
     }
 
     pub fn format(&self) -> Format {
@@ -51,36 +64,52 @@ impl Console {
 
     /// One line of a trace, among others that are shown as they happen.
     pub fn show_live(&self, line: &Line) -> io::Result<()> {
-        self.show(line, |style| style.live(line))
+        let line = self.linked(line);
+        self.show(&line, |style| self.told.borrow_mut().text(style, &line))
     }
 
-    /// The lines of an answer, each of which stands alone. If there is none, the text says `otherwise`.
+    /// A teardown has moved on, which prints nothing but may have freed it from its culprit.
+    pub(crate) fn note_progress(&self, teardown: &Teardown) {
+        if self.format == Format::Text {
+            let steps: Vec<Step> = teardown.steps.iter().map(Step::from).collect();
+            self.told.borrow_mut().update(&teardown.pod, &teardown.sandbox, &steps);
+        }
+    }
+
+    /// The lines of an answer, whose text tells each cause once. If there is none, it says `otherwise`.
     pub fn show_answer(&self, lines: &[Line], otherwise: &str) -> io::Result<()> {
         if lines.is_empty() {
             return self.say(|_| printable(otherwise));
         }
-        lines.iter().try_for_each(|line| self.show(line, |style| style.alone(line)))
+        let lines = self.show_as_data(lines)?;
+        if self.format == Format::Json {
+            return Ok(());
+        }
+        self.style.answer(&findings(&lines)).into_iter().try_for_each(print)?;
+        let others = lines.iter().filter(|line| !matches!(line, Line::Stuck(_)));
+        others.filter_map(|line| self.style.alone(line)).try_for_each(print)
     }
 
     /// Findings from a whole cluster, which the text groups by cause. They must be sorted by it.
     pub fn show_grouped(&self, lines: &[Line]) -> io::Result<()> {
-        let mut findings: Vec<&Stuck> = Vec::new();
-        for line in lines {
-            self.show(line, |_| None)?;
-            if let Line::Stuck(finding) = line {
-                findings.push(finding);
-            }
-        }
-        for group in findings.chunk_by(|one, next| one.cause == next.cause) {
+        let lines = self.show_as_data(lines)?;
+        for group in findings(&lines).chunk_by(|one, next| one.cause == next.cause) {
             self.say(|style| style.group(group))?;
         }
         Ok(())
     }
 
+    /// The runbook's sections, of which the text gives only a list.
+    pub fn show_causes(&self, sections: &[Explanation]) -> io::Result<()> {
+        let lines: Vec<Line> = sections.iter().cloned().map(Line::Explanation).collect();
+        self.show_as_data(&lines)?;
+        self.say(|style| style.causes(sections))
+    }
+
     /// A line that termtrace on a node has printed, in this console's format.
     pub fn pass_on(&self, printed: &str) -> io::Result<()> {
         if self.format == Format::Text {
-            return self.say(|_| printable(printed));
+            return self.say(|style| style.passed_on(printed, &self.runbook));
         }
         match serde_json::from_str::<Line>(printed) {
             Ok(line) => self.show_live(&line),
@@ -102,6 +131,19 @@ impl Console {
         }
     }
 
+    fn linked(&self, line: &Line) -> Line {
+        let mut line = line.clone();
+        self.runbook.apply(&mut line);
+        line
+    }
+
+    /// Shows the lines in the JSON and on the page, and gives them back, linked, for the text.
+    fn show_as_data(&self, lines: &[Line]) -> io::Result<Vec<Line>> {
+        let lines: Vec<Line> = lines.iter().map(|line| self.linked(line)).collect();
+        lines.iter().try_for_each(|line| self.show(line, |_| None))?;
+        Ok(lines)
+    }
+
     fn show(&self, line: &Line, text: impl FnOnce(Style) -> Option<String>) -> io::Result<()> {
         if let Some(page) = &self.page {
             page.borrow_mut().add(line);
@@ -111,6 +153,16 @@ impl Console {
             Format::Json => print(line.to_string()),
         }
     }
+}
+
+fn findings(lines: &[Line]) -> Vec<&Stuck> {
+    let mut findings = Vec::new();
+    for line in lines {
+        if let Line::Stuck(finding) = line {
+            findings.push(finding);
+        }
+    }
+    findings
 }
 
 fn print(text: String) -> io::Result<()> {

@@ -10,6 +10,7 @@ pub mod metrics;
 pub mod otlp;
 pub mod outlets;
 mod prometheus;
+pub mod runbook;
 pub mod serve;
 mod summary;
 mod text;

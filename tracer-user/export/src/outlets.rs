@@ -61,7 +61,8 @@ impl Outlets {
         let mut outlets = Self::without_export(settings, console);
         if let Some(config) = Config::from_environment()? {
             let metrics = Arc::clone(&outlets.metrics);
-            outlets.exporter = Some(Exporter::start(config, &settings.node, metrics)?);
+            let runbook = outlets.console.runbook().clone();
+            outlets.exporter = Some(Exporter::start(config, &settings.node, metrics, runbook)?);
         }
         Ok(outlets)
     }
@@ -131,6 +132,9 @@ impl Outlets {
             {
                 lock(&self.metrics).add_exemplars(teardown);
             }
+        }
+        if let Report::Progress(teardown) = report {
+            self.console.note_progress(teardown);
         }
         match Line::of_report(report) {
             Some(line) => self.console.show_live(&line),

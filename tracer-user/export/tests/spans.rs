@@ -4,6 +4,7 @@
 use termtrace_core::model::observation::{Call, CallId, Event, Method, Observation, Reply};
 use termtrace_core::model::time::{Nanos, SECOND};
 use termtrace_core::teardown::{Engine, Output};
+use termtrace_core::wire::Runbook;
 use termtrace_core::wire::recording::Reader;
 use termtrace_export::otlp::spans::Traces;
 
@@ -17,7 +18,8 @@ const GVISOR_HANG: &[u8] = include_bytes!(
 #[test]
 fn a_week_of_being_stuck_sends_a_bounded_number_of_spans_a_day() {
     let mut reader = Reader::new(GVISOR_HANG).unwrap();
-    let (mut engine, mut traces) = (Engine::new(reader.settings.for_the_core()), Traces::new(1));
+    let (mut engine, mut traces) =
+        (Engine::new(reader.settings.for_the_core()), Traces::new(1, Runbook::default()));
     let mut observe = |at, event| {
         let mut output = Output::default();
         engine.observe(&Observation { at, event }, &mut output);

@@ -111,6 +111,12 @@ pub struct Check {
     pub api: Api,
 }
 
+#[derive(clap::Args)]
+pub struct Explain {
+    /// A cause such as cni-del-blocked, or a finding's link to the runbook. Without it, the list
+    pub cause: Option<String>,
+}
+
 fn address(text: &str) -> Result<SocketAddr, &'static str> {
     let whole = if text.starts_with(':') {
         format!("0.0.0.0{text}")

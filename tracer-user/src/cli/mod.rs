@@ -3,6 +3,7 @@
 pub mod commands;
 pub mod manual;
 pub mod plugin;
+pub mod runbook_url;
 pub mod shared;
 
 use clap::{Parser, Subcommand};
@@ -46,6 +47,8 @@ pub enum Command {
     },
     /// Show what this node offers, and how to get what is missing
     Check(commands::Check),
+    /// Print the runbook's section on a cause, or list the causes
+    Explain(commands::Explain),
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
     /// Print the manual page

@@ -36,6 +36,8 @@ pub enum Command {
         #[command(flatten)]
         args: commands::Replay,
     },
+    /// Print the runbook's section on a cause, or list the causes
+    Explain(commands::Explain),
 }
 
 #[derive(clap::Args)]

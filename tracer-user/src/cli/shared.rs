@@ -16,6 +16,15 @@ pub struct Common {
     /// Log more, including the probes' own diagnostics
     #[arg(short, long, global = true)]
     pub verbose: bool,
+    /// Where you serve docs/runbook.md. Each finding then links to URL#CAUSE
+    #[arg(
+        long,
+        global = true,
+        value_name = "URL",
+        env = "TERMTRACE_RUNBOOK_URL",
+        hide_env_values = true
+    )]
+    pub runbook_url: Option<String>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

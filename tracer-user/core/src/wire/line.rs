@@ -44,6 +44,8 @@ pub enum Line {
     Finished(Status),
     /// What `check` has found.
     Check(Check),
+    /// A cause's section of the runbook, from `explain`.
+    Explanation(Explanation),
     #[serde(untagged)]
     #[cfg_attr(test, schemars(skip))]
     Newer(NewerLine),
@@ -250,10 +252,36 @@ pub enum CheckStatus {
     Missing,
 }
 
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default)]
+pub struct Explanation {
+    pub cause: Name<Cause>,
+    /// Where in a teardown it occurs, in prose.
+    pub step: String,
+    pub meaning: String,
+    /// How to check it by hand.
+    pub confirm: String,
+    pub fix: String,
+    pub prevent: String,
+    /// The whole section, in Markdown.
+    pub text: String,
+    pub runbook: String,
+}
+
 impl Line {
     /// The `type` of each variant but `Newer`. A test holds this to the schema.
-    pub(super) const TYPES: [&str; 8] =
-        ["ready", "lost", "stuck", "teardown", "running", "terminating", "finished", "check"];
+    pub(super) const TYPES: [&str; 9] = [
+        "ready",
+        "lost",
+        "stuck",
+        "teardown",
+        "running",
+        "terminating",
+        "finished",
+        "check",
+        "explanation",
+    ];
 
     /// The pod that it is about, if any.
     pub fn pod(&self) -> Option<&PodName> {
@@ -262,7 +290,11 @@ impl Line {
             Self::Running(status) | Self::Terminating(status) | Self::Finished(status) => {
                 Some(&status.pod)
             }
-            Self::Ready(_) | Self::Lost { .. } | Self::Check(_) | Self::Newer(_) => None,
+            Self::Ready(_)
+            | Self::Lost { .. }
+            | Self::Check(_)
+            | Self::Explanation(_)
+            | Self::Newer(_) => None,
         }
     }
 }
@@ -284,11 +316,30 @@ impl Stuck {
         place(self.step.as_str(), self.container.as_deref(), is_sandbox)
     }
 
+    /// Only a line that has passed through the plugin has one.
+    pub fn node_name(&self) -> Option<&str> {
+        self.node.as_ref()?.as_deref()
+    }
+
     /// Its own entry in `steps`.
     pub fn stuck_step(&self) -> Option<&Step> {
         self.steps.iter().rfind(|step| {
             step.name == self.step && step.container == self.container && step.start == self.since
         })
+    }
+}
+
+impl Blame {
+    pub fn is_proven(&self) -> bool {
+        self.certainty == Some(Name::Known(Certainty::Proven))
+    }
+
+    /// The certainty, if it is less than proven. An older agent gives none.
+    pub fn doubt(&self) -> Option<&str> {
+        if self.is_proven() {
+            return None;
+        }
+        self.certainty.as_ref().map(Name::as_str)
     }
 }
 

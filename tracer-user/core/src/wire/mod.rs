@@ -3,9 +3,14 @@
 mod from_report;
 mod line;
 pub mod recording;
+mod runbook;
 #[cfg(test)]
 mod tests;
 mod values;
+pub mod words;
 
-pub use line::{Blame, Check, CheckItem, CheckStatus, Line, Ready, Status, Step, Stuck, Teardown};
+pub use line::{
+    Blame, Check, CheckItem, CheckStatus, Explanation, Line, Ready, Status, Step, Stuck, Teardown,
+};
+pub use runbook::{NoSuchCause, Runbook, cause_named};
 pub use values::{Milliseconds, Name, Timestamp};

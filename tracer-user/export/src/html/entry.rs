@@ -5,7 +5,7 @@ use termtrace_core::model::api::{ObjectName, Workload};
 use termtrace_core::model::cause::{Outcome, StepState};
 use termtrace_core::model::identity::PodName;
 use termtrace_core::model::text::printable;
-use termtrace_core::wire::{self, Name, Timestamp};
+use termtrace_core::wire::{self, Blame, Name, Timestamp, words};
 
 /// From the least telling to the most.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -56,6 +56,33 @@ struct Finding {
     evidence: Vec<String>,
     remedy: String,
     runbook: String,
+    /// The certainty, if it is less than proven.
+    doubt: String,
+    culprit: String,
+    chain: Vec<String>,
+    quotes: Vec<String>,
+    /// Each command, and what it loses or else nothing.
+    commands: Vec<(String, String)>,
+}
+
+impl Finding {
+    fn new(summary: &str, evidence: &[String], blame: &Blame) -> Self {
+        let Blame { culprit, chain, quotes, commands, .. } = blame;
+        let new_evidence = evidence.iter().filter(|item| !words::repeats_a_quote(item, quotes));
+        Self {
+            summary: printable(summary),
+            evidence: new_evidence.map(|item| printable(item)).collect(),
+            doubt: printable(blame.doubt().unwrap_or_default()),
+            culprit: text(culprit.as_ref().map(words::culprit).as_ref()),
+            chain: chain.iter().map(|link| printable(&words::link(link))).collect(),
+            quotes: quotes.iter().map(|quote| printable(&words::quote(quote))).collect(),
+            commands: commands
+                .iter()
+                .map(|command| (printable(&command.run), text(command.loses.as_ref())))
+                .collect(),
+            ..Self::default()
+        }
+    }
 }
 
 /// Name, container, state, offset and duration in milliseconds, attempts and detail.
@@ -80,10 +107,9 @@ impl Entry {
             container: text(stuck.container.as_ref()),
             cause: printable(stuck.cause.as_str()),
             candidates: stuck.candidates.iter().map(|cause| printable(cause.as_str())).collect(),
-            summary: printable(&stuck.summary),
-            evidence: texts(&stuck.evidence),
             remedy: printable(&stuck.remedy),
             runbook: printable(&stuck.runbook),
+            ..Finding::new(&stuck.summary, &stuck.evidence, &stuck.blame)
         };
         let is_of_same_step = |finding: &&mut Finding| {
             finding.step == latest.step && finding.container == latest.container
@@ -118,13 +144,12 @@ impl Entry {
         entry.keep_what_holds(earlier);
         // All that a clean teardown can have to say is its trigger, which has its own field.
         let Some(cause) = &teardown.cause else { return entry };
+        let summary = teardown.summary.as_deref().unwrap_or_default();
         let mut latest = Finding {
             cause: printable(cause.as_str()),
-            summary: text(teardown.summary.as_ref()),
-            evidence: texts(&teardown.evidence),
             remedy: text(teardown.remedy.as_ref()),
             runbook: text(teardown.runbook.as_ref()),
-            ..Finding::default()
+            ..Finding::new(summary, &teardown.evidence, &teardown.blame)
         };
         match entry.findings.iter_mut().find(|finding| finding.cause == latest.cause) {
             Some(same) => {
@@ -141,7 +166,7 @@ impl Entry {
     /// What `why` says of something that is not stuck.
     pub fn of_status(line: &wire::Status, status: Status) -> Self {
         Self {
-            findings: vec![Finding { summary: printable(&line.summary), ..Finding::default() }],
+            findings: vec![Finding::new(&line.summary, &[], &line.blame)],
             ..Self::new(status, &line.pod, line.object.as_ref(), &line.steps, None)
         }
     }

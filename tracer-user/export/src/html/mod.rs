@@ -53,7 +53,7 @@ impl Page {
                 self.insert(Entry::of_status(status, Status::Terminating), None)
             }
             Line::Finished(status) => self.insert(Entry::of_status(status, Status::Finished), None),
-            Line::Check(_) | Line::Newer(_) => {}
+            Line::Check(_) | Line::Explanation(_) | Line::Newer(_) => {}
         }
     }
 

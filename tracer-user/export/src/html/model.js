@@ -9,7 +9,9 @@
  *   durationMs: number, attempts: number, detail: string]} Step
  *
  * @typedef {{step: string, container: string, cause: string, candidates: string[],
- *   summary: string, evidence: string[], remedy: string, runbook: string}} Finding
+ *   summary: string, evidence: string[], remedy: string, runbook: string, doubt: string,
+ *   culprit: string, chain: string[], quotes: string[],
+ *   commands: [run: string, loses: string][]}} Finding
  *
  * @typedef {{status: Status, kind: string, namespace: string, name: string, uid: string,
  *   node: string, workload: string, trigger: string, triggerDetail: string, traceId: string,

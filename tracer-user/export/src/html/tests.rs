@@ -101,6 +101,30 @@ fn whatever_why_says_of_a_pod_is_on_the_page() {
 }
 
 #[test]
+fn every_kind_of_line_brings_its_blame_to_the_page() {
+    for kind in ["stuck", "teardown", "terminating"] {
+        let line = json!({
+            "type": kind, "cause": "rootfs-busy", "certainty": "likely", "evidence": ["busy"],
+            "culprit": {"kind": "process", "name": "tail\n", "pid": 7},
+            "chain": [{"name": "tail", "pid": 7, "state": "stopped"}],
+            "quotes": [{"from": "shim", "text": "busy"}],
+            "commands": [{"run": "kill -CONT 7"}, {"run": "kill 7", "loses": "its output"}],
+        });
+        let finding = &data(&html([line], ""), "entries")[0]["findings"][0];
+        let shown = ["doubt", "culprit", "chain", "quotes", "evidence", "commands"];
+        let expected = json!([
+            "likely",
+            "process tail\\n (pid 7)",
+            ["tail (pid 7) is stopped"],
+            ["shim says: busy"],
+            [],
+            [["kill -CONT 7", ""], ["kill 7", "its output"]],
+        ]);
+        assert_eq!(json!(shown.map(|part| &finding[part])), expected, "{kind}");
+    }
+}
+
+#[test]
 fn a_full_page_drops_the_oldest_clean_teardowns_and_counts_them() {
     let clean = (0..MOST_TEARDOWNS).map(|number| teardown(&number.to_string(), "clean"));
     let early = [stuck("stuck", "a", "unknown"), teardown("forced", "forced")];

@@ -1,5 +1,6 @@
 //! OTLP export, on a thread of its own: a collector that is slow or down never holds up tracing.
 
+mod answer;
 mod config;
 mod encode;
 mod queue;
@@ -20,6 +21,7 @@ use spans::Traces;
 use termtrace_core::model::cause::Outcome;
 use termtrace_core::model::report::Report;
 use termtrace_core::model::text::printable;
+use termtrace_core::wire::Runbook;
 use transport::{Failure, Transport};
 
 /// How long an exit waits for the collector.
@@ -68,10 +70,11 @@ impl Exporter {
         config: Config,
         node: &str,
         metrics: Arc<Mutex<Metrics>>,
+        runbook: Runbook,
     ) -> Result<Self, StartError> {
         let for_spans = config.traces.map(Transport::new).transpose()?;
         let for_metrics = config.metrics.map(Transport::new).transpose()?;
-        let traces = for_spans.as_ref().map(|_| Traces::new(fastrand::u64(..)));
+        let traces = for_spans.as_ref().map(|_| Traces::new(fastrand::u64(..), runbook));
         let resource = encode::resource(node, &config.resource);
         let shared =
             Arc::new(Shared { backlog: Mutex::default(), more: Notify::new(), metrics, resource });
@@ -106,7 +109,7 @@ impl Exporter {
     /// Goes on from an earlier run, which has sent the spans of `reports`.
     pub fn resume(&mut self, seed: u64, reports: &[Report]) {
         if let Some(traces) = &mut self.traces {
-            *traces = Traces::new(seed);
+            traces.restart(seed);
             reports.iter().for_each(|report| drop(traces.spans(report)));
             traces.forget_markers();
         }

@@ -14,14 +14,16 @@ use opentelemetry_proto::tonic::trace::v1::status::StatusCode;
 use opentelemetry_proto::tonic::trace::v1::{Span, Status};
 use opentelemetry_semantic_conventions::attribute as semconv;
 
-use super::encode::{flag, list, number, text, unix_nanos};
+use super::answer;
+use super::encode::{flag, number, text, unix_nanos};
 use termtrace_core::model::api::Workload;
-use termtrace_core::model::cause::{Cause, Outcome, StepName, StepState};
+use termtrace_core::model::cause::{Cause, Certainty, Outcome, StepName, StepState};
 use termtrace_core::model::diagnosis::Diagnosis;
 use termtrace_core::model::names::file_name;
 use termtrace_core::model::observation::{RpcError, signal_name};
 use termtrace_core::model::report::{Finding, Operation, OperationKind, Report, Step, Teardown};
 use termtrace_core::model::time::{Nanos, SECOND, timestamp};
+use termtrace_core::wire::Runbook;
 
 /// Tempo's search misses a span that began more than two minutes ago.
 const LONGEST_MARKER: Nanos = 60 * SECOND;
@@ -33,20 +35,27 @@ type SpanId = [u8; 8];
 pub struct Traces {
     open: HashMap<[u8; 16], Trace>,
     seed: u64,
+    runbook: Runbook,
 }
 
 #[derive(Default)]
 struct Trace {
     seed: u64,
+    runbook: Runbook,
     sent: HashSet<SpanId>,
-    /// For each stuck step, its cause and age at the last marker.
-    marked: HashMap<SpanId, (Cause, Nanos)>,
+    /// For each stuck step, its cause, certainty and age at the last marker.
+    marked: HashMap<SpanId, (Cause, Certainty, Nanos)>,
 }
 
 impl Traces {
     /// Ids derive from `seed`, so a run with another one repeats none in a trace that it continues.
-    pub fn new(seed: u64) -> Self {
-        Self { open: HashMap::new(), seed }
+    pub fn new(seed: u64, runbook: Runbook) -> Self {
+        Self { open: HashMap::new(), seed, runbook }
+    }
+
+    pub fn restart(&mut self, seed: u64) {
+        self.open.clear();
+        self.seed = seed;
     }
 
     pub fn forget_markers(&mut self) {
@@ -54,10 +63,11 @@ impl Traces {
     }
 
     pub fn spans(&mut self, report: &Report) -> Vec<Span> {
-        let seed = self.seed;
+        let (seed, runbook) = (self.seed, &self.runbook);
         // A container's stuck restart shares its trace with the pod's later teardown, but not its start.
         let new = |teardown: &Teardown| Trace {
             seed: hash((seed, teardown.trace_id, teardown.start)),
+            runbook: runbook.clone(),
             ..Trace::default()
         };
         match report {
@@ -113,7 +123,7 @@ impl Trace {
         span.attributes.extend(
             teardown.trigger_detail.iter().map(|detail| text("termtrace.trigger.detail", detail)),
         );
-        explain(&mut span, teardown.diagnosis.as_ref());
+        self.explain(&mut span, teardown.diagnosis.as_ref());
         span
     }
 
@@ -124,7 +134,7 @@ impl Trace {
             let id = self.step_id(step);
             if step.ended() || is_last {
                 let mut span = self.step(teardown, step, id, step.name.to_string());
-                explain(&mut span, blame(teardown, step));
+                self.explain(&mut span, blame(teardown, step));
                 spans.push(span);
             }
             for operation in
@@ -178,25 +188,33 @@ impl Trace {
         Finding { step, diagnosis }: &Finding,
     ) -> Option<Span> {
         let step_id = self.step_id(step);
-        let is_recent = |(cause, age): &(Cause, Nanos)| {
-            *cause == diagnosis.cause && step.duration.abs_diff(*age) < LEAST_BETWEEN_MARKERS
+        let is_recent = |(cause, certainty, age): &(Cause, Certainty, Nanos)| {
+            *cause == diagnosis.cause
+                && *certainty == diagnosis.certainty()
+                && step.duration.abs_diff(*age) < LEAST_BETWEEN_MARKERS
         };
         if self.marked.get(&step_id).is_some_and(is_recent) {
             return None;
         }
-        self.marked.insert(step_id, (diagnosis.cause, step.duration));
+        self.marked.insert(step_id, (diagnosis.cause, diagnosis.certainty(), step.duration));
         let mut span = self.step(
             teardown,
             step,
-            self.id((step_id, diagnosis.cause, step.duration)),
+            self.id((step_id, diagnosis.cause, diagnosis.certainty(), step.duration)),
             format!("{} stuck", step.name),
         );
         span.start_time_unix_nano = span.end_time_unix_nano - step.duration.min(LONGEST_MARKER);
         span.attributes.push(flag("termtrace.stuck", true));
         span.attributes
             .extend(step.dated.then(|| text("termtrace.stuck.since", timestamp(step.start))));
-        explain(&mut span, Some(diagnosis));
+        self.explain(&mut span, Some(diagnosis));
         Some(span)
+    }
+
+    fn explain(&self, span: &mut Span, diagnosis: Option<&Diagnosis>) {
+        let Some(diagnosis) = diagnosis else { return };
+        fail(span, diagnosis.cause.name(), &diagnosis.summary);
+        span.attributes.extend(answer::attributes(diagnosis, &self.runbook));
     }
 
     fn operation(&self, teardown: &Teardown, step: &Step, operation: &Operation) -> Span {
@@ -318,17 +336,6 @@ fn container(step: &Step) -> impl Iterator<Item = KeyValue> {
         };
         [kind, text(semconv::CONTAINER_ID, &container.id)]
     })
-}
-
-fn explain(span: &mut Span, diagnosis: Option<&Diagnosis>) {
-    let Some(diagnosis) = diagnosis else { return };
-    fail(span, diagnosis.cause.name(), &diagnosis.summary);
-    span.attributes.extend([
-        text("termtrace.cause", diagnosis.cause),
-        list("termtrace.evidence", &diagnosis.evidence),
-        text("termtrace.remedy", diagnosis.remedy()),
-        text("termtrace.runbook", diagnosis.cause.runbook()),
-    ]);
 }
 
 fn fail(span: &mut Span, kind: &str, message: &str) {

@@ -3,18 +3,23 @@
 //! It is made from the same lines as the JSON, so a finding reads the same whether it is this
 //! process's own or has come from an agent.
 
+mod blame;
 mod check;
+mod group;
+mod runbook;
 #[cfg(test)]
 mod tests;
 mod timeline;
+mod told;
 
 use std::fmt::Write;
 
 use termtrace_core::model::cause::{Outcome, StepState, Trigger};
 use termtrace_core::model::text::printable;
 use termtrace_core::model::time::{human, timestamp};
-use termtrace_core::wire::{Line, Name, Ready, Status, Stuck, Teardown};
+use termtrace_core::wire::{Line, Name, Ready, Runbook, Status, Stuck, Teardown};
 use timeline::Timeline;
+pub use told::Told;
 
 /// The terminal's own codes.
 #[derive(Clone, Copy)]
@@ -31,6 +36,8 @@ pub enum Ink {
 pub struct Style {
     pub bars: bool,
     pub colour: bool,
+    /// The reader has `kubectl termtrace`, and perhaps no `termtrace`.
+    pub is_plugin: bool,
 }
 
 impl Style {
@@ -44,15 +51,32 @@ impl Style {
         }
     }
 
-    /// A line of a trace, which comes as it happens and after the lines that led up to it.
-    pub fn live(self, line: &Line) -> Option<String> {
-        let Line::Teardown(teardown) = line else { return self.alone(line) };
+    fn program(self) -> &'static str {
+        if self.is_plugin { "kubectl termtrace" } else { "termtrace" }
+    }
+
+    /// A row that termtrace on a node has printed, with this reader's way to the runbook.
+    pub fn passed_on(self, row: &str, runbook: &Runbook) -> String {
+        let Some(pointer) = row.strip_prefix("  ").and_then(|row| row.strip_prefix(blame::MORE))
+        else {
+            return printable(row);
+        };
+        let cause = pointer.rsplit(['#', ' ']).next().unwrap_or(pointer);
+        format!("  {}", self.more(cause, runbook.link(cause).as_deref().unwrap_or(pointer)))
+    }
+
+    /// A teardown in a trace, which comes as it ends and after the lines that led up to it.
+    fn live_teardown(self, teardown: &Teardown) -> String {
         // A stuck step has been explained already, when it became stuck.
         let was_explained = teardown.outcome == Outcome::Recovered
             || teardown.steps.iter().any(|step| step.state == StepState::Stuck);
-        let time_of_day = &timestamp(teardown.start.0)[11..19];
         let explanation = if was_explained { String::new() } else { self.why_not_clean(teardown) };
-        Some(self.teardown(teardown, time_of_day) + &explanation)
+        format!("{}\n{}{explanation}", self.live_verdict(teardown), self.timeline(teardown))
+    }
+
+    fn live_verdict(self, teardown: &Teardown) -> String {
+        let time_of_day = &timestamp(teardown.start.0)[11..19];
+        self.verdict(teardown, time_of_day)
     }
 
     /// A line that stands alone, and may be days old.
@@ -66,55 +90,41 @@ impl Style {
             Line::Stuck(stuck) => self.stuck(stuck),
             Line::Teardown(teardown) => {
                 let date_and_time = &timestamp(teardown.start.0)[..19];
-                self.teardown(teardown, date_and_time) + &self.why_not_clean(teardown)
+                let verdict = self.verdict(teardown, date_and_time);
+                format!("{verdict}\n{}{}", self.timeline(teardown), self.why_not_clean(teardown))
             }
             Line::Running(status) => self.status(status, "running"),
             Line::Terminating(status) => self.status(status, "terminating"),
             Line::Finished(status) => self.status(status, "finished"),
             Line::Check(check) => check::text(check, self),
+            Line::Explanation(section) => self.section(section),
             Line::Lost { .. } | Line::Newer(_) => return None,
         })
     }
 
-    /// Findings with one cause, in a few lines each.
-    pub fn group(self, findings: &[&Stuck]) -> String {
-        let Some(first) = findings.first() else { return String::new() };
-        let mut text =
-            self.paint(Ink::Red, &format!("{} ({})", first.cause, findings.len())) + "\n";
-        for finding in findings {
-            let node = match &finding.node {
-                Some(Some(node)) => format!(", on {}", printable(node)),
-                _ => String::new(),
-            };
-            let _ = writeln!(
-                text,
-                "  {}  at {}{node}\n    {}\n    Fix: {}",
-                self.paint(Ink::Bold, &finding.title()),
-                finding.place(),
-                printable(&finding.summary),
-                printable(&finding.remedy)
-            );
-        }
-        text + &self.paint(Ink::Faint, &format!("  More: {}", first.runbook)) + "\n"
-    }
-
-    fn stuck(self, stuck: &Stuck) -> String {
-        let age = match stuck.stuck_step() {
-            Some(step) if step.start.is_some() => format!(" for {}", human(step.duration_ms.nanos)),
-            _ => String::new(),
-        };
-        let verdict = format!("STUCK{age} at {}: {}", stuck.place(), stuck.cause);
-        let timeline = Timeline::new(&stuck.steps, &stuck.waiting, stuck.trigger_detail.as_deref());
+    /// A finding's first line. Scripts match it, so it may grow only at its end.
+    fn headline(self, stuck: &Stuck) -> String {
+        let verdict = format!("STUCK{} at {}: {}", age(stuck), stuck.place(), stuck.cause);
         format!(
-            "{}  {}\n{}{}",
+            "{}  {}{}",
             self.paint(Ink::Bold, &stuck.title()),
             self.paint(Ink::Red, &verdict),
-            timeline.text(self),
-            self.explanation(&stuck.summary, &stuck.evidence, &stuck.remedy, &stuck.runbook)
+            self.paint(Ink::Yellow, &blame::doubt(&stuck.blame))
         )
     }
 
-    fn teardown(self, teardown: &Teardown, began: &str) -> String {
+    fn stuck(self, stuck: &Stuck) -> String {
+        let timeline = Timeline::new(&stuck.steps, &stuck.waiting, stuck.trigger_detail.as_deref());
+        let mut rows =
+            self.explanation(&stuck.summary, &stuck.evidence, &stuck.remedy, &stuck.blame);
+        if let Some(node) = stuck.node_name() {
+            rows.push(format!("{} {}", self.paint(Ink::Bold, "Node:"), printable(node)));
+        }
+        rows.push(self.more(stuck.cause.as_str(), &stuck.runbook));
+        format!("{}\n{}\n{}", self.headline(stuck), timeline.text(self), indented(1, rows))
+    }
+
+    fn verdict(self, teardown: &Teardown, began: &str) -> String {
         let (ink, link) = match teardown.outcome {
             Name::Known(Outcome::Clean) => (Ink::Green, "in"),
             Name::Known(Outcome::Unfinished) => (Ink::Red, "after"),
@@ -132,55 +142,58 @@ impl Style {
         if teardown.partial {
             origin += ", seen in part";
         }
-        let timeline =
-            Timeline::new(&teardown.steps, &teardown.waiting, teardown.trigger_detail.as_deref());
+        if let Some(doubt) = teardown.blame.doubt() {
+            let _ = write!(origin, ", cause {doubt}");
+        }
         format!(
-            "{}  {}  {}\n{}",
+            "{}  {}  {}",
             self.paint(Ink::Bold, &teardown.pod.to_string()),
             self.paint(ink, &verdict),
-            self.paint(Ink::Faint, &format!("({origin})")),
-            timeline.text(self)
+            self.paint(Ink::Faint, &format!("({origin})"))
         )
+    }
+
+    fn timeline(self, teardown: &Teardown) -> String {
+        Timeline::new(&teardown.steps, &teardown.waiting, teardown.trigger_detail.as_deref())
+            .text(self)
     }
 
     fn status(self, status: &Status, phase: &str) -> String {
         let timeline =
             Timeline::new(&status.steps, &status.waiting, status.trigger_detail.as_deref());
         format!(
-            "{}  {}\n{}  {}\n",
+            "{}  {}\n{}{}",
             self.paint(Ink::Bold, &status.title()),
             self.paint(Ink::Green, phase),
             timeline.text(self),
-            printable(&status.summary)
+            indented(1, self.explanation(&status.summary, &[], "", &status.blame))
         )
     }
 
     fn why_not_clean(self, teardown: &Teardown) -> String {
-        let Teardown {
-            summary: Some(summary), remedy: Some(remedy), runbook: Some(runbook), ..
-        } = teardown
+        let Teardown { cause: Some(cause), summary: Some(summary), remedy: Some(remedy), .. } =
+            teardown
         else {
             return String::new();
         };
         // The timeline has shown the trigger's detail already.
         let mut evidence = teardown.evidence.clone();
         evidence.retain(|item| Some(item) != teardown.trigger_detail.as_ref());
-        self.explanation(summary, &evidence, remedy, runbook)
+        let mut rows = self.explanation(summary, &evidence, remedy, &teardown.blame);
+        rows.push(self.more(cause.as_str(), teardown.runbook.as_deref().unwrap_or_default()));
+        format!("\n{}", indented(1, rows))
     }
+}
 
-    fn explanation(
-        self,
-        summary: &str,
-        evidence: &[String],
-        remedy: &str,
-        runbook: &str,
-    ) -> String {
-        let mut text = format!("\n  {}\n", printable(summary));
-        for item in evidence {
-            let _ = writeln!(text, "  - {}", printable(item));
-        }
-        let _ = writeln!(text, "  {} {}", self.paint(Ink::Bold, "Fix:"), printable(remedy));
-        let _ = writeln!(text, "  {}", self.paint(Ink::Faint, &format!("More: {runbook}")));
-        text
+/// Such as ` for 4m12s`, or nothing for a step with no date.
+fn age(stuck: &Stuck) -> String {
+    match stuck.stuck_step() {
+        Some(step) if step.start.is_some() => format!(" for {}", human(step.duration_ms.nanos)),
+        _ => String::new(),
     }
+}
+
+fn indented(levels: usize, rows: Vec<String>) -> String {
+    let margin = "  ".repeat(levels);
+    rows.iter().map(|row| format!("{margin}{row}\n")).collect()
 }

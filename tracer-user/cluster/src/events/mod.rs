@@ -1,6 +1,8 @@
 //! Warning Events on pods that are stuck or were killed, so that `kubectl describe` gives the cause.
 
-use std::collections::HashMap;
+mod ledger;
+mod message;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -13,18 +15,18 @@ use kube::core::ObjectMeta;
 use tokio::sync::mpsc;
 
 use super::Cluster;
-use termtrace_core::model::cause::{Cause, Outcome};
+use ledger::Ledger;
+use message::message;
+use termtrace_core::model::cause::Outcome;
 use termtrace_core::model::diagnosis::Diagnosis;
+use termtrace_core::model::identity::PodName;
 use termtrace_core::model::messages::Meaning;
-use termtrace_core::model::report::{Report, Teardown};
+use termtrace_core::model::report::{Finding, Report, Teardown};
 use termtrace_core::model::text::printable;
 use termtrace_core::model::time::{Nanos, SECOND};
+use termtrace_core::wire::Runbook;
 
 const MOST_QUEUED: usize = 256;
-/// The API server keeps an Event for an hour, so a pod that stays stuck gets another.
-const REPEAT_AFTER: Nanos = 1500 * SECOND;
-/// The kubelet's own limit on a message is close to this.
-const LONGEST_MESSAGE: usize = 1024;
 
 /// Lets a burst through, and then one at a time.
 struct Ration {
@@ -51,13 +53,13 @@ pub struct Events {
     /// Apart, so that a rollout of pods that ignore SIGTERM cannot silence a stuck one.
     stuck_ration: Ration,
     forced_ration: Ration,
-    /// By sandbox, while its teardown lasts.
-    told: HashMap<String, (Cause, Nanos)>,
+    ledger: Ledger,
+    runbook: Runbook,
     dropped: Arc<AtomicU64>,
 }
 
 impl Events {
-    pub fn start(cluster: Cluster, node: String) -> Self {
+    pub fn start(cluster: Cluster, node: String, runbook: Runbook) -> Self {
         let (queue, events) = mpsc::channel(MOST_QUEUED);
         let dropped = Arc::default();
         tokio::spawn(post(cluster, events, Arc::clone(&dropped)));
@@ -66,7 +68,8 @@ impl Events {
             node,
             stuck_ration: Ration::FULL,
             forced_ration: Ration::FULL,
-            told: HashMap::new(),
+            ledger: Ledger::default(),
+            runbook,
             dropped,
         }
     }
@@ -76,60 +79,62 @@ impl Events {
     }
 
     pub fn add(&mut self, report: &Report, now: Nanos) {
-        let (is_allowed, event) = match report {
+        match report {
             Report::Stuck { teardown, .. } | Report::Progress(teardown) => {
-                let Some(finding) = teardown.findings.first() else { return };
-                let cause = finding.diagnosis.cause;
-                if self
-                    .told
-                    .get(&teardown.sandbox)
-                    .is_some_and(|(told, at)| *told == cause && now < at + REPEAT_AFTER)
-                {
-                    return;
-                }
-                // One that the ration holds back is tried again with the next reminder.
-                let is_allowed = self.stuck_ration.take(now);
-                if is_allowed {
-                    self.told.insert(teardown.sandbox.clone(), (cause, now));
-                }
-                let lead = format!("Stuck at {}", finding.step.place());
-                (is_allowed, self.event(teardown, "TeardownStuck", &lead, &finding.diagnosis))
+                self.stuck(teardown, now)
             }
-            Report::Finished(teardown) => {
-                self.told.remove(&teardown.sandbox);
-                let Some(diagnosis) =
-                    teardown.diagnosis.as_ref().filter(|_| teardown.outcome == Outcome::Forced)
-                else {
-                    return;
-                };
-                (
-                    self.forced_ration.take(now),
-                    self.event(teardown, "TeardownForced", "Killed by force", diagnosis),
-                )
-            }
-            Report::Ready { .. } | Report::Lost { .. } | Report::StepEnded { .. } => return,
-        };
-        if !is_allowed || self.queue.try_send(event).is_err() {
-            self.dropped.fetch_add(1, Ordering::Relaxed);
+            Report::Finished(teardown) => self.finished(teardown, now),
+            Report::Ready { .. } | Report::Lost { .. } | Report::StepEnded { .. } => {}
         }
     }
 
-    fn event(&self, teardown: &Teardown, reason: &str, lead: &str, diagnosis: &Diagnosis) -> Event {
-        let pod = &teardown.pod;
-        let mut message = printable(&format!(
-            "{lead}: {}. {} Fix: {}",
-            diagnosis.cause,
-            diagnosis.summary,
-            diagnosis.remedy()
-        ));
-        if message.len() > LONGEST_MESSAGE {
-            // Half a command is worse than none.
-            message = printable(&format!(
-                "{lead}: {}. For the fix, run `termtrace why`. {}",
-                diagnosis.cause, diagnosis.summary
-            ));
-            message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
+    fn stuck(&mut self, teardown: &Teardown, now: Nanos) {
+        let (sandbox, first) = (&teardown.sandbox, teardown.findings.first());
+        self.ledger.observe(sandbox, first.map(|finding| &finding.diagnosis), now);
+        let Some(Finding { step, diagnosis }) = first else { return };
+        if !self.ledger.is_news(sandbox, diagnosis, now) {
+            return;
         }
+        // One that the ration holds back is tried again with the next reminder.
+        if !self.stuck_ration.take(now) {
+            return self.count_as_dropped();
+        }
+        self.ledger.posted(sandbox, diagnosis, now);
+        self.send(teardown, "TeardownStuck", &format!("Stuck at {}", step.place()), diagnosis);
+    }
+
+    fn finished(&mut self, teardown: &Teardown, now: Nanos) {
+        let sandbox = &teardown.sandbox;
+        self.ledger.forget(sandbox, now);
+        let Some(diagnosis) = &teardown.diagnosis else { return };
+        if teardown.outcome != Outcome::Forced {
+            return;
+        }
+        // A kill that the node's shortage has caused is part of that episode.
+        self.ledger.observe(sandbox, Some(diagnosis), now);
+        if self.ledger.is_news(sandbox, diagnosis, now) {
+            if self.forced_ration.take(now) {
+                self.ledger.posted(sandbox, diagnosis, now);
+                self.send(teardown, "TeardownForced", "Killed by force", diagnosis);
+            } else {
+                self.count_as_dropped();
+            }
+        }
+        self.ledger.forget(sandbox, now);
+    }
+
+    fn send(&self, teardown: &Teardown, reason: &str, lead: &str, diagnosis: &Diagnosis) {
+        let event = self.event(&teardown.pod, reason, message(lead, diagnosis, &self.runbook));
+        if self.queue.try_send(event).is_err() {
+            self.count_as_dropped();
+        }
+    }
+
+    fn count_as_dropped(&self) {
+        self.dropped.fetch_add(1, Ordering::Relaxed);
+    }
+
+    fn event(&self, pod: &PodName, reason: &str, message: String) -> Event {
         let now = Some(Time(Timestamp::now()));
         Event {
             metadata: ObjectMeta {

@@ -1,9 +1,12 @@
+mod answer;
+mod once;
+
 use serde_json::{Value, json};
 use termtrace_core::wire::Line;
 
 use super::Style;
 
-const TERMINAL: Style = Style { bars: true, colour: false };
+const TERMINAL: Style = Style { bars: true, colour: false, is_plugin: false };
 
 fn from_an_agent(step: &str, cause: &str, steps: Value) -> Line {
     let finding = json!({
@@ -16,6 +19,19 @@ fn from_an_agent(step: &str, cause: &str, steps: Value) -> Line {
 
 fn step(name: &str, state: &str) -> Value {
     json!({"name": name, "state": state, "start": "2026-01-01T00:00:01Z", "duration_ms": 4200.0})
+}
+
+/// A pod whose CNI plugin waits for the agent with this pid.
+fn blocked(name: &str, pid: u32) -> Value {
+    json!({
+        "type": "stuck", "pod": {"namespace": "shop", "name": name, "uid": name}, "sandbox_id": name,
+        "step": "network", "cause": "cni-del-blocked", "since": "2026-01-01T00:00:01Z",
+        "steps": [step("network", "stuck")], "summary": "DEL hangs.", "certainty": "proven",
+        "culprit": {"kind": "process", "name": "agent", "pid": pid},
+        "remedy": format!("Continue it: kill -CONT {pid}"),
+        "commands": [{"run": format!("kill -CONT {pid}")}],
+        "runbook": "docs/runbook.md#cni-del-blocked",
+    })
 }
 
 #[test]
