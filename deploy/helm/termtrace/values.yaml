@@ -22,6 +22,8 @@ agent:
   slowAfter: 10s
   # text or json: the form of the results in the pod's log.
   output: text
+  # Where you serve docs/runbook.md. Findings, spans and Events then link to URL#CAUSE.
+  runbookUrl: ""
   extraArgs: []
 
 flightRecorder:

@@ -60,6 +60,11 @@ spec:
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            {{- with $agent.runbookUrl }}
+            # A variable and no flag, so that it also reaches what the kubectl plugin runs here.
+            - name: TERMTRACE_RUNBOOK_URL
+              value: {{ quote . }}
+            {{- end }}
             {{- if $otlp.endpoint }}
             - name: NODE_IP
               valueFrom: {fieldRef: {fieldPath: status.hostIP}}

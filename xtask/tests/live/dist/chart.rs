@@ -93,6 +93,15 @@ fn the_options_reach_the_objects() -> Result<()> {
 }
 
 #[test]
+fn the_runbooks_url_is_a_variable_so_that_an_exec_has_it_too() -> Result<()> {
+    let pod = pod(&["--set=agent.runbookUrl=https://wiki.example/a@b/runbook"])?;
+    let variables = container(&pod)["env"].as_array().unwrap();
+    let url = json!({"name": "TERMTRACE_RUNBOOK_URL", "value": "https://wiki.example/a@b/runbook"});
+    assert!(variables.contains(&url), "{variables:#?}");
+    Ok(())
+}
+
+#[test]
 fn apparmor_is_a_field_or_an_annotation_as_the_cluster_needs() -> Result<()> {
     const ANNOTATION: &str = "container.apparmor.security.beta.kubernetes.io/termtrace";
     for (version, expected) in [
@@ -112,6 +121,8 @@ fn the_schema_refuses_bad_values() {
         "agent.stuckAfter=soon",
         "agent.sampleClean=1.5",
         "agent.port=70000",
+        "agent.runbookUrl=wiki.example/runbook",
+        "agent.runbookUrl=https://me:secret@wiki.example/runbook",
         "otlp.endpoint=collector:4318",
         "capabilities={SYS_ADMIN}",
         "priviledged=true",
