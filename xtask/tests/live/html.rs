@@ -40,7 +40,7 @@ fn the_report_puts_the_stuck_pod_first_and_works_by_keyboard_in_any_theme_and_wi
     delete(&lab, &tracer, &lab.run_pod(&healthy("quick"))?)?;
     let fault = faults::threaded_cgroup(&lab, "vm")?;
     let slow = lab.run_pod(&pod_running("slow", &["stubborn"]).grace(1))?;
-    delete(&lab, &tracer, &slow)?;
+    let forced = delete(&lab, &tracer, &slow)?;
     let finding = tracer.stuck(&fault.pod)?;
     let recording = tracer.stop()?.recording;
     let page = report(|out| Ok(out.write_all(recording.as_bytes())?))?;
@@ -53,7 +53,12 @@ fn the_report_puts_the_stuck_pod_first_and_works_by_keyboard_in_any_theme_and_wi
     let mut browser = Browser::open(&lab, page.path())?;
     assert_eq!(browser.texts(".name")?, ["default/vm", "default/slow", "default/quick"]);
     assert_eq!(browser.texts("#statuses button")?, ["1 stuck", "1 forced", "1 clean"]);
-    assert_eq!(browser.texts(".cause")?, ["threaded-cgroup", "shutdown-overrun", ""]);
+    let cause = |line: &Value| {
+        let doubt = if line["certainty"] == "likely" { " (likely)" } else { "" };
+        format!("{}{doubt}", line["cause"].as_str().unwrap())
+    };
+    assert_eq!([&finding["cause"], &forced["cause"]], ["threaded-cgroup", "shutdown-overrun"]);
+    assert_eq!(browser.texts(".cause")?, [cause(&finding), cause(&forced), String::new()]);
     assert_eq!(
         browser.texts("#stuck tbody .step")?,
         ["signal", "grace", "exit", "report", "delete"]
@@ -65,7 +70,13 @@ fn the_report_puts_the_stuck_pod_first_and_works_by_keyboard_in_any_theme_and_wi
     let reaches_the_end = "{ const bar = document.querySelector('.track .bar[data-state=stuck]');
         (bar.offsetLeft + bar.offsetWidth) / bar.parentElement.offsetWidth > 0.99 }";
     assert_eq!(browser.value(reaches_the_end)?, true);
-    assert_eq!(browser.texts(".evidence li")?.len(), finding["evidence"].as_array().unwrap().len());
+    // Evidence that only repeats a quote is shown as that quote.
+    let shown = browser.texts(".evidence li, .quote")?;
+    for item in finding["evidence"].as_array().unwrap().iter().flat_map(Value::as_str) {
+        let words = item.rsplit(": ").next().unwrap();
+        assert!(shown.iter().any(|text| text.contains(words)), "{item}: {shown:#?}");
+    }
+    assert_eq!(browser.texts(".runbook")?, ["More: termtrace explain threaded-cgroup"]);
     assert!(browser.texts(".remedy")?[0].contains(finding["remedy"].as_str().unwrap()));
     // Two containers and two sandboxes were deleted. The stuck delete has no duration yet.
     assert_eq!(
@@ -95,6 +106,45 @@ fn the_report_puts_the_stuck_pod_first_and_works_by_keyboard_in_any_theme_and_wi
         browser.prefer(scheme)?;
         assert_eq!(browser.value(brightness)?, json!(page_and_text), "{scheme}");
     }
+    assert_fits_a_phone(&mut browser)?;
+    assert_no_problems(&browser);
+    Ok(())
+}
+
+/// The finding is put into a real page's data, so that it has every part whatever the rules say.
+#[test]
+fn the_report_draws_a_chain_its_quotes_and_what_each_command_loses() -> Result<()> {
+    const LINK: &str = "https://wiki.example/runbook#threaded-cgroup";
+    let recording =
+        include_bytes!("../../../tracer-user/tests/recordings/threaded-cgroup.jsonl.gz");
+    let page = report(|out| Ok(out.write_all(recording)?))?;
+    let source = fs::read_to_string(page.path())?;
+    let (_, rest) = source.split_once(r#"id="entries">"#).context("no entries")?;
+    let (data, _) = rest.split_once("</script>").context("no end")?;
+    let mut entry = serde_json::from_str::<Value>(data)?[0].take();
+    entry["status"] = json!("stuck");
+    let mut finding = entry["findings"][0].take();
+    finding["doubt"] = json!("likely");
+    finding["culprit"] = json!("process agent");
+    finding["chain"] = json!(["containerd", "calico", "agent"]);
+    finding["quotes"] = json!(["shim says: busy"]);
+    finding["commands"] = json!([["kill -CONT 7", ""], ["kill 7", "its leases"]]);
+    finding["runbook"] = json!(LINK);
+    let script = json!({"runbook": "javascript:alert(1)", "chain": [], "quotes": [], "commands": [],
+        "evidence": [], "candidates": [], "summary": "", "remedy": "None.", "cause": "unknown"});
+    entry["findings"] = json!([finding, script]);
+    fs::write(page.path(), source.replace(data, &json!([entry]).to_string()))?;
+
+    let lab = Lab::start()?;
+    let mut browser = Browser::open(&lab, page.path())?;
+    assert_eq!(browser.texts(".cause")?, ["threaded-cgroup (likely), unknown"]);
+    assert_eq!(browser.texts(".chain .chain .chain, .quote")?, ["agent", "shim says: busy"]);
+    assert_eq!(browser.texts(".culprit")?, ["Suspect, not proven: process agent"]);
+    assert_eq!(
+        browser.texts(".commands li")?,
+        ["kill -CONT 7 loses nothing", "kill 7 loses its leases"]
+    );
+    assert_eq!(browser.value("[...document.links].map(link => link.href)")?, json!([LINK]));
     assert_fits_a_phone(&mut browser)?;
     assert_no_problems(&browser);
     Ok(())

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "a test's helpers may panic as the test does")]
 
 mod agent;
+mod answer;
 mod api;
 mod backends;
 mod causes;

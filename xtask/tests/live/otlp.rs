@@ -53,6 +53,13 @@ fn a_stuck_step_is_an_error_span_while_the_pod_is_still_stuck() -> Result<()> {
     assert_eq!(marker.status.as_ref().map(|status| status.code()), Some(StatusCode::Error));
     assert_eq!(attribute(&marker.attributes, "error.type"), Some("threaded-cgroup"));
     let finding = tracer.stuck(&fault.pod)?;
+    for (key, field) in [
+        ("termtrace.certainty", &finding["certainty"]),
+        ("termtrace.culprit.path", &finding["culprit"]["path"]),
+        ("termtrace.runbook", &finding["runbook"]),
+    ] {
+        assert_eq!(attribute(&marker.attributes, key), field.as_str(), "{key}");
+    }
     assert_eq!(attribute(&marker.attributes, "termtrace.stuck.since"), finding["since"].as_str());
     assert_eq!(
         finding["trace_id"],
