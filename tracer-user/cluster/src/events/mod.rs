@@ -61,8 +61,12 @@ pub struct Events {
 impl Events {
     pub fn start(cluster: Cluster, node: String, runbook: Runbook) -> Self {
         let (queue, events) = mpsc::channel(MOST_QUEUED);
-        let dropped = Arc::default();
-        tokio::spawn(post(cluster, events, Arc::clone(&dropped)));
+        let started = Self::new(queue, node, runbook);
+        tokio::spawn(post(cluster, events, Arc::clone(&started.dropped)));
+        started
+    }
+
+    fn new(queue: mpsc::Sender<Event>, node: String, runbook: Runbook) -> Self {
         Self {
             queue,
             node,
@@ -70,7 +74,7 @@ impl Events {
             forced_ration: Ration::FULL,
             ledger: Ledger::default(),
             runbook,
-            dropped,
+            dropped: Arc::default(),
         }
     }
 
@@ -198,7 +202,41 @@ async fn post(cluster: Cluster, mut events: mpsc::Receiver<Event>, dropped: Arc<
 
 #[cfg(test)]
 mod tests {
+    use std::time::SystemTime;
+
+    use termtrace_core::model::answer::Culprit;
+    use termtrace_core::model::cause::{Cause, StepName};
+    use termtrace_core::model::report::Step;
+
     use super::*;
+
+    /// The reasons of the Events for three pods that get stuck on this culprit and are then killed.
+    fn reasons(culprit: Culprit) -> Vec<String> {
+        let (queue, mut queued) = mpsc::channel(MOST_QUEUED);
+        let mut events = Events::new(queue, "worker-3".into(), Runbook::default());
+        for sandbox in ["a", "b", "c"] {
+            let step =
+                Step::stuck_since(StepName::Exit, SystemTime::UNIX_EPOCH, SystemTime::UNIX_EPOCH);
+            let diagnosis =
+                Diagnosis::new(Cause::Unknown, String::new(), "").proven(culprit.clone());
+            let stuck = Teardown::stuck_at(PodName::default(), Finding { step, diagnosis });
+            let stuck = Teardown { sandbox: sandbox.into(), ..stuck };
+            events.add(&Report::Progress(stuck.clone()), SECOND);
+            events.add(&Report::Progress(stuck.clone()), SECOND);
+            events.add(&Report::Finished(Teardown { outcome: Outcome::Forced, ..stuck }), SECOND);
+        }
+        assert_eq!(events.dropped(), 0);
+        std::iter::from_fn(|| queued.try_recv().ok()?.reason).collect()
+    }
+
+    #[test]
+    fn each_pod_gets_its_events_unless_the_node_is_the_culprit() {
+        assert_eq!(
+            reasons(Culprit::process("agent", 7)),
+            ["TeardownStuck", "TeardownForced"].repeat(3)
+        );
+        assert_eq!(reasons(Culprit::node("cpu")), ["TeardownStuck"]);
+    }
 
     #[test]
     fn a_burst_passes_and_then_one_event_at_a_time() {

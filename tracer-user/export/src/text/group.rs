@@ -23,7 +23,7 @@ impl Style {
         });
         let mut texts = Vec::new();
         for mut findings in causes {
-            put_the_proven_first(&mut findings);
+            sort_proven_first_then_by_name(&mut findings);
             let lead = findings[0];
             let (own, others): (Vec<_>, Vec<_>) =
                 findings.into_iter().partition(|finding| is_same_subject(finding, lead));
@@ -38,7 +38,7 @@ impl Style {
     /// Findings with one cause from a whole cluster, with no timeline and no evidence.
     pub fn group(self, findings: &[&Stuck]) -> String {
         let mut findings = findings.to_vec();
-        put_the_proven_first(&mut findings);
+        sort_proven_first_then_by_name(&mut findings);
         let Some((lead, others)) = findings.split_first() else { return String::new() };
         let heading = self.paint(Ink::Red, &format!("{} ({})", lead.cause, findings.len()));
         let title = self.paint(Ink::Bold, &lead.title());
@@ -60,7 +60,7 @@ impl Style {
             return rows;
         }
         let are_known = apart.iter().chain([&lead]).all(|each| each.blame.culprit.is_some());
-        let whose = if are_known { "another culprit" } else { "perhaps another culprit" };
+        let whose = if are_known { "another culprit" } else { "a culprit that may differ" };
         let has = more_of(&apart, "has", "have");
         let hint = format!("`{} why NAME` tells one in full", self.program());
         rows.push(format!("{has} this cause, with {whose} ({hint}):"));
@@ -123,16 +123,20 @@ impl Style {
         commands: &[Command],
     ) -> Vec<String> {
         let own = &finding.blame.commands;
+        let labelled =
+            |label, fix: &str| format!("{} {}", self.paint(Ink::Bold, label), printable(fix));
         // The prose may hold a command too: one that only reads, or any from an older agent.
-        let has_other_advice = advice(&finding.remedy, own) != advice(remedy, commands);
-        if has_other_advice {
-            return self.fix(&finding.remedy, &finding.blame);
+        if advice(&finding.remedy, own) != advice(remedy, commands) {
+            return match &own[..] {
+                [only] if finding.remedy.ends_with(&only.run) => {
+                    vec![labelled("Fix:", &format!("{}  # {}", finding.remedy, words::loss(only)))]
+                }
+                _ => self.fix(&finding.remedy, &finding.blame),
+            };
         }
-        if own == commands {
-            return Vec::new();
-        }
-        let label = self.paint(Ink::Bold, "Fix:");
-        own.iter().map(|each| format!("{label} {}", printable(&words::command(each)))).collect()
+        let (shared, new): (Vec<_>, Vec<_>) = own.iter().partition(|each| commands.contains(each));
+        let label = if shared.is_empty() { "Fix:" } else { "Same fix, but with:" };
+        new.into_iter().map(|command| labelled(label, &words::command(command))).collect()
     }
 }
 
@@ -161,8 +165,8 @@ fn grouped<'a, K: Ord>(
 }
 
 /// Only a proven finding has every command, so it is the best one to tell in full.
-fn put_the_proven_first(findings: &mut [&Stuck]) {
-    findings.sort_by_key(|finding| !finding.blame.is_proven());
+fn sort_proven_first_then_by_name(findings: &mut [&Stuck]) {
+    findings.sort_by_cached_key(|finding| (!finding.blame.is_proven(), finding.title()));
 }
 
 /// A pid or a path names something else on each node.

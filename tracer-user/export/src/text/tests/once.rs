@@ -94,6 +94,27 @@ fn a_pod_that_shares_a_culprit_keeps_its_doubt_and_its_own_command() {
 }
 
 #[test]
+fn a_pod_takes_one_row_whichever_part_of_its_fix_differs() {
+    let with_plugin = |name, plugin: u32| {
+        let end = format!("kill {plugin}");
+        let remedy = format!("Continue it: `kill -CONT 812`. Or: {end}");
+        let commands = json!([{"run": "kill -CONT 812"}, {"run": end, "loses": "this DEL"}]);
+        with(blocked(name, 812), json!({"remedy": remedy, "commands": commands}))
+    };
+    let reworded = with(blocked("c", 7), json!({"remedy": "Read /proc/7/stack: kill -CONT 7"}));
+    for text in answers([with_plugin("a", 1), with_plugin("b", 2), reworded]) {
+        assert!(
+            text.contains("at network  Same fix, but with: kill 2  # loses this DEL\n"),
+            "{text}"
+        );
+        assert!(
+            text.contains("7)  Fix: Read /proc/7/stack: kill -CONT 7  # loses nothing\n"),
+            "{text}"
+        );
+    }
+}
+
+#[test]
 fn a_trace_tells_a_culprit_again_only_once_none_of_its_pods_is_stuck() {
     let told = &mut Told::default();
     assert!(is_full(&live(told, blocked("a", 812))));
