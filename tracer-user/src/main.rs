@@ -70,6 +70,9 @@ fn run(cli: Cli) -> Result<ExitCode, Error> {
         Command::RuntimeVersion { pid, program } => {
             Err(Error::System(termtrace_node::exec_for_version(pid, &program)))
         }
+        Command::Journal { pid, program, arguments } => {
+            Err(Error::System(termtrace_node::exec_journalctl(pid, &program, &arguments)))
+        }
     }
 }
 

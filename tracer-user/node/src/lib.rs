@@ -16,6 +16,7 @@ pub mod why;
 use std::io;
 use std::path::PathBuf;
 
+pub use inspect::exec_journalctl;
 pub use inspect::{NoRuntime, exec_for_version, given_name, host_name, name, resident_pods};
 
 #[derive(Debug, thiserror::Error)]

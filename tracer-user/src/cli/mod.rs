@@ -56,6 +56,9 @@ pub enum Command {
     /// Ask a runtime for its version, from within the root of a process
     #[command(hide = true)]
     RuntimeVersion { pid: u32, program: String },
+    /// Run a node's journalctl, from within the root of a process
+    #[command(hide = true)]
+    Journal { pid: u32, program: String, arguments: Vec<String> },
 }
 
 #[cfg(test)]

@@ -1,15 +1,23 @@
-//! Screens the error texts of shims and runtimes, which can quote a workload's secrets.
+//! Screens the error texts of shims, runtimes, plugins and daemons, which can quote secrets.
 //!
 //! A failed exec or start is logged with its command, in the same `log.json` as every other
 //! failure of the container. When a later call fails, a shim answers with the last error in that
 //! log, whatever it was about. So any reply can carry the command of an exec from hours before.
+//! containerd and the kubelet then repeat that reply in their own logs.
+
+mod credentials;
 
 use std::fmt;
 use std::ops::Deref;
 
 use serde::{Deserialize, Serialize};
 
+use super::identity::is_container_id;
 use super::messages::Meaning;
+
+/// How much of a long error's start and end [`ErrorText::shortened`] keeps. The cause comes last.
+const HEAD: usize = 600;
+const TAIL: usize = 400;
 
 const WITHHELD: &str = "(withheld, as it may quote an exec)";
 
@@ -30,11 +38,16 @@ const OF_A_STOP: &[&str] = &[
     "container not running",
     "context canceled",
     "context deadline exceeded",
+    "failed rootfs umount",
     "Failed to remove paths",
+    "fork/exec /",
+    "open /",
+    "pipe2: ",
     "read /sys/fs/cgroup",
     "remove /",
     "rmdir /",
     "signal: killed",
+    "ttrpc: closed",
     "unable to destroy container",
     "unable to kill all processes",
     "unable to remove ",
@@ -46,28 +59,106 @@ const OF_A_STOP: &[&str] = &[
 /// A shim that cannot find its runtime says so in the words of a failed exec, but ran nothing.
 const NO_RUNTIME: &str = "unknown error after kill: exec: \"";
 
+/// What containerd puts before a shim's error when it cannot signal. A quoted id follows each.
+const BEFORE_A_FAILED_SIGNAL: &[&str] = &[
+    "failed to kill container",
+    "failed to kill pod sandbox container",
+    "failed to kill sandbox container",
+    "failed to stop container",
+    "failed to stop sandbox container",
+    "failed to stop sandbox",
+];
+
+/// How the errors of network, volume and device plugins begin. No container's runtime has a part
+/// in them, so a program that they fail to run is the node's own.
+const OF_A_PLUGIN: &[&str] = &[
+    "error removing pod ",
+    "failed to destroy network for ",
+    "network teardown failed for ",
+    "NodeUnprepareResources",
+    "UnmapVolume.",
+    "UnmountVolume.",
+    "unprepare dynamic resources: ",
+];
+
 /// An error's text that is safe to show. Every way of making one screens it, reading a recording too.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(from = "String")]
 pub struct ErrorText(String);
 
+impl ErrorText {
+    /// For a text of any length. It is screened whole, since a cut could hide what marks a secret.
+    pub fn shortened(text: &str) -> Self {
+        let whole = Self::from(text.to_owned());
+        if whole.len() <= HEAD + TAIL {
+            return whole;
+        }
+        let head = &whole[..whole.floor_char_boundary(HEAD)];
+        let tail = &whole[whole.ceil_char_boundary(whole.len() - TAIL)..];
+        Self::from(format!("{head} ... {tail}"))
+    }
+}
+
 impl From<String> for ErrorText {
-    fn from(text: String) -> Self {
-        if let Some((lead, logged)) = split_at_logged_line(&text) {
-            if Meaning::Launch.is_in(lead) {
-                return Self(WITHHELD.into());
-            }
-            if is_of_a_stop(logged) || is_own_output(logged) {
+    /// A replay screens the text again and must get the same, so only a text that the screen
+    /// leaves alone is accepted.
+    fn from(mut text: String) -> Self {
+        const MOST_PASSES: usize = 4;
+        for _ in 0..MOST_PASSES {
+            let screened = credentials::withhold(&without_launches(&text));
+            if screened == text {
                 return Self(text);
             }
-            // The shim's own words say which operation failed.
-            return Self(format!("{lead}{WITHHELD}"));
+            text = screened;
         }
-        if Meaning::Launch.is_in(&text) && !text.starts_with(NO_RUNTIME) {
-            return Self(WITHHELD.into());
-        }
-        Self(text)
+        Self(WITHHELD.into())
     }
+}
+
+fn without_launches(text: &str) -> String {
+    if OF_A_PLUGIN.iter().any(|start| text.starts_with(start)) {
+        return text.into();
+    }
+    let text = without_hook_output(text);
+    if let Some((lead, logged)) = split_at_logged_line(&text) {
+        if Meaning::Launch.is_in(lead) {
+            return WITHHELD.into();
+        }
+        if is_of_a_stop(logged) || is_own_output(logged) {
+            return text;
+        }
+        // The shim's own words say which operation failed.
+        return format!("{lead}{WITHHELD}");
+    }
+    if Meaning::Launch.is_in(&text) && !shims_part(&text).starts_with(NO_RUNTIME) {
+        return WITHHELD.into();
+    }
+    text
+}
+
+/// A poststop hook fails within a delete, and the runtime goes on to quote its command or output.
+fn without_hook_output(text: &str) -> String {
+    const HOOK: &str = " hook";
+    // A launch is withheld whole, which the phrase that marks it must be left to show.
+    if Meaning::Launch.is_in(text) {
+        return text.into();
+    }
+    match text.to_ascii_lowercase().find(HOOK) {
+        Some(start) => format!("{} {}", &text[..start + HOOK.len()], credentials::MARK),
+        None => text.into(),
+    }
+}
+
+/// What is left of a failure to signal without containerd's own words.
+fn shims_part(mut text: &str) -> &str {
+    while let Some(rest) = BEFORE_A_FAILED_SIGNAL.iter().find_map(|lead| text.strip_prefix(lead)) {
+        let Some((subject, inner)) = rest.split_once(": ") else { break };
+        if !subject.is_empty() && !subject.split('"').nth(1).is_some_and(is_container_id) {
+            break;
+        }
+        text = inner;
+    }
+    text
 }
 
 impl Deref for ErrorText {
@@ -98,7 +189,12 @@ fn is_own_output(text: &str) -> bool {
 /// The shim's own words, and the line that it quotes after them.
 fn split_at_logged_line(text: &str) -> Option<(&str, &str)> {
     let ends = BEFORE_A_LOGGED_LINE.iter().filter_map(|lead| Some(text.find(lead)? + lead.len()));
-    Some(text.split_at(ends.min()?))
+    let mut logged = &text[ends.min()?..];
+    // containerd puts the same words before the shim's.
+    while let Some(rest) = BEFORE_A_LOGGED_LINE.iter().find_map(|lead| logged.strip_prefix(lead)) {
+        logged = rest;
+    }
+    Some(text.split_at(text.len() - logged.len()))
 }
 
 #[cfg(test)]

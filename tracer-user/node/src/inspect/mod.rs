@@ -26,6 +26,7 @@ use std::time::Duration;
 use cgroups::Cgroups;
 use examine::Examiner;
 use layout::{Folder, crio};
+pub use logs::exec_journalctl;
 use mounts::Mounts;
 use procfs::Table;
 pub use runtime_facts::exec_for_version;

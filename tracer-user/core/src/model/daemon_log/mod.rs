@@ -1,9 +1,33 @@
 //! What the runtime's daemon and the kubelet have logged about a pod's stop. Part of the recording format.
+//!
+//! A [`Parser`] takes a log's lines apart, and keeps only the messages that `containerd`, `crio` and
+//! `kubelet` list. A [`Book`] holds what it finds.
+
+mod book;
+mod containerd;
+mod crio;
+mod kubelet;
+mod message;
+mod parser;
+mod stamp;
+mod syntax;
 
 use serde::{Deserialize, Serialize};
 
 use super::error_text::ErrorText;
+use super::identity::is_container_id;
 use super::time::Nanos;
+pub use book::Book;
+pub use kubelet::failures_in_event;
+pub use parser::{Parser, Writer};
+pub use stamp::Clock;
+
+/// What one message of a log tells.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Found {
+    Entry(LogEntry),
+    Creation { container: String, sandbox: String, name: String },
+}
 
 /// One message of the stop path.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -55,6 +79,12 @@ pub enum Duty {
     Cgroup,
 }
 
+impl Said {
+    fn failed(duty: Duty, text: &str) -> Self {
+        Self::Failed { duty, text: ErrorText::shortened(text.trim_end()) }
+    }
+}
+
 impl LogEntry {
     /// Its text, if it tells of a failure of this duty.
     pub fn failure_of(&self, wanted: Duty) -> Option<&ErrorText> {
@@ -62,5 +92,17 @@ impl LogEntry {
             Said::Failed { duty, text } if *duty == wanted => Some(text),
             _ => None,
         }
+    }
+}
+
+impl Found {
+    fn creation(container: &str, sandbox: &str, name: &str) -> Option<Self> {
+        // Kubernetes allows no longer name.
+        const LONGEST_NAME: usize = 63;
+        if !is_container_id(container) || !is_container_id(sandbox) || name.len() > LONGEST_NAME {
+            return None;
+        }
+        let (container, sandbox, name) = (container.into(), sandbox.into(), name.into());
+        Some(Self::Creation { container, sandbox, name })
     }
 }
