@@ -31,6 +31,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use cgroups::Cgroups;
 pub use inspector::Inspector;
 use layout::{Folder, crio};
+pub use logs::exec_journalctl;
 use mounts::Mounts;
 use procfs::Table;
 pub use runtime_facts::exec_for_version;
