@@ -1,10 +1,11 @@
 //! Where reports go. Live runs and replays both end here, which is why they agree.
 
+use std::collections::HashSet;
 use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use termtrace_core::model::cause::Outcome;
+use termtrace_core::model::cause::{Cause, Outcome};
 use termtrace_core::model::health::Health;
 use termtrace_core::model::identity::PodName;
 use termtrace_core::model::report::Report;
@@ -51,6 +52,8 @@ pub struct Outlets {
     summary: Option<Summary>,
     sampling: Sampling,
     warned_of_loss: Option<Instant>,
+    /// The trace ids of the teardowns that a starved node holds up: no more than there are pods.
+    starved: HashSet<[u8; 16]>,
     metrics: Arc<Mutex<Metrics>>,
     exporter: Option<Exporter>,
 }
@@ -75,6 +78,7 @@ impl Outlets {
             summary: Some(Summary::default()),
             sampling: Sampling::ALL,
             warned_of_loss: None,
+            starved: HashSet::new(),
             metrics: Arc::default(),
             exporter: None,
         }
@@ -136,6 +140,9 @@ impl Outlets {
         if let Report::Progress(teardown) = report {
             self.console.note_progress(teardown);
         }
+        if self.repeats_starvation(report) {
+            return Ok(());
+        }
         match Line::of_report(report) {
             Some(line) => self.console.show_live(&line),
             None => Ok(()),
@@ -151,6 +158,25 @@ impl Outlets {
             exporter.finish();
         }
         shown
+    }
+
+    /// A starved node is one finding for as long as it holds any pod up. Each pod still has that
+    /// cause in its teardown, its spans and the metrics.
+    fn repeats_starvation(&mut self, report: &Report) -> bool {
+        match report {
+            Report::Stuck { finding, teardown }
+                if finding.diagnosis.cause == Cause::NodeStarved =>
+            {
+                let is_known = !self.starved.is_empty();
+                self.starved.insert(teardown.trace_id);
+                return is_known;
+            }
+            Report::Stuck { teardown, .. } | Report::Finished(teardown) => {
+                self.starved.remove(&teardown.trace_id);
+            }
+            _ => {}
+        }
+        false
     }
 
     fn selects(&self, pod: &PodName) -> bool {

@@ -8,7 +8,7 @@ use crate::lab::Lab;
 use crate::tracer::{self, Tracer, is_about};
 
 /// The step, the cause and the culprit must be right when traced live, and again for a `why` that
-/// starts afterwards. Lifting the fault must give `recovered`.
+/// starts afterwards. The finding's first command, or else lifting the fault, must give `recovered`.
 pub fn check(lab: &Lab, make: Maker) -> Result<()> {
     let tracer = Tracer::start(lab)?;
     let fault = make(lab, "victim")?;
@@ -19,7 +19,10 @@ pub fn check(lab: &Lab, make: Maker) -> Result<()> {
     ensure!(code == 1 && found.len() == 1, "why exited with {code}: {found:#?}");
     fault.verify(&found[0]).context("found by why")?;
 
-    (fault.lift)(lab)?;
+    match found[0]["commands"][0]["run"].as_str() {
+        Some(command) => lab.sh(command).map(drop)?,
+        None => (fault.lift)(lab)?,
+    }
     let teardown = tracer.teardown(&fault.pod)?;
     ensure!(teardown["outcome"] == "recovered" && teardown["cause"] == fault.cause, "{teardown:#}");
     let trace = tracer.stop()?;
@@ -39,6 +42,22 @@ impl Fault {
         let missing: Vec<_> =
             self.culprits.iter().filter(|culprit| !text.contains(*culprit)).collect();
         ensure!(missing.is_empty(), "the finding does not name {missing:?}: {finding:#}");
+
+        for (field, value) in self.blamed.as_object().into_iter().flatten() {
+            let is_blamed = finding["culprit"][field] == *value && finding["certainty"] == "proven";
+            ensure!(is_blamed, "expected the proven culprit {}, got {finding:#}", self.blamed);
+        }
+        if let Some((from, words)) = self.quote {
+            let is_it =
+                |quote: &Value| quote["from"] == from && quote["text"].to_string().contains(words);
+            let is_quoted =
+                finding["quotes"].as_array().is_some_and(|quotes| quotes.iter().any(is_it));
+            ensure!(is_quoted, "{from} is not quoted with {words:?}: {finding:#}");
+        }
+        if let Some(words) = &self.command {
+            let first = finding["commands"][0]["run"].as_str().unwrap_or_default();
+            ensure!(first.contains(words), "its first command lacks {words:?}: {finding:#}");
+        }
         Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! Faults of the shim, of containerd and of the kubelet.
 
 use anyhow::Result;
+use serde_json::json;
 
 use super::{Fault, healthy, pid, pod_running};
 use crate::lab::{ContainerSpec, Lab, PodSpec};
@@ -25,6 +26,7 @@ pub fn hung_runtime(lab: &Lab, name: &str) -> Result<Fault> {
     let fault = Fault::of(pod.clone(), "signal", "shim-unresponsive");
     Ok(fault
         .naming([pid(pod.shim_pid), "lab-runtime".into(), "file lock".into()])
+        .blaming(json!({"pid": holder}))
         .lifted_by(format!("kill {holder}")))
 }
 
@@ -65,16 +67,19 @@ pub fn stopped_containerd(lab: &Lab, name: &str) -> Result<Fault> {
 /// stand-in for a disk that does not answer: containerd runs, and asks its shim for nothing.
 pub fn blocked_containerd(lab: &Lab, name: &str) -> Result<Fault> {
     let pod = lab.run_pod(&healthy(name))?;
-    // The overlay keeps the FIFO out of this machine's own /etc.
-    lab.sh(
-        "mkdir -p /run/lab/etc/nri /run/lab/etc-work
-        mkfifo /run/lab/etc/nri/conf.json
-        mount -t overlay -o lowerdir=/etc,upperdir=/run/lab/etc,workdir=/run/lab/etc-work etc /etc",
-    )?;
+    overlay_etc(lab)?;
+    lab.sh("mkdir -p /etc/nri; mkfifo /etc/nri/conf.json")?;
     let fault = Fault::deleting(lab, pod, "delete", "daemon-stalled");
     Ok(fault
-        .naming([format!("containerd (pid {})", lab.containerd_pid())])
+        .naming([format!("containerd (pid {})", lab.containerd_pid()), "/etc/nri/conf.json".into()])
         .lifted_by("exec 3<> /etc/nri/conf.json; rm /etc/nri/conf.json; echo {} >&3".into()))
+}
+
+/// Keeps what a fault writes out of this machine's own /etc.
+pub(super) fn overlay_etc(lab: &Lab) -> Result<()> {
+    let script = "mkdir /run/lab/etc /run/lab/etc-work
+        mount -t overlay -o lowerdir=/etc,upperdir=/run/lab/etc,workdir=/run/lab/etc-work etc /etc";
+    lab.sh(script).map(drop)
 }
 
 /// The kubelet dies after stopping the sandbox.

@@ -1,16 +1,20 @@
 //! Real faults, one for each cause. Each makes a pod, breaks something and deletes the pod.
 
 mod baseline;
+pub mod chains;
 mod check;
 mod containers;
 pub mod crio;
 mod daemons;
 pub mod machine;
 mod remains;
+mod shortages;
+mod waits;
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
+use serde_json::Value;
 
 use crate::lab::{ContainerSpec, Lab, Pod, PodSpec};
 pub use baseline::{EVERY_STEP, clean_and_forced};
@@ -18,6 +22,8 @@ pub use check::check;
 pub use containers::*;
 pub use daemons::*;
 pub use remains::*;
+pub use shortages::*;
+pub use waits::*;
 
 /// Makes a fault in a pod of this name.
 pub type Maker = fn(&Lab, &str) -> Result<Fault>;
@@ -32,6 +38,12 @@ pub struct Fault {
     pub container: Option<&'static str>,
     /// Text that the finding must hold: a pid, a path, the runtime's words.
     pub culprits: Vec<String>,
+    /// Fields that its `culprit` must have, proven. With null, it may be any or only likely.
+    pub blamed: Value,
+    /// Who must be quoted, and words of that quote.
+    pub quote: Option<(&'static str, &'static str)>,
+    /// Words of the first command, which must then free the pod.
+    pub command: Option<String>,
     /// False if only a retry shows the cause, so that a late comer needs `why --wait`.
     pub leaves_state: bool,
     pub lift: Lift,
@@ -53,6 +65,9 @@ impl Fault {
             cause,
             container: (!is_pods_step).then_some("app"),
             culprits: Vec::new(),
+            blamed: Value::Null,
+            quote: None,
+            command: None,
             leaves_state: true,
             lift: Box::new(|_| Ok(())),
         }
@@ -60,6 +75,19 @@ impl Fault {
 
     fn naming<const N: usize>(self, culprits: [String; N]) -> Self {
         Self { culprits: culprits.into(), ..self }
+    }
+
+    fn blaming(self, blamed: Value) -> Self {
+        Self { blamed, ..self }
+    }
+
+    fn quoting(self, from: &'static str, words: &'static str) -> Self {
+        Self { quote: Some((from, words)), ..self }
+    }
+
+    /// For a fault that only the finding's own command lifts.
+    fn fixed_by(self, words: String) -> Self {
+        Self { command: Some(words), ..self.lifted_with(|_| bail!("only its command lifts it")) }
     }
 
     fn lifted_by(self, script: String) -> Self {
@@ -93,6 +121,15 @@ fn pid(number: u32) -> String {
 fn idler(lab: &Lab, prepare: &str) -> Result<u32> {
     let pid = lab.spawn(&format!("{prepare} && exec sleep 9999"))?;
     until(lab, &format!("grep -qx sleep /proc/{pid}/comm"))?;
+    Ok(pid)
+}
+
+/// Starts `lab-helper act` on the node. It does the actions `before`, takes this name, which is
+/// waited for, and does those `after`.
+pub fn actor(lab: &Lab, before: &str, name: &str, after: &str) -> Result<u32> {
+    let helper = crate::tools::sibling("lab-helper")?;
+    let pid = lab.spawn(&format!("exec {} act {before} name:{name} {after}", helper.display()))?;
+    until(lab, &format!("grep -qx {name} /proc/{pid}/comm"))?;
     Ok(pid)
 }
 

@@ -1,11 +1,17 @@
 //! Faults that hold up a pod after its containers have gone.
 
 use anyhow::{Context, Result};
+use serde_json::json;
 
 use super::{Fault, healthy, idler};
 use crate::lab::{Lab, Pod, VolumeKind};
 
-fn sabotaged_del(lab: &Lab, name: &str, script: &str, cause: &'static str) -> Result<Fault> {
+pub(super) fn sabotaged_del(
+    lab: &Lab,
+    name: &str,
+    script: &str,
+    cause: &'static str,
+) -> Result<Fault> {
     let pod = lab.run_pod(&healthy(name))?;
     lab.sabotage_cni(&pod.sandbox_id, script)?;
     Ok(Fault::deleting(lab, pod, "network", cause))
@@ -19,7 +25,10 @@ pub fn cni_del_error(lab: &Lab, name: &str) -> Result<Fault> {
         "cni-del-error",
     )?;
     let id = fault.pod.sandbox_id.clone();
-    Ok(fault.naming(["lab-plugin".into()]).lifted_with(move |lab| lab.repair_cni(&id)))
+    Ok(fault
+        .naming(["lab-plugin".into()])
+        .blaming(json!({"name": "lab-plugin"}))
+        .lifted_with(move |lab| lab.repair_cni(&id)))
 }
 
 pub fn cni_del_blocked(lab: &Lab, name: &str) -> Result<Fault> {
@@ -28,6 +37,7 @@ pub fn cni_del_blocked(lab: &Lab, name: &str) -> Result<Fault> {
         sabotaged_del(lab, name, &format!("flock /run/{name}.lock true"), "cni-del-blocked")?;
     Ok(fault
         .naming(["lab-plugin".into(), "flock (pid".into(), "file lock".into()])
+        .blaming(json!({"pid": holder}))
         .lifted_by(format!("kill {holder}")))
 }
 

@@ -1,4 +1,4 @@
-//! The lab's container images: one layer of busybox and lab-helper, under three configurations.
+//! The lab's container images: one layer of busybox, tini and lab-helper, under three configurations.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -9,7 +9,7 @@ use anyhow::Result;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use crate::tools::{cached, copy_into, libraries, run, sibling};
+use crate::tools::{cached, copy_into, debian, libraries, run, sibling};
 
 pub const PAUSE: &str = "lab.invalid/pause:1";
 pub const APP: &str = "lab.invalid/app:1";
@@ -35,6 +35,7 @@ fn write_layer(busybox: &Path, helper: &Path, layer: &Path) -> Result<()> {
     for applet in run(Command::new(busybox).arg("--list"))?.lines().filter(|a| *a != "busybox") {
         symlink("busybox", root.join("bin").join(applet))?;
     }
+    copy_into(root, &debian("bookworm", &["tini"])?.join("usr/bin/tini-static"), "bin/tini")?;
     copy_into(root, helper, "bin/lab-helper")?;
     // The sandbox's process has the name that it has on a real node.
     symlink("bin/lab-helper", root.join("pause"))?;

@@ -60,7 +60,13 @@ fn sandbox_config(pod: &Pod) -> PodSandboxConfig {
 fn namespaces(pod: &Pod) -> NamespaceOption {
     NamespaceOption {
         network: if pod.spec.host_network { NODE } else { POD },
-        pid: if pod.spec.share_process_namespace { POD } else { CONTAINER },
+        pid: if pod.spec.host_pid {
+            NODE
+        } else if pod.spec.share_process_namespace {
+            POD
+        } else {
+            CONTAINER
+        },
     }
 }
 

@@ -38,6 +38,7 @@ pub struct PodSpec {
     naming: CgroupNaming,
     pub(super) host_network: bool,
     pub(super) share_process_namespace: bool,
+    pub(super) host_pid: bool,
     pub(super) grace: u32,
     pub(super) containers: Vec<ContainerSpec>,
     pub(super) volumes: Vec<VolumeSpec>,
@@ -54,6 +55,7 @@ impl PodSpec {
             naming: CgroupNaming::Cgroupfs,
             host_network: false,
             share_process_namespace: false,
+            host_pid: false,
             grace: 30,
             containers: Vec::new(),
             volumes: Vec::new(),
@@ -87,6 +89,11 @@ impl PodSpec {
 
     pub fn share_process_namespace(mut self) -> Self {
         self.share_process_namespace = true;
+        self
+    }
+
+    pub fn host_pid(mut self) -> Self {
+        self.host_pid = true;
         self
     }
 
@@ -134,7 +141,7 @@ pub struct ContainerSpec {
 }
 
 impl ContainerSpec {
-    /// `argv` runs in an image of busybox and `lab-helper`.
+    /// `argv` runs in an image of busybox, tini and `lab-helper`.
     pub fn new(name: &str, argv: &[&str]) -> Self {
         Self {
             name: name.into(),

@@ -1,20 +1,22 @@
 //! The workload in the lab's containers. Each mode prints `ready` once its signals are set up.
 
+mod act;
+mod fuse;
+
 use std::fs::File;
 use std::io::{Read, Write};
-use std::os::fd::AsRawFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use nix::mount::{MsFlags, mount};
 use nix::sys::signal::{SigSet, Signal};
 use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1};
 use signal_hook::iterator::Signals;
 
 const USAGE: &str = "usage: lab-helper pause | clean | threads | drain SECONDS | stubborn \
-    | sigwait SECONDS | ignore | write-in-thread PATH | dead-fuse MOUNTPOINT | imitate CONTAINER";
+    | sigwait SECONDS | ignore | write-in-thread PATH | dead-fuse MOUNTPOINT | imitate CONTAINER \
+    | act ACTION...";
 
 fn main() -> Result<()> {
     let args: Vec<String> = std::env::args().skip(1).collect();
@@ -33,6 +35,7 @@ fn main() -> Result<()> {
         ["write-in-thread", path] => write_in_thread(path),
         ["imitate", container] => imitate_a_shim(container),
         ["dead-fuse", mountpoint] => dead_fuse(mountpoint),
+        ["act", ref actions @ ..] => act::run(actions),
         _ => bail!(USAGE),
     }
 }
@@ -108,23 +111,8 @@ fn dead_fuse(mountpoint: &str) -> Result<()> {
     if std::env::var_os("TERMTRACE_GUEST").is_none() {
         bail!("dead-fuse can wedge a machine, so it runs only in a guest");
     }
-    let mut device = File::options().read(true).write(true).open("/dev/fuse")?;
-    let options = format!("fd={},rootmode=40000,user_id=0,group_id=0", device.as_raw_fd());
-    mount(Some("dead"), mountpoint, Some("fuse"), MsFlags::empty(), Some(options.as_str()))?;
-
-    let mut request = vec![0; 1 << 17];
-    let length = device.read(&mut request)?;
-    let unique = request[..length].get(8..16).context("short INIT request")?;
-    // fuse_out_header (length, error, unique), then fuse_init_out (major, minor, all defaults).
-    let mut reply = [0; 80];
-    reply[..4].copy_from_slice(&80u32.to_ne_bytes());
-    reply[8..16].copy_from_slice(unique);
-    reply[16..20].copy_from_slice(&7u32.to_ne_bytes());
-    reply[20..24].copy_from_slice(&31u32.to_ne_bytes());
-    device.write_all(&reply)?;
+    let mut server = fuse::Server::mount(mountpoint)?;
     println!("ready");
-
-    // A request that was read cannot be taken back, so not even SIGKILL frees its caller.
-    while device.read(&mut request).is_ok() {}
+    while server.take_request().is_ok() {}
     idle()
 }

@@ -1,0 +1,134 @@
+//! Answers that must hold still, do no harm, and end with their pod.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use anyhow::Result;
+use serde_json::Value;
+use xtask::faults::{healthy, pod_running, until};
+use xtask::lab::{Lab, Pod};
+use xtask::tracer::{self, Trace, Tracer, is_about, patience};
+
+use crate::verdict;
+
+fn causes(trace: &Trace, pod: &Pod) -> Vec<Value> {
+    let findings = trace.objects.iter().filter(|line| is_about(line, "stuck", pod));
+    findings.map(|finding| finding["cause"].clone()).collect()
+}
+
+#[test]
+fn a_del_that_waits_and_fails_settles_on_one_cause() -> Result<()> {
+    let lab = Lab::start()?;
+    let tracer = Tracer::start(&lab)?;
+    let pod = lab.run_pod(&healthy("patient"))?;
+    let fail = r#"sleep 7; echo >> /run/attempts; echo '{"code":11,"msg":"no lease"}'; exit 1"#;
+    lab.sabotage_cni(&pod.sandbox_id, fail)?;
+    lab.delete_pod(&pod);
+    until(&lab, "test -s /run/attempts")?;
+    // Whatever the attempt's phase: just begun, or long enough to be late by itself.
+    while lab.sh("wc -l < /run/attempts")?.parse::<u32>()? < 3 {
+        sleep(Duration::from_secs(1));
+        let (code, found) = tracer::why(&lab, &[])?;
+        assert_eq!((code, &found[0]["cause"]), (1, &"cni-del-error".into()), "{found:#?}");
+        assert!(found[0]["quotes"][0]["text"].as_str().unwrap().contains("no lease"), "{found:#?}");
+    }
+    lab.repair_cni(&pod.sandbox_id)?;
+    let teardown = tracer.teardown(&pod)?;
+    assert!(
+        teardown["summary"].as_str().unwrap().contains("each attempt takes 7."),
+        "{teardown:#}"
+    );
+    // Until the first attempt has ended, nothing shows that it will fail.
+    assert_eq!(causes(&tracer.stop()?, &pod), ["cni-del-blocked", "cni-del-error"]);
+    Ok(())
+}
+
+#[test]
+fn a_del_that_is_only_slow_is_left_to_finish() -> Result<()> {
+    let lab = Lab::start()?;
+    let tracer = Tracer::start(&lab)?;
+    let pod = lab.run_pod(&healthy("slow"))?;
+    lab.sabotage_cni(&pod.sandbox_id, "sleep 12")?;
+    lab.delete_pod(&pod);
+    let finding = tracer.stuck(&pod)?;
+    assert_eq!(
+        (&finding["cause"], &finding["commands"]),
+        (&"cni-del-blocked".into(), &Value::Array(Vec::new()))
+    );
+    let remedy = finding["remedy"].as_str().unwrap();
+    assert!(remedy.starts_with("Wait") && !remedy.contains("kill"), "{remedy}");
+    assert_eq!(verdict(&tracer.teardown(&pod)?), "recovered cni-del-blocked");
+    tracer.stop().map(drop)
+}
+
+#[test]
+fn the_final_cause_is_the_containerd_that_was_down() -> Result<()> {
+    let lab = Lab::start()?;
+    let tracer = Tracer::start(&lab)?;
+    let pod = lab.run_pod(&pod_running("drainer", &["drain", "2"]))?;
+    let signal_then_die = format!(
+        r#"[ $verb != kill ] || {{ "$RUNC" "$@"; (sleep 0.5; kill -KILL {}) > /dev/null 2>&1 & exit; }}"#,
+        lab.containerd_pid()
+    );
+    lab.sabotage_runtime(&pod.containers[0].id, &signal_then_die)?;
+    lab.delete_pod(&pod);
+    assert_eq!(tracer.stuck(&pod)?["cause"], "daemon-stalled");
+    lab.repair_runtime(&pod.containers[0].id)?;
+    sleep(Duration::from_secs(8));
+    lab.restart_containerd()?;
+    assert_eq!(tracer.teardown(&pod)?["cause"], "daemon-stalled");
+    assert_eq!(causes(&tracer.stop()?, &pod), ["daemon-stalled"]);
+    Ok(())
+}
+
+#[test]
+fn a_leaked_shim_is_no_stuck_pod() -> Result<()> {
+    let lab = Lab::start()?;
+    let tracer = Tracer::start(&lab)?;
+    let pod = lab.run_pod(&healthy("leaky"))?;
+    // The shim's first unmount outlasts the 10 s that containerd gives a delete.
+    let delay = "-e trace=umount2 -e inject=umount2:delay_enter=12s:when=1";
+    lab.stop_container(&pod.containers[0].id, 30)?;
+    lab.spawn(&format!("exec strace -f -o /dev/null {delay} -p {}", pod.shim_pid))?;
+    until(&lab, "grep -q attached /var/log/spawned.log")?;
+    lab.delete_pod(&pod).wait(patience())?;
+
+    assert!(lab.path(format!("/proc/{}", pod.shim_pid)).exists(), "the shim has not leaked");
+    assert_eq!(tracer::why(&lab, &[])?, (0, vec![]));
+    assert_eq!(tracer.teardown(&pod)?["outcome"], "recovered");
+    tracer.stop().map(drop)
+}
+
+/// The loops run beside the runtime, whose every move then waits for a CPU.
+#[test]
+fn a_starved_node_is_one_finding_and_a_real_fault_keeps_its_cause() -> Result<()> {
+    let lab = Lab::start()?;
+    let pods = (0..4).map(|number| lab.run_pod(&healthy(&format!("slow-{number}"))));
+    let pods = pods.collect::<Result<Vec<_>>>()?;
+    let tracer = Tracer::start(&lab)?;
+    // All on one CPU, so that the tests beside this one keep the others.
+    let spin = "taskset -c 0 sh -c 'until [ -e /run/relief ]; do :; done'";
+    let loops = 3 * std::thread::available_parallelism()?.get();
+    for pod in &pods {
+        lab.sabotage_cni(
+            &pod.sandbox_id,
+            &format!("for _ in $(seq {}); do {spin} & done; wait", loops.div_ceil(4)),
+        )?;
+        lab.delete_pod(pod);
+    }
+    let first = tracer.wait("a finding", |line| line["type"] == "stuck")?;
+    assert_eq!(
+        (&first["cause"], &first["culprit"]["kind"]),
+        (&"node-starved".into(), &"node".into()),
+        "{first:#}"
+    );
+    let fault = xtask::faults::stopped_shim(&lab, "faulty")?;
+    fault.verify(&tracer.stuck(&fault.pod)?)?;
+    lab.sh("touch /run/relief")?;
+    for pod in &pods {
+        assert_eq!(verdict(&tracer.teardown(pod)?), "recovered node-starved");
+    }
+    let trace = tracer.stop()?;
+    assert_eq!(trace.of_type("stuck").count(), 2, "{:#?}", trace.objects);
+    Ok(())
+}
