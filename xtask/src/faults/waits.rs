@@ -65,17 +65,16 @@ pub fn debugger_attached(lab: &Lab, name: &str) -> Result<Fault> {
     let gdb =
         lab.spawn(&format!("exec gdb --quiet --nx --readnever --pid {init} <> /run/keyboard"))?;
     until(lab, "grep -qF '(gdb)' /var/log/spawned.log")?;
-    lab.sh(&format!("kill -STOP {gdb}"))?;
-    Ok(Fault::deleting(lab, pod, "exit", "debugger-attached")
+    Ok(Fault::deleting(lab, pod, "report", "debugger-attached")
         .blaming(json!({"kind": "process", "name": "gdb", "pid": gdb}))
-        .fixed_by(format!("kill -CONT {gdb}")))
+        .fixed_by(format!("kill {gdb}")))
 }
 
 /// The tracer runs, and does not listen to its tracee.
 pub fn deaf_tracer(lab: &Lab, name: &str) -> Result<Fault> {
     let pod = lab.run_pod(&healthy(name).grace(1))?;
     let tracer = actor(lab, &format!("trace:{}", pod.containers[0].pid), "profiler", "sleep")?;
-    Ok(Fault::deleting(lab, pod, "exit", "debugger-attached")
+    Ok(Fault::deleting(lab, pod, "report", "debugger-attached")
         .blaming(json!({"kind": "process", "pid": tracer}))
         .fixed_by(format!("kill {tracer}")))
 }

@@ -130,7 +130,7 @@ fn a_shim_that_dies_cuts_the_grace_short() -> Result<()> {
     why_during_the_grace(&lab, &pod)?;
     lab.sh(&format!("kill -KILL {}", pod.shim_pid))?;
     let teardown = tracer.teardown(&pod)?;
-    assert_eq!(verdict(&teardown), "forced shim-died", "{teardown:#}");
+    assert_eq!([&teardown["outcome"], &teardown["cause"]], ["forced", "shim-died"], "{teardown:#}");
     assert_eq!(teardown["culprit"]["pid"], pod.shim_pid);
     tracer.stop().map(drop)
 }

@@ -1,6 +1,6 @@
 //! Why a container had to be killed.
 
-use super::{Diagnosis, crio, grace, kill};
+use super::{Diagnosis, UNNAMED, crio, grace, kill};
 use crate::facts::{Container, Coverage, Pod};
 use crate::model::answer::Culprit;
 use crate::model::api::Hook;
@@ -23,7 +23,8 @@ pub fn forced(pod: &Pod, container: &Container) -> Diagnosis {
     let process = format!("The first process of {} (pid {})", container.title(), signal.pid);
     let finding = |cause, summary, advice| {
         let graph = container.last_look_in_grace().map(|(_, graph)| graph);
-        let own_name = graph.and_then(|graph| graph.task(signal.pid)).map_or("", |task| &task.name);
+        let own_name =
+            graph.and_then(|graph| graph.task(signal.pid)).map_or(UNNAMED, |task| &task.name);
         Diagnosis::new(cause, summary, advice).proven(Culprit::process(own_name, signal.pid))
     };
     let diagnosis = match (why_unhandled(container, signal), looked) {
@@ -40,7 +41,7 @@ pub fn forced(pod: &Pod, container: &Container) -> Diagnosis {
             );
             let diagnosis = finding(Cause::ShutdownOverrun, summary, grace::OVERRUN_ADVICE.into());
             // With no look at its processes, it may as well have waited for another.
-            diagnosis.suspecting(Culprit::process("", signal.pid))
+            diagnosis.suspecting(Culprit::process(UNNAMED, signal.pid))
         }
     };
     diagnosis.with([

@@ -45,7 +45,7 @@ pub fn holdup(pod: &Pod, container: &Container, lead: &str) -> Option<Diagnosis>
         let task = hop.task;
         let is_child =
             index > 0 && chain.hops()[index - 1].wait.is_some_and(|it| it.kind == WaitKind::Child);
-        let is_owed_it = is_child && is_member(task) && task.started < signalled;
+        let is_owed_it = is_child && is_member(task) && !walk.is_new(task);
         if index > 0 && !is_owed_it {
             break;
         }

@@ -1,6 +1,6 @@
 //! Kill requests that send no signal.
 
-use super::{Case, Diagnosis};
+use super::{Case, Diagnosis, UNNAMED};
 use crate::facts::{Container, Exchange, Run};
 use crate::model::Pid;
 use crate::model::answer::Culprit;
@@ -89,7 +89,7 @@ pub fn kill_misdirected(case: &Case) -> Option<Diagnosis> {
         // Where the node did not answer in time, the events still know the process.
         (None, Some(pid), _) if got_no_signal => {
             let diagnosis = finding(format!("its process with pid {pid} got no signal"));
-            free_the_pod(diagnosis.proven(Culprit::process("", pid)), pid)
+            free_the_pod(diagnosis.proven(Culprit::process(UNNAMED, pid)), pid)
         }
         (None, _, Some(shim)) => {
             let name = case.shim.map_or("containerd-shim", |shim| &shim.process.name);

@@ -29,6 +29,9 @@ pub(crate) use case::{Case, Circumstances};
 pub(crate) use forced::{forced, in_grace, prestop_hang, shim_died};
 pub use rules::names as rule_names;
 
+/// The name of a container's process that only the probes have seen.
+const UNNAMED: &str = "first process";
+
 /// Explains a late step, by the first rule that recognises it.
 pub(crate) fn stuck(case: &Case) -> Diagnosis {
     let found = rules::first_match(case).unwrap_or_else(|| unknown::unknown(case));

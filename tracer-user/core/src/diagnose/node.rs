@@ -99,6 +99,9 @@ pub fn starved(case: &Case, found: &Diagnosis) -> Option<Diagnosis> {
     if case.has_own_error() || is_held || (found.basis == Basis::Proof && !wants_to_run) {
         return None;
     }
+    if !wants_to_run && !case.state.unreadable && !pressure.has_backlog() {
+        return None;
+    }
     let (name, words, advice) = match shortage {
         Shortage::Cpu => (
             "cpu",
@@ -130,7 +133,7 @@ pub fn starved(case: &Case, found: &Diagnosis) -> Option<Diagnosis> {
     Some(diagnosis.proven_if(wants_to_run && shortage == Shortage::Cpu, Culprit::node(name)))
 }
 
-fn describe_pressure(Pressure { cpu, io, memory, runnable, cpus }: Pressure) -> Vec<String> {
+fn describe_pressure(Pressure { cpu, io, memory, runnable, cpus, .. }: Pressure) -> Vec<String> {
     let mut lines = vec![format!("{runnable} threads want to run on {cpus} CPUs")];
     for (percent, what) in [(cpu, "a CPU"), (io, "I/O"), (memory, "memory")] {
         if let Some(percent @ 1..) = percent {

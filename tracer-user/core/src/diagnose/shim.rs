@@ -9,6 +9,7 @@ use crate::model::answer::Culprit;
 use crate::model::cause::{Cause, StepName};
 use crate::model::evidence::Helper;
 use crate::model::names::file_name;
+use crate::model::node::Pressure;
 use crate::model::observation::{Method, RpcError};
 use crate::model::waits::Condition;
 
@@ -180,7 +181,7 @@ pub fn exit_not_reported(case: &Case) -> Option<Diagnosis> {
         case.state.waits.task(shim.pid).is_some_and(|task| task.condition == Condition::Idle);
     let has_moved_on =
         retry.zip(container.exit_complete()).is_some_and(|(kill, exit)| kill.sent > exit.at);
-    let is_proven = has_moved_on || (is_idle && case.pressure.is_none());
+    let is_proven = has_moved_on || (is_idle && !case.pressure.is_some_and(Pressure::has_backlog));
     diagnosis = diagnosis.proven_if(is_proven, shim.into()).forced_by(
         "Save its stacks to containerd's log with SIGUSR1. Then end it",
         format!("kill -KILL {}", shim.pid),

@@ -3,11 +3,12 @@
 
 use super::logged::LoggedStop;
 use super::{Container, Mark, Pod};
-use crate::model::Pid;
+use crate::model::daemon_log::{Duty, LogEntry};
 use crate::model::evidence::{ContainerState, PodState, ShimState};
 use crate::model::observation::Verb;
 use crate::model::time::{Nanos, SECOND};
-use crate::model::waits::Condition;
+use crate::model::waits::{Condition, Effect, Role, Task, Wait, WaitKind};
+use crate::model::{Pid, SIGKILL};
 
 /// The kubelet retries a failed stop within this, so an older error is not of a teardown under way.
 const RETRY_WITHIN: Nanos = 300 * SECOND;
@@ -128,10 +129,16 @@ impl Seen<'_> {
             }
         }
 
-        let is_in_grace = container.stop.signalled().is_some_and(|sent| sent.at <= self.at)
-            && container.stop.killed().is_none()
-            && container.exit_begun().is_none();
-        if is_in_grace && task.is_some() {
+        // The answer may come after SIGKILL, and still show the processes as they were before.
+        let was_signalled = container.stop.signalled().is_some_and(|sent| sent.at <= self.at);
+        let was_killed = container.stop.killed().is_some_and(|killed| killed.at <= self.at);
+        let is_whole = |task: &Task| {
+            task.condition != Condition::Zombie
+                && task.signals.effect_of(SIGKILL) != Effect::Pending
+        };
+        let lives =
+            is_dumping_core || (self.present.living_init().is_some() && task.is_some_and(is_whole));
+        if was_signalled && !was_killed && lives {
             container.on_look_in_grace(self.at, &self.state.waits);
         }
     }
@@ -162,10 +169,26 @@ impl Seen<'_> {
             || (has_unread_request && self.is_next_to_stop)
     }
 
+    /// containerd calls its NRI plugins and drains the log only once it has taken the exit up.
+    fn daemon_is_past_the_exit(&self) -> bool {
+        let (graph, id) = (&self.state.waits, &self.present.id);
+        let is_nri_plugin =
+            |pid: &Pid| graph.task(*pid).is_some_and(|it| it.role == Role::NriPlugin);
+        let is_of_a_delete = |wait: &Wait| match wait.kind {
+            WaitKind::Child => wait.holders.iter().any(is_nri_plugin),
+            _ => wait.mount.is_some() && wait.on.ends_with(".log"),
+        };
+        let daemon = self.state.daemon.as_ref().and_then(|daemon| graph.task(daemon.pid));
+        let has_failed =
+            |entry: &LogEntry| entry.about == *id && entry.failure_of(Duty::Exit).is_some();
+        daemon.is_some_and(|daemon| daemon.waits.iter().any(is_of_a_delete))
+            || self.state.log.iter().any(has_failed)
+    }
+
     /// Whether a dead container is being deleted, or is in the state that a failed Delete leaves.
     fn shows_a_delete(&self) -> bool {
         let present = self.present;
-        if self.runtime_runs(&[Verb::KillAll, Verb::Delete]) {
+        if self.runtime_runs(&[Verb::KillAll, Verb::Delete]) || self.daemon_is_past_the_exit() {
             return true;
         }
         let output_is_held = !present.stdio_holders.is_empty();

@@ -39,6 +39,8 @@ pub struct Subject {
     pub containers: Vec<Identity>,
     /// False for a survey, which looks closely only at what shows a sign of teardown.
     pub stalled: bool,
+    /// SIGKILL is about to take the evidence, so only the processes are of interest.
+    pub is_urgent: bool,
     /// The last runtime binary that ran for the pod, which may be behind a wrapper.
     pub runtime: Option<String>,
 }

@@ -13,6 +13,8 @@ pub struct Pressure {
     /// The node's threads that run or want to.
     pub runnable: u32,
     pub cpus: u32,
+    /// The daemons, shims, runtimes and plugins that have such a thread.
+    pub runnable_of_runtime: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -23,6 +25,12 @@ pub enum Shortage {
 }
 
 impl Pressure {
+    /// Whether the runtime has more to do than it gets done, so that even a pod whose own
+    /// processes are idle may be waiting for its turn.
+    pub fn has_backlog(self) -> bool {
+        self.shortage() != Some(Shortage::Cpu) || self.runnable_of_runtime >= 4
+    }
+
     /// Memory comes first, since a node that lacks it also waits for its disks and its CPUs.
     pub fn shortage(self) -> Option<Shortage> {
         let queue = self.runnable / self.cpus.max(1);

@@ -71,6 +71,10 @@ impl StepSpan {
         self.end.is_none()
     }
 
+    pub fn is_draining(&self) -> bool {
+        self.is_open() && self.id.name == StepName::Grace
+    }
+
     /// Whether `start` is when it began, and not just when it was first seen.
     pub fn is_dated(&self) -> bool {
         self.coverage != Coverage::Undated

@@ -15,8 +15,8 @@ use crate::steps::StepSpan;
 const LONGEST_BETWEEN_LOOKS: Nanos = 60 * SECOND;
 /// A finding waits this long at most for a search that takes several looks.
 const LONGEST_SEARCH: Nanos = 30 * SECOND;
-/// A container is looked at a quarter of its grace before SIGKILL is due, but no earlier than this.
-const LONGEST_LEAD: Nanos = 2 * SECOND;
+/// A container is looked at half its grace before SIGKILL is due, but no earlier than this.
+const LONGEST_LEAD: Nanos = 3 * SECOND;
 
 /// What is known about one pod, for judging its open steps.
 pub struct Deadlines<'a> {
@@ -83,9 +83,7 @@ impl Deadlines<'_> {
                 step.start.at + (2 * last_look.saturating_sub(step.start.at)).max(SECOND / 2);
             return (next < self.late_at(step)).then_some(next);
         };
-        let at = request
-            .renewed
-            .saturating_add(grace - (grace / 4).max(grace.min(SECOND) / 2).min(LONGEST_LEAD));
+        let at = request.renewed.saturating_add(grace - (grace / 2).min(LONGEST_LEAD));
         (last_look < at).then_some(at)
     }
 

@@ -27,6 +27,16 @@ pub enum Arrival {
     TimedOut,
 }
 
+/// What an examination is for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// To find signs of a teardown. Only a container that shows one is looked at closely.
+    Survey,
+    /// To see a container's processes before its grace ends.
+    Grace,
+    Diagnosis,
+}
+
 #[derive(Default)]
 pub struct Examinations {
     latest: Option<Sample>,
@@ -60,15 +70,15 @@ impl Examinations {
         self.is_pending.then_some(self.last_asked + EVIDENCE_WAIT)
     }
 
-    /// `stalled` asks for a close look at every container, and not only at those that are ending.
-    pub fn ask(&mut self, pod: &Pod, now: Nanos, stalled: bool) -> Request {
+    pub fn ask(&mut self, pod: &Pod, now: Nanos, purpose: Purpose) -> Request {
         self.last_asked = now;
         self.is_pending = true;
         let runs = pod.containers().flat_map(|container| container.runs.iter());
         Request::Examine(Subject {
             sandbox: pod.sandbox().clone(),
             containers: pod.containers().filter_map(Container::identity).cloned().collect(),
-            stalled,
+            stalled: purpose != Purpose::Survey,
+            is_urgent: purpose == Purpose::Grace,
             runtime: runs.max_by_key(|run| run.started).map(|run| run.program.clone()),
         })
     }

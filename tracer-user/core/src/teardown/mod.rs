@@ -119,6 +119,14 @@ struct Context {
 }
 
 impl Context {
+    /// A backlog is worked off in waves, so a calmer moment does not end it.
+    fn on_pressure(&mut self, pressure: Pressure) {
+        let had_backlog = self.circumstances().pressure.is_some_and(Pressure::has_backlog);
+        if pressure.has_backlog() || !had_backlog {
+            self.pressure = Some((self.now, pressure));
+        }
+    }
+
     fn circumstances(self) -> Circumstances {
         let recent = self.pressure.filter(|(at, _)| at + PRESSURE_LASTS >= self.now);
         Circumstances {
@@ -217,7 +225,7 @@ impl Engine {
             Event::KubeletStarted { .. } => {
                 context.kubelet_started = context.kubelet_started.max(Some(at));
             }
-            Event::Pressure(pressure) => context.pressure = Some((context.now, *pressure)),
+            Event::Pressure(pressure) => context.on_pressure(*pressure),
             Event::End => {
                 for tracker in self.registry.trackers_mut() {
                     tracker.end(*context, out);

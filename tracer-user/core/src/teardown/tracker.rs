@@ -7,7 +7,7 @@ use super::alarms::Alarms;
 use super::deadlines::Deadlines;
 use super::decide::Decision;
 use super::ending::{self, Progress, Retention};
-use super::looks::{Arrival, Examinations, QuickScans};
+use super::looks::{Arrival, Examinations, Purpose, QuickScans};
 use super::view::View;
 use super::{Context, Output, PodStatus};
 use crate::diagnose;
@@ -97,7 +97,7 @@ impl Tracker {
             !self.alarms.has(step) && (!step.is_dated() || deadlines.is_late(step))
         };
         let runs = |container: &&Container| !container.is_sandbox() && !container.is_stopping();
-        let mut draining = open().filter(|step| step.id.name == StepName::Grace);
+        let mut draining = steps.iter().filter(|step| step.is_draining());
         let evidence = self.examinations.latest().map(|sample| &sample.state);
         PodStatus {
             pod: self.pod.name().clone(),
@@ -214,17 +214,18 @@ impl Tracker {
 
     fn examine_if_wanted(&mut self, steps: &[StepSpan], context: Context, out: &mut Output) {
         if std::mem::take(&mut self.wants_examination) {
-            let is_draining = |step: &StepSpan| step.is_open() && step.id.name == StepName::Grace;
-            let stalled =
-                steps.iter().any(|step| is_draining(step) || self.deadlines(context).is_late(step));
-            out.requests.push(self.examinations.ask(&self.pod, context.now, stalled));
+            let stalled = steps
+                .iter()
+                .any(|step| step.is_draining() || self.deadlines(context).is_late(step));
+            let purpose = if stalled { Purpose::Diagnosis } else { Purpose::Survey };
+            out.requests.push(self.examinations.ask(&self.pod, context.now, purpose));
         }
         // What is slow to learn, such as the runtime's version, is then known when the step is late.
         if !self.has_examined_a_failure
             && self.pod.containers().any(|container| container.calls.has_failure())
         {
             self.has_examined_a_failure = true;
-            out.requests.push(self.examinations.ask(&self.pod, context.now, true));
+            out.requests.push(self.examinations.ask(&self.pod, context.now, Purpose::Diagnosis));
         }
     }
 
@@ -273,9 +274,12 @@ impl Tracker {
             (steps.iter().filter(|step| step.is_open()), self.deadlines(context));
         let next_look =
             open.map(|step| deadlines.next_look(step)).chain(deadlines.look_after_stop()).min();
+        let is_only_draining = steps.iter().any(StepSpan::is_draining)
+            && !steps.iter().any(|step| deadlines.is_late(step));
+        let purpose = if is_only_draining { Purpose::Grace } else { Purpose::Diagnosis };
         let is_due = next_look.is_some_and(|at| at <= context.now);
         if is_due && self.examinations.timeout().is_none() {
-            out.requests.push(self.examinations.ask(&self.pod, context.now, true));
+            out.requests.push(self.examinations.ask(&self.pod, context.now, purpose));
             if steps.iter().any(|step| step.id.name == StepName::ApiDelete) {
                 out.requests.push(Request::Confirm(self.pod.name().clone()));
             }

@@ -102,7 +102,7 @@ impl<'a> Examiner<'a> {
         let troubled =
             is_stalled || state.containers.iter().any(|container| container.cgroup.is_some());
         state.shims = shims.into_iter().filter_map(|pid| self.shim(pid, troubled)).collect();
-        if let Some(known) = present.first().filter(|_| troubled) {
+        if let Some(known) = present.first().filter(|_| troubled && !subject.is_urgent) {
             state.runtime_version = subject
                 .runtime
                 .iter()

@@ -6,8 +6,9 @@ use rustix::fs::StatVfsMountFlags;
 
 use super::cgroups::{Cgroups, Membership};
 use super::mounts::Mounts;
+use super::procfs::{self, Status, Table};
 use super::root::Root;
-use super::{bounded, procfs};
+use super::{bounded, runtimes};
 use termtrace_core::model::Pid;
 use termtrace_core::model::node::{Disk, DiskTrouble, Pressure};
 
@@ -28,7 +29,7 @@ fn stall(text: &str, line: &str) -> Option<(f64, u64)> {
 
 /// That of the daemon's cgroup, which holds the shims, the runtimes and the plugins too. A node
 /// that is busy while its runtime gets what it needs starves no teardown.
-pub fn pressure(root: Root, daemon: Option<Pid>) -> Pressure {
+pub fn pressure(root: Root, daemon: Option<Pid>, table: &Table) -> Pressure {
     let own = daemon.and_then(|pid| Membership::of(pid, &Cgroups::of(root)).line_in("").next());
     let read = |resource: &str, line: &str| {
         let of_runtime =
@@ -48,14 +49,26 @@ pub fn pressure(root: Root, daemon: Option<Pid>) -> Pressure {
     let runnable = || procfs::runnable_and_all_threads().map_or(0, |(runnable, _)| runnable);
     let runnable_before = runnable();
     let statistics = procfs::text("/proc/stat").unwrap_or_default();
-    Pressure {
+    let mut pressure = Pressure {
         cpu: percent("cpu", "some "),
         io: percent("io", "full "),
         memory: percent("memory", "full "),
         runnable: runnable_before.max(runnable()),
         // The first such line is the sum of the others.
         cpus: statistics.lines().filter(|line| line.starts_with("cpu")).skip(1).count() as u32,
+        runnable_of_runtime: 0,
+    };
+    if pressure.shortage().is_some() {
+        let can_run = |status: &&Status| {
+            let mut threads =
+                procfs::numbers_in(&format!("/proc/{}/task", status.pid)).filter_map(Status::read);
+            status.state == 'R' || threads.any(|thread| thread.state == 'R')
+        };
+        let parent = |status: &Status| table.get(status.parent).cloned();
+        let of_runtime = table.all().filter(|status| runtimes::is_at_work_for_one(status, parent));
+        pressure.runnable_of_runtime = of_runtime.filter(can_run).count() as u32;
     }
+    pressure
 }
 
 /// Those of these folders that cannot be written to.

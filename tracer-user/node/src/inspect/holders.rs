@@ -131,6 +131,17 @@ impl Search {
         lock(&self.mapped).has_run_in_this_look = false;
     }
 
+    /// Goes on between two looks with a search that the last has cut short. False once there is
+    /// nothing more to do.
+    pub fn go_on(&mut self) -> bool {
+        if self.open.is_cut() && self.open.current.finished.is_none() {
+            self.open.has_run_in_this_look = false;
+            self.search_descriptors(&Table::read());
+            return true;
+        }
+        false
+    }
+
     /// Frees what it has found.
     pub fn forget(&mut self) {
         *self = Self::new(self.limit);
@@ -302,7 +313,9 @@ fn holders(mut holds: Vec<(Pid, Through)>) -> Vec<Holder> {
         Some(Holder {
             pid,
             through,
-            is_of_the_runtime: runtimes::is_at_work_for_one(&status),
+            is_of_the_runtime: runtimes::is_at_work_for_one(&status, |child| {
+                Status::read(child.parent)
+            }),
             needs_sigkill: status.is_stopped() || !takes_sigterm,
             name: status.name,
         })

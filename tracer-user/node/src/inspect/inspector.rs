@@ -8,7 +8,8 @@ use super::examine::Examiner;
 use super::holders::Search;
 use super::logs::Logs;
 use super::procfs::{self, Table};
-use super::{Runtimes, health};
+use super::root::Root;
+use super::{Member, Runtimes, health};
 use crate::clock;
 use termtrace_core::model::evidence::{PodState, Subject};
 use termtrace_core::model::observation::{Event, Observation};
@@ -32,6 +33,21 @@ impl Inspector {
             logs: BTreeMap::new(),
             pressure_measured: 0,
         }
+    }
+
+    /// The first reading of a log takes longer than a finding waits for its evidence.
+    pub fn read_the_logs(&mut self) {
+        let runtimes = Runtimes::running();
+        for node in runtimes.nodes() {
+            if let Some(root) = runtimes.root(node) {
+                refresh(self.logs.entry(node).or_default(), &runtimes, node, root);
+            }
+        }
+    }
+
+    /// Does a share of the work that the last look has left. False if there is none.
+    pub fn go_on(&mut self) -> bool {
+        self.search.get_mut().go_on()
     }
 
     /// Frees what is only of use while pods are stuck.
@@ -58,22 +74,24 @@ impl Inspector {
             let mut examiner = None;
             if let Some(root) = root {
                 let daemon = runtimes.daemon(node).map(|daemon| daemon.pid);
-                if at >= self.pressure_measured + SHARED_FOR {
+                if !first.is_urgent && at >= self.pressure_measured + SHARED_FOR {
                     self.pressure_measured = at;
-                    let pressure = health::pressure(root, daemon);
+                    let pressure = health::pressure(root, daemon, &table);
                     if pressure.shortage().is_some() {
                         answer(Observation { at, event: Event::Pressure(pressure) });
                     }
                 }
                 self.logs.retain(|known, _| nodes.contains(known));
                 let logs = self.logs.entry(node).or_default();
-                logs.refresh(root, daemon, runtimes.kubelet(root).map(|kubelet| kubelet.pid));
+                if !first.is_urgent {
+                    refresh(logs, &runtimes, node, root);
+                }
                 examiner = Examiner::new(&table, &runtimes, root, node, &self.search, logs);
             }
 
             let until = clock::now() + SHARED_FOR;
             while let [subject, rest @ ..] = subjects
-                && node_of(subject) == node
+                && (node_of(subject), subject.is_urgent) == (node, first.is_urgent)
             {
                 let sandbox = subject.sandbox.id.clone();
                 let state = match &examiner {
@@ -95,4 +113,9 @@ impl Inspector {
             }
         }
     }
+}
+
+fn refresh(logs: &mut Logs, runtimes: &Runtimes, node: u64, root: Root) {
+    let pid = |member: &Member| member.pid;
+    logs.refresh(root, runtimes.daemon(node).map(pid), runtimes.kubelet(root).map(pid));
 }

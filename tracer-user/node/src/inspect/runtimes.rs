@@ -142,17 +142,19 @@ impl Runtimes {
     }
 }
 
-/// Whether a process is a daemon, a shim or a kubelet, or a child that one of them has started
-/// beside itself. A container's processes are in another mount namespace than their shim.
-pub fn is_at_work_for_one(status: &Status) -> bool {
+/// Whether a process is a daemon, a shim or a kubelet, or a near descendant that runs beside one.
+/// A container's processes are in another mount namespace than their shim.
+pub fn is_at_work_for_one(status: &Status, parent: impl Fn(&Status) -> Option<Status>) -> bool {
+    const GENERATIONS: usize = 4;
     let is_one = |status: &Status| {
         [&DAEMONS[..], &SHIMS, &KUBELETS].iter().any(|names| names.contains(&&*status.name))
     };
-    let is_beside = |parent: &Status| {
-        procfs::namespace(parent.pid, "mnt") == procfs::namespace(status.pid, "mnt")
-    };
-    is_one(status)
-        || Status::read(status.parent).is_some_and(|parent| is_one(&parent) && is_beside(&parent))
+    let mut line = std::iter::successors(Some(status.clone()), parent).take(GENERATIONS);
+    // In a node that is itself a container, the daemon may be pid 1 and so everybody's ancestor.
+    let owner = line.find(|ancestor| is_one(ancestor) && (ancestor.pid != 1 || status.pid == 1));
+    owner.is_some_and(|owner| {
+        procfs::namespace(owner.pid, "mnt") == procfs::namespace(status.pid, "mnt")
+    })
 }
 
 fn member(status: &Status) -> Option<Member> {

@@ -21,6 +21,9 @@ pub fn add(node: &Examiner, subject: &Subject, state: &mut PodState) {
         state.gaps.push("not every wait could be followed within the bounds".into());
     }
 
+    if subject.is_urgent {
+        return;
+    }
     let shim = state.shims.first().map(|shim| shim.process.pid);
     state.services = Some(services::find(node.root, node.daemon.or(shim), node.kubelet));
     state.full_disks.clone_from(node.full_disks.get_or_init(|| {

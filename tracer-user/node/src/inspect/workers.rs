@@ -116,16 +116,22 @@ fn observed<I: IntoIterator<Item = Event>>(read: impl FnOnce() -> I) -> Vec<Answ
 }
 
 fn examine(subjects: &Receiver<Subject>, answers: &Sender<Answer>) {
-    let mut inspector = Inspector::new(SEARCH_LIMIT);
+    let (mut inspector, mut has_work_left) = (Inspector::new(SEARCH_LIMIT), false);
+    inspector.read_the_logs();
     loop {
-        let first = match subjects.recv_timeout(REST_AFTER) {
-            Ok(first) => first,
-            Err(RecvTimeoutError::Timeout) => {
-                inspector.rest();
-                continue;
-            }
-            Err(RecvTimeoutError::Disconnected) => return,
-        };
+        let first =
+            match subjects.recv_timeout(if has_work_left { Duration::ZERO } else { REST_AFTER }) {
+                Ok(first) => first,
+                Err(RecvTimeoutError::Timeout) if has_work_left => {
+                    has_work_left = inspector.go_on();
+                    continue;
+                }
+                Err(RecvTimeoutError::Timeout) => {
+                    inspector.rest();
+                    continue;
+                }
+                Err(RecvTimeoutError::Disconnected) => return,
+            };
         // The core asks again when an answer is slow, so a pod may be in the queue many times.
         let mut latest: Vec<Subject> = Vec::new();
         for subject in batch(first, subjects) {
@@ -136,6 +142,8 @@ fn examine(subjects: &Receiver<Subject>, answers: &Sender<Answer>) {
                 None => latest.push(subject),
             }
         }
+        latest.sort_by_key(|subject| !subject.is_urgent);
+        has_work_left = true;
         inspector.examine(&latest, |observation| {
             let _ = answers.blocking_send(Answer::Observation(observation));
         });

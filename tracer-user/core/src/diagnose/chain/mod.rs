@@ -306,7 +306,8 @@ impl<'a> Walk<'a> {
             && !matches!(child.condition, Condition::Asleep(Some(time)) if time > 2 * ONE_TURN)
     }
 
-    fn is_new(&self, task: &Task) -> bool {
+    /// Whether a process was started after the step began.
+    pub fn is_new(&self, task: &Task) -> bool {
         task.started + START_SLACK >= self.since
     }
 
