@@ -18,6 +18,8 @@ use super::messages::Meaning;
 /// How much of a long error's start and end [`ErrorText::shortened`] keeps. The cause comes last.
 const HEAD: usize = 600;
 const TAIL: usize = 400;
+/// The words after this many bytes are dropped unread, which bounds the screen's work.
+const MOST_SCREENED: usize = 16 << 10;
 
 const WITHHELD: &str = "(withheld, as it may quote an exec)";
 
@@ -87,8 +89,13 @@ const OF_A_PLUGIN: &[&str] = &[
 pub struct ErrorText(String);
 
 impl ErrorText {
-    /// For a text of any length. It is screened whole, since a cut could hide what marks a secret.
-    pub fn shortened(text: &str) -> Self {
+    /// For a text of any length. Its middle is cut only after the screen, as that may hold what
+    /// marks the end as a secret.
+    pub fn shortened(mut text: &str) -> Self {
+        if text.len() > MOST_SCREENED {
+            let start = &text[..text.floor_char_boundary(MOST_SCREENED)];
+            text = start.trim_end_matches(|c: char| !c.is_whitespace());
+        }
         let whole = Self::from(text.to_owned());
         if whole.len() <= HEAD + TAIL {
             return whole;
@@ -206,7 +213,7 @@ mod tests {
     }
 
     /// As runc 1.1, runc 1.0, crun and runsc log a failed exec, and a hook that prints its environment.
-    fn launch_errors(command: &str) -> [String; 5] {
+    fn launch_errors(command: &str) -> [String; 6] {
         [
             format!(
                 r#"exec failed: unable to start container process: exec: "{command}": executable file not found in $PATH"#
@@ -219,6 +226,9 @@ mod tests {
                 r#"executing processes for container: executing command "{command}" in sandbox"#
             ),
             format!("error running hook #0: exit status 1, stdout: TOKEN={command}"),
+            format!(
+                "unable to destroy container: error running poststop hook #0: exit status 1, stdout: {command}"
+            ),
         ]
     }
 
@@ -260,6 +270,8 @@ mod tests {
             r#"OCI runtime state failed: "runsc" did not terminate successfully:"#,
             "failed rootfs umount: failed to unmount target /run/x/rootfs: device or resource busy",
             "unknown error after kill: /usr/libexec/runc did not terminate successfully: exit status 1: state store is corrupt",
+            "failed to stop container: failed to delete task: failed to delete task: fork/exec /usr/sbin/runc: too many open files",
+            "failed to stop container: failed to delete task: failed rootfs umount: device or resource busy",
             "unknown error after kill: fork/exec /usr/sbin/runc: no such file or directory: ",
             r#"unknown error after kill: exec: "runc": executable file not found in $PATH: "#,
         ] {

@@ -15,6 +15,9 @@ pub const MARKS: &[&str] = &[
     "attached to cgroup",
 ];
 
+/// The reason of the Event in which the kubelet repeats a failed stop's error.
+pub const FAILED_KILL: &str = "FailedKillPod";
+
 const CGROUP_FAILED: &[&str] =
     &["Failed to delete cgroup paths", "Failed to kill all the processes attached to cgroup"];
 
@@ -101,7 +104,7 @@ fn of_a_volume(error: &str) -> Option<(String, Vec<Said>)> {
 /// The errors in one of the kubelet's Events, if it tells of a failure to stop a pod. An Event
 /// about a preStop hook quotes the hook, and is not among them.
 pub fn failures_in_event(reason: &str, message: &str) -> Vec<ErrorText> {
-    if reason != "FailedKillPod" {
+    if reason != FAILED_KILL {
         return Vec::new();
     }
     let error = message.trim_start_matches("(combined from similar events): ");

@@ -11,6 +11,8 @@ mod message;
 mod parser;
 mod stamp;
 mod syntax;
+#[cfg(test)]
+mod tests;
 
 use serde::{Deserialize, Serialize};
 
@@ -18,7 +20,7 @@ use super::error_text::ErrorText;
 use super::identity::is_container_id;
 use super::time::Nanos;
 pub use book::Book;
-pub use kubelet::failures_in_event;
+pub use kubelet::{FAILED_KILL, failures_in_event};
 pub use parser::{Parser, Writer};
 pub use stamp::Clock;
 

@@ -47,7 +47,7 @@ impl Parser {
     /// journal's time for the line.
     pub fn feed(&mut self, line: &[u8], received: Option<Nanos>) -> Vec<Found> {
         // Most lines end here, at the cost of a few searches.
-        let is_marked = self.marks.iter().any(|mark| mark.find(line).is_some());
+        let is_marked = self.is_marked(line);
         if !is_marked && self.pending.is_none() {
             return Vec::new();
         }
@@ -66,6 +66,18 @@ impl Parser {
             self.pending = Some(Pending { text: line, received });
         }
         found
+    }
+
+    /// False only for a line that tells no more than an empty one would, whatever came before it.
+    pub fn may_matter(&self, line: &[u8]) -> bool {
+        // The last is a line of k0s's, which may hold any of the others.
+        const CONTINUATIONS: [&str; 5] = ["\t", " >", UMOUNT_ARGUMENTS, UMOUNT_OUTPUT, "time="];
+        let may_continue = CONTINUATIONS.iter().any(|start| line.starts_with(start.as_bytes()));
+        (self.writer == Writer::Kubelet && may_continue) || self.is_marked(line)
+    }
+
+    fn is_marked(&self, line: &[u8]) -> bool {
+        !line.is_empty() && self.marks.iter().any(|mark| mark.find(line).is_some())
     }
 
     /// What the last message has told.

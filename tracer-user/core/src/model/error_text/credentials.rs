@@ -40,9 +40,10 @@ const BEFORE_THE_REST: &[&str] = &[
     "mount_flags",
 ];
 
-/// Each is given the text from a word's start, and finds the part of it to withhold.
-const SHAPES: [fn(&str) -> Option<Range<usize>>; 5] =
-    [rest_of_text, configuration, value_of_a_name, url_secret, token];
+/// It is given the text from a word's start, and finds the part of it to withhold.
+type Shape = fn(&str) -> Option<Range<usize>>;
+
+const SHAPES: [Shape; 5] = [rest_of_text, configuration, value_of_a_name, url_secret, token];
 
 pub fn withhold(text: &str) -> String {
     let mut kept = String::with_capacity(text.len());
@@ -88,6 +89,9 @@ fn configuration(text: &str) -> Option<Range<usize>> {
 /// As in `password=x`, `token: x`, `--secret x`, `-o x`, `Bearer x` and any `VARIABLE=x`.
 fn value_of_a_name(text: &str) -> Option<Range<usize>> {
     let name = name_at(text);
+    if name.is_empty() {
+        return None;
+    }
     let lowercase = name.to_ascii_lowercase();
     let is_secret = SECRET_NAMES.iter().any(|secret| lowercase.ends_with(secret));
     let is_variable = name.starts_with(|c: char| c.is_ascii_uppercase())
@@ -179,4 +183,64 @@ fn token(text: &str) -> Option<Range<usize>> {
     }
     let end = text.find(|c: char| !c.is_ascii_alphanumeric() && !"_-.+/=".contains(c));
     Some(0..end.unwrap_or(text.len()))
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::model::error_text::ErrorText;
+
+    const LEAD: &str = "UnmountVolume.TearDown failed for volume \"data\": ";
+
+    const SHAPES: &[&str] = &[
+        "https://admin:hunter2@host/path",
+        "https://admin:a/b?c@hunter2@host",
+        "Get \"https://host/path?a=1&b=hunter2\":",
+        "password=hunter2",
+        "user=me,secretKey=hunter2,ro",
+        "password: \"two hunter2\"",
+        r#"\"token\":\"a \\\" hunter2\""#,
+        "secrets:map[a:b c:hunter2]",
+        "DATABASE_URL=hunter2",
+        "--api-key hunter2",
+        "mount -o user,hunter2 /mnt",
+        "Mounting arguments: -t cifs hunter2",
+        "Authorization: Bearer hunter2",
+        "eyJhbGc.hunter2.c2ln",
+        "ghp_A1b2C3d4E5f6G7hunter2xyz",
+        r#"{"type":"calico","policy":{"x":"} hunter2"}}"#,
+        "StdinData:[123 34 hunter2]",
+        "-----BEGIN PRIVATE KEY-----\nhunter2",
+    ];
+
+    #[test]
+    fn no_shape_of_credential_gets_through_among_other_words() {
+        let words = ["error", "é", "\"", "(", "/a/b:", "x=y", "http://host", &"long ".repeat(150)];
+        let mut random = fastrand::Rng::with_seed(12);
+        for shape in SHAPES.iter().cycle().take(500) {
+            let mut any_words = || -> String {
+                (0..random.usize(..4))
+                    .map(|_| format!("{} ", random.choice(words).unwrap()))
+                    .collect()
+            };
+            let kept =
+                ErrorText::shortened(&format!("{LEAD}{}{shape} {}", any_words(), any_words()));
+            assert!(kept.starts_with(LEAD) && !kept.contains("hunter2"), "{kept}");
+            assert_eq!(ErrorText::from(kept.to_string()), kept);
+        }
+    }
+
+    #[test]
+    fn what_a_diagnosis_needs_is_kept() {
+        for cause in [
+            "unlinkat /var/lib/kubelet/pods/f72055a8-691a/volumes/kubernetes.io~secret/db-secret: operation not permitted",
+            "remove /v/kube-api-access-x7k2p/token: device or resource busy",
+            "dial unix /var/lib/kubelet/plugins/ebs.csi.aws.com/csi.sock: connect: connection refused",
+            "Unmounting arguments: /v/data",
+            r#"exec: "umount": executable file not found in $PATH"#,
+            r#"Get "https://[10.96.0.1]:443/apis/crd.projectcalico.org/v1": Unauthorized"#,
+        ] {
+            let text = format!("{LEAD}{cause}");
+            assert_eq!(*ErrorText::shortened(&text), text);
+        }
+    }
 }

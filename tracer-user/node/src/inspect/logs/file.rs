@@ -9,7 +9,6 @@ use std::os::unix::fs::FileExt;
 use rustix::fs::{Mode, OFlags};
 
 use super::{Extent, MOST_BYTES, Unreadable};
-use crate::inspect::procfs;
 use crate::inspect::root::Root;
 use termtrace_core::model::Pid;
 use termtrace_core::model::names::{file_name, parent};
@@ -133,7 +132,6 @@ fn read_lines(
 impl Place {
     fn open(&self, root: Root) -> io::Result<File> {
         if let Some((pid, number)) = self.descriptor
-            && procfs::exists(pid)
             && let Ok(file) = open(&format!("/proc/{pid}/fd/{number}"))
         {
             return Ok(file);

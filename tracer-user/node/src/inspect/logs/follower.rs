@@ -2,6 +2,7 @@
 
 use std::io::Read;
 use std::sync::Mutex;
+use std::time::SystemTime;
 
 use jiff::tz::TimeZone;
 
@@ -12,14 +13,16 @@ use crate::inspect::procfs;
 use crate::inspect::root::Root;
 use termtrace_core::model::Pid;
 use termtrace_core::model::daemon_log::{Book, Clock, Found, Parser, Writer};
-use termtrace_core::model::time::{Nanos, WallClock};
+use termtrace_core::model::time::{MILLISECOND, Nanos, WallClock};
 
 pub struct Follower {
     writer: Writer,
-    /// The process whose log was last found. The log is still read when that has gone.
+    /// The process whose log was last found.
     pid: Option<Pid>,
+    /// It is still read when that process has gone.
     source: Option<Source>,
     zone: TimeZone,
+    wall: WallClock,
     file: file::Position,
     journal: journal::Position,
     last_cut: Option<Nanos>,
@@ -32,6 +35,7 @@ impl Follower {
             pid: None,
             source: None,
             zone: TimeZone::UTC,
+            wall: WallClock::default(),
             file: file::Position::default(),
             journal: journal::Position::default(),
             last_cut: None,
@@ -53,10 +57,6 @@ impl Follower {
         if self.last_cut.is_some_and(is_recent) {
             gaps.push(format!("only the latest part of {} was read", title(self.writer)));
         }
-        // A node need not have a kubelet.
-        if self.writer == Writer::Kubelet && pid.is_none() {
-            gaps.clear();
-        }
         gaps
     }
 
@@ -66,18 +66,10 @@ impl Follower {
         pid: Option<Pid>,
         book: &Mutex<Book>,
     ) -> Result<Extent, Unreadable> {
-        if let Some(pid) = pid.filter(|pid| Some(*pid) != self.pid) {
-            self.source = Some(source::of_process(root, pid, self.writer)?);
-            (self.pid, self.zone) = (Some(pid), zone_of(pid));
-        } else if self.source.is_none() {
-            self.source = source::usual(root, self.writer);
-            self.zone = zone_of(root.pid);
-        }
+        self.locate(root, pid)?;
+        let clock = self.clock();
+        let mut parser = Parser::new(self.writer, clock.clone());
         let source = self.source.as_ref().ok_or(Unreadable::NoDaemon)?;
-
-        let wall = WallClock::anchored(clock::now(), clock::unix_nanos());
-        let clock = Clock { now: clock::now(), wall, zone: self.zone.clone() };
-        let mut parser = Parser::new(self.writer, clock);
         // The book is locked only between reads, so a log that hangs keeps nobody from it.
         let keep = |found: Vec<Found>| found.into_iter().for_each(|found| lock(book).add(found));
         let extent = match source {
@@ -85,11 +77,46 @@ impl Follower {
                 self.file.read(root, place, &mut |line| keep(parser.feed(line, None)))
             }
             Source::Journal(matches) => {
-                self.journal.read(root, matches, &mut |line, at| keep(parser.feed(line, Some(at))))
+                let filter = Parser::new(self.writer, clock);
+                let query =
+                    journal::Query { root, matches, wanted: &|line| filter.may_matter(line) };
+                self.journal.read(&query, &mut |line, at| keep(parser.feed(line, Some(at))))
             }
         };
         keep(parser.finish());
         extent
+    }
+
+    /// No two anchors are quite alike, and a new one for each read could swap neighbouring lines.
+    /// So the anchor moves only when the wall clock has been set.
+    fn clock(&mut self) -> Clock {
+        const LEAST_STEP: Nanos = 250 * MILLISECOND;
+        let (now, time) = (clock::now(), SystemTime::now());
+        if self.wall.monotonic(time).abs_diff(now) > LEAST_STEP {
+            self.wall = WallClock::anchored(clock::now(), clock::unix_nanos());
+        }
+        Clock { now: clock::now(), wall: self.wall, zone: self.zone.clone() }
+    }
+
+    /// Brings the source up to date with the daemon's process.
+    fn locate(&mut self, root: Root, pid: Option<Pid>) -> Result<(), Unreadable> {
+        match (pid, &mut self.source) {
+            (Some(pid), _) if self.pid != Some(pid) => {
+                self.source = Some(source::of_process(root, pid, self.writer)?);
+            }
+            (None, None) => self.source = source::usual(root, self.writer),
+            (None, Some(Source::File(place))) => {
+                // Any process may get the daemon's pid next.
+                (self.pid, place.descriptor) = (None, None);
+                return Ok(());
+            }
+            _ => return Ok(()),
+        }
+        self.pid = pid;
+        if self.writer == Writer::Kubelet && self.source.is_some() {
+            self.zone = zone_of(pid.unwrap_or(root.pid));
+        }
+        Ok(())
     }
 }
 

@@ -11,6 +11,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use super::{Extent, MOST_BYTES, Unreadable};
+use crate::inspect::procfs::namespace;
 use crate::inspect::root::Root;
 use termtrace_core::model::Pid;
 use termtrace_core::model::time::Nanos;
@@ -19,10 +20,19 @@ const PROGRAMS: [&str; 3] =
     ["/usr/bin/journalctl", "/bin/journalctl", "/run/current-system/sw/bin/journalctl"];
 
 /// Less than the wait for a first read, so that what was read by then still counts.
-const TIME_LIMIT: Duration = Duration::from_secs(3);
+const TIME_LIMIT: Duration = Duration::from_millis(2500);
 const MOST_ENTRIES: usize = 50_000;
 /// journald splits a longer line than 48 KiB, unless it is configured not to.
 const LONGEST_FIELD: u64 = 1 << 20;
+
+/// What to read.
+pub struct Query<'a> {
+    pub root: Root,
+    pub matches: &'a [String],
+    /// The other lines are given as empty ones. They are sifted within the time limit, so that
+    /// little work is left after it even on a starved node.
+    pub wanted: &'a dyn Fn(&[u8]) -> bool,
+}
 
 /// How far the journal has been read.
 #[derive(Default)]
@@ -54,14 +64,13 @@ impl Position {
     /// Gives each new line to `take` with the time of its arrival, oldest first.
     pub fn read(
         &mut self,
-        root: Root,
-        matches: &[String],
+        query: &Query,
         take: &mut dyn FnMut(&[u8], Nanos),
     ) -> Result<Extent, Unreadable> {
-        let mut result = self.run(root, matches);
+        let mut result = self.run(query);
         if matches!(result, Err(Unreadable::Journalctl(_))) {
             self.needs_all_fields = !self.needs_all_fields;
-            result = self.run(root, matches);
+            result = self.run(query);
         }
         let (entries, stop) = result?;
         let extent = if stop == Stop::Limit { Extent::Cut } else { Extent::Whole };
@@ -83,7 +92,8 @@ impl Position {
         }
     }
 
-    fn run(&self, root: Root, matches: &[String]) -> Result<(Vec<Entry>, Stop), Unreadable> {
+    fn run(&self, query: &Query) -> Result<(Vec<Entry>, Stop), Unreadable> {
+        let Query { root, matches, wanted } = *query;
         let program = PROGRAMS.iter().find(|path| root.exists(path));
         let program = program.ok_or(Unreadable::NoJournalctl)?;
         // A socket, unlike a pipe, can be read with a time limit.
@@ -104,7 +114,8 @@ impl Position {
             .spawn()
             .map_err(Unreadable::Spawn)?;
         let output = Timed { socket: output, deadline: Instant::now() + TIME_LIMIT };
-        let (entries, stop) = self.new_entries(&mut BufReader::with_capacity(64 << 10, output));
+        let (entries, stop) =
+            self.new_entries(&mut BufReader::with_capacity(64 << 10, output), wanted);
         if stop != Stop::End {
             // It is termtrace's own child.
             let _ = child.kill();
@@ -120,10 +131,14 @@ impl Position {
         }
     }
 
-    fn new_entries(&self, output: &mut impl BufRead) -> (Vec<Entry>, Stop) {
+    fn new_entries(
+        &self,
+        output: &mut impl BufRead,
+        wanted: &dyn Fn(&[u8]) -> bool,
+    ) -> (Vec<Entry>, Stop) {
         let (mut entries, mut bytes) = (Vec::new(), 0);
         while entries.len() < MOST_ENTRIES && bytes < MOST_BYTES {
-            let entry = match next_entry(output) {
+            let mut entry = match next_entry(output) {
                 Ok(Some(entry)) => entry,
                 Ok(None) => return (entries, Stop::End),
                 Err(_) => break,
@@ -135,6 +150,9 @@ impl Position {
                 return (entries, Stop::Cursor);
             }
             bytes += (entry.cursor.len() + entry.message.len()) as u64;
+            if !wanted(&entry.message) {
+                entry.message = Vec::new();
+            }
             entries.push(entry);
         }
         (entries, Stop::Limit)
@@ -205,7 +223,6 @@ pub fn exec_journalctl(pid: Pid, program: &str, arguments: &[String]) -> io::Err
     // A tracer that runs on the node itself is in that root already, and needs no right to change it.
     let root = format!("/proc/{pid}/root");
     let is_own_root = || {
-        use crate::inspect::procfs::namespace;
         namespace(pid, "mnt").is_some_and(|its| Some(its) == namespace(std::process::id(), "mnt"))
     };
     if let Err(error) = std::os::unix::fs::chroot(root)
@@ -214,4 +231,42 @@ pub fn exec_journalctl(pid: Pid, program: &str, arguments: &[String]) -> io::Err
         return error;
     }
     Command::new(program).args(arguments).current_dir("/").exec()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// What one read gives of a journal whose entries have these fields.
+    fn read(position: &mut Position, journal: &[&[u8]]) -> Vec<(String, Nanos)> {
+        let mut export = Vec::new();
+        for (index, fields) in journal.iter().enumerate().rev() {
+            export.extend(format!("__CURSOR=i={index}\n__MONOTONIC_TIMESTAMP={index}\n").bytes());
+            export.extend([fields, &b"\n\n"[..]].concat());
+        }
+        let (entries, _) = position.new_entries(&mut &export[..], &|_| true);
+        let mut lines = Vec::new();
+        position.give(entries, Extent::Whole, &mut |line, at| {
+            lines.push((String::from_utf8_lossy(line).into_owned(), at));
+        });
+        lines
+    }
+
+    #[test]
+    fn each_whole_line_is_given_once_and_no_part_of_a_split_one() {
+        let journal: [&[u8]; 5] = [
+            b"MESSAGE=a=b",
+            b"MESSAGE\n\x03\0\0\0\0\0\0\0c\x1bd",
+            b"MESSAGE=a very long\n_LINE_BREAK=line-max",
+            b"MESSAGE=command",
+            b"MESSAGE=e",
+        ];
+        let mut position = Position::default();
+        assert_eq!(
+            read(&mut position, &journal[..3]),
+            [("a=b".into(), 0), ("c\x1bd".into(), 1000)]
+        );
+        assert_eq!(read(&mut position, &journal), [("e".into(), 4000)]);
+        assert_eq!(read(&mut position, &journal), []);
+    }
 }

@@ -7,6 +7,8 @@ mod file;
 mod follower;
 mod journal;
 mod source;
+#[cfg(test)]
+mod tests;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -104,7 +106,12 @@ impl Logs {
         };
         let (follower, book) = (follower.clone(), self.book.clone());
         let work = move || lock(&follower).catch_up(root, pid, &book);
-        if let Some(gaps) = bounded::within(self.wait, subject.clone(), work) {
+        let gaps = bounded::within(self.wait, subject.clone(), work);
+        // A node need not have a kubelet.
+        if writer == Writer::Kubelet && pid.is_none() {
+            return Vec::new();
+        }
+        if let Some(gaps) = gaps {
             return gaps;
         }
         if bounded::unanswered().iter().any(|sentence| sentence.starts_with(&subject)) {
