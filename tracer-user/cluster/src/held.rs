@@ -8,6 +8,7 @@ use kube::Api;
 use kube::api::ListParams;
 
 use super::Error;
+use super::complaints::Complaints;
 use super::objects::{Catalog, Object};
 use super::pod::{Pod, deletion_of};
 use termtrace_core::diagnose::finalizers;
@@ -41,6 +42,7 @@ pub struct Search {
     pub catalog: Catalog,
     stuck_after: Duration,
     inventories: HashMap<Option<String>, Rc<Vec<Object>>>,
+    complaints: Complaints,
     visited: BTreeSet<String>,
     outcome: Outcome,
 }
@@ -51,6 +53,7 @@ impl Search {
             catalog,
             stuck_after,
             inventories: HashMap::new(),
+            complaints: Complaints::default(),
             visited: BTreeSet::new(),
             outcome: Outcome::default(),
         }
@@ -233,6 +236,9 @@ impl Search {
             None => None,
         };
         if let Some(mut diagnosis) = diagnosis {
+            if node.is_some() {
+                self.complaints.quote(&self.catalog.cluster, &name, since, &mut diagnosis).await;
+            }
             diagnosis.evidence.extend(waiting.iter().rev().cloned());
             self.outcome.held.push(Held { object: name, since, diagnosis, node, pod: trimmed });
         }

@@ -4,6 +4,7 @@
 
 #![forbid(unsafe_code)]
 
+mod complaints;
 mod conditions;
 mod discovery;
 pub mod events;
