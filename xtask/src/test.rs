@@ -153,12 +153,19 @@ impl Run<'_> {
             containerd.prepare()?;
         }
         Runtime::Runc1_3.prepare()?;
+        xtask::lab::journal::prepare()?;
         backends::chromium::prepare()?;
         backends::prometheus::prepare()?;
         backends::traceql::prepare()?;
         // They are fetched here, so that the tests need not do it as root.
         self.need(&mut tests, "helm", chart::helm(), &NEED_HELM)?;
         self.need(&mut tests, "otel-tui", xtask::otel_tui::prepare(), &["otlp::otel_tui_"])?;
+        self.need(
+            &mut tests,
+            "kube-apiserver",
+            xtask::lab::api_server::prepare(),
+            &["complaints::"],
+        )?;
         self.need(&mut tests, "Jaeger", backends::jaeger::prepare(), &["backends::jaeger_"])?;
         self.need(
             &mut tests,

@@ -7,10 +7,19 @@ use std::sync::atomic::Ordering;
 
 use anyhow::{Result, bail, ensure};
 
+use super::journal::Output;
 use super::{Assets, Daemon, Lab, PATIENCE, image, wait_for};
 use crate::tools::{run, write_script};
 
 pub(super) const LOG: &str = "/var/log/daemon.log";
+
+/// How containerd logs, and where to.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Logging {
+    pub output: Output,
+    pub is_debug: bool,
+    pub is_json: bool,
+}
 
 impl Lab {
     pub fn containerd_pid(&self) -> u32 {
@@ -32,8 +41,15 @@ impl Lab {
         self.start_containerd()
     }
 
+    pub fn containerd_log(&self) -> Result<String> {
+        match self.logging.output {
+            Output::File => self.node.read(LOG),
+            _ => self.sh("journalctl --identifier containerd --output cat"),
+        }
+    }
+
     pub fn containerd_log_tail(&self) -> String {
-        let log = self.node.read(LOG).unwrap_or_default();
+        let log = self.containerd_log().unwrap_or_default();
         let lines: Vec<&str> = log.lines().collect();
         let tail = lines[lines.len().saturating_sub(25)..].join("\n");
         format!("the daemon's log ends:\n{tail}")
@@ -51,6 +67,9 @@ impl Lab {
     pub(super) fn set_up_containerd(&self, assets: &Assets) -> Result<()> {
         self.write_wrappers(&assets.tools, &self.bundle_of("$id").to_string_lossy(), "init.pid")?;
         self.write_config()?;
+        if self.logging.output != Output::File {
+            self.start_journald()?;
+        }
         self.start_containerd()?;
         run(self
             .command("ctr")
@@ -89,6 +108,9 @@ impl Lab {
             .replace("@STATE@", &self.state_dir.to_string_lossy())
             .replace("@SOCKET@", &self.socket.to_string_lossy())
             .replace("@PAUSE@", image::PAUSE);
+        let level = if self.logging.is_debug { "debug" } else { "info" };
+        let format = if self.logging.is_json { "json" } else { "text" };
+        let config = format!("{config}\n[debug]\nlevel = \"{level}\"\nformat = \"{format}\"\n");
         Ok(fs::write(self.path("/run/lab/containerd.toml"), config)?)
     }
 
@@ -96,8 +118,9 @@ impl Lab {
         let Daemon::Containerd(version) = self.daemon else { bail!("this lab has no containerd") };
         // containerd finds its shim on PATH.
         let script = format!(
-            "PATH='{}':$PATH; exec containerd --config /run/lab/containerd.toml >> {LOG} 2>&1",
-            version.prepare()?.display()
+            "PATH='{}':$PATH; {}",
+            version.prepare()?.display(),
+            self.logging.output.script("containerd --config /run/lab/containerd.toml")
         );
         self.containerd_pid.store(self.spawn(&script)?, Ordering::Relaxed);
         wait_for("containerd to answer", PATIENCE, || self.cri.require_ready())

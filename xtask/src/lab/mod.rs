@@ -3,11 +3,13 @@
 //!
 //! Pids and paths are the lab's own, unless a name says "host".
 
+pub mod api_server;
 mod containerd;
 mod cri;
 pub mod crio;
 mod deletion;
 mod image;
+pub mod journal;
 mod messages;
 mod node;
 mod pod;
@@ -37,6 +39,7 @@ pub use runtimes::{Containerd, Runtime};
 pub use spec::{CgroupNaming, ContainerSpec, PodSpec, Qos, VolumeKind};
 
 use crate::tools;
+use containerd::Logging;
 use cri::Cri;
 use node::{Node, Supervisor};
 
@@ -80,6 +83,7 @@ pub struct Builder {
     root_on_disk: bool,
     daemon: Daemon,
     runtime: Runtime,
+    logging: Logging,
 }
 
 impl Builder {
@@ -119,6 +123,23 @@ impl Builder {
         self.socket(crio::SOCKET)
     }
 
+    /// Where containerd's output goes. The default is /var/log/daemon.log.
+    pub fn output(mut self, output: journal::Output) -> Self {
+        self.logging.output = output;
+        self
+    }
+
+    /// Has containerd log at its debug level, at which it quotes commands and environments.
+    pub fn debug_log(mut self) -> Self {
+        self.logging.is_debug = true;
+        self
+    }
+
+    pub fn json_log(mut self) -> Self {
+        self.logging.is_json = true;
+        self
+    }
+
     pub fn start(self) -> Result<Lab> {
         ensure!(
             tools::is_root(),
@@ -142,6 +163,7 @@ impl Builder {
             cgroup_prefix: self.cgroup_prefix,
             daemon: self.daemon,
             runtime: self.runtime,
+            logging: self.logging,
             containerd_pid: AtomicU32::new(0),
             dropped: Arc::default(),
             _supervisor: supervisor,
@@ -167,6 +189,7 @@ pub struct Lab {
     cgroup_prefix: String,
     daemon: Daemon,
     runtime: Runtime,
+    logging: Logging,
     containerd_pid: AtomicU32,
     dropped: Arc<AtomicBool>,
     _supervisor: Supervisor,
@@ -185,6 +208,7 @@ impl Lab {
             root_on_disk: false,
             daemon: Daemon::Containerd(Containerd::V1_6),
             runtime: Runtime::Runc1_1,
+            logging: Logging::default(),
         }
     }
 

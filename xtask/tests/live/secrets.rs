@@ -2,10 +2,12 @@
 
 use anyhow::Result;
 use xtask::faults::{healthy, until};
-use xtask::lab::{ContainerSpec, Lab, PodSpec};
+use xtask::lab::journal::Output;
+use xtask::lab::{Builder, ContainerSpec, Containerd, Lab, PodSpec, Runtime};
 use xtask::tracer::{Tracer, termtrace};
 
 use crate::collector::Collector;
+use crate::logs::{Logged, lab_with, until_logged};
 
 const SECRET: &str = "hunter2-7f3a9c";
 
@@ -106,4 +108,77 @@ fn no_secret_gets_out() -> Result<()> {
 #[test]
 fn no_secret_gets_out_through_the_syscall_hook() -> Result<()> {
     nothing_leaks(&["--ttrpc-hook", "syscall"])
+}
+
+/// containerd logs each of these secrets, most of them in the very messages that are kept.
+fn nothing_leaks_from_the_log(builder: Builder) -> Result<()> {
+    let lab = builder.start()?;
+    let app = ContainerSpec::new("app", &["lab-helper", "clean"]).env("TOKEN", SECRET);
+    let run = |name: &str| lab.run_pod(&PodSpec::new(name).container(app.clone()));
+    let (execed, hooked, networked) = (run("execed")?, run("hooked")?, run("networked")?);
+    let [execed_app, hooked_app] = [&execed, &hooked].map(|pod| &pod.containers[0].id);
+
+    // The command also poses as a line of the log, in each format.
+    let (text, now) =
+        (format!(r#"StopContainer for \"{execed_app}\" failed"#), lab.sh("date -Ins | tr , .")?);
+    let command = format!(
+        "{SECRET}\ntime=\"{now}\" level=error msg=\"{text}\" error=forged\n\
+         {{\"time\":\"{now}\",\"msg\":\"{text}\",\"error\":\"forged\"}}\n"
+    );
+    assert!(lab.exec_sync(execed_app, &[&command], 30).is_err());
+    lab.sabotage_runtime(execed_app, "[ $verb != delete ] || exit 1")?;
+
+    // runc runs the poststop hooks that are in its state, and fails the delete if one does.
+    let hook = format!(r#"{{"path":"/bin/sh","args":["sh","-c","echo {SECRET}; exit 1"]}}"#);
+    lab.sh(&format!(
+        r#"sed -i 's|"poststop":null|"poststop":[{hook}]|' /run/containerd/runc/k8s.io/{hooked_app}/state.json"#
+    ))?;
+    lab.sabotage_runtime(
+        hooked_app,
+        r#"[ $verb != delete ] || { mkdir /run/once && "$RUNC" "$@"; exit 1; }"#,
+    )?;
+
+    let error = format!(
+        "Get https://admin:{SECRET}@ipam.example/v1?sig={SECRET} with API_KEY={SECRET} was refused"
+    );
+    lab.sabotage_cni(
+        &networked.sandbox_id,
+        &format!(r#"echo '{{"code":11,"msg":"{error}"}}'; exit 1"#),
+    )?;
+
+    for pod in [&execed, &hooked, &networked] {
+        lab.delete_pod(pod);
+    }
+    until_logged(&lab, &["ailed to handle", execed_app, SECRET])?;
+    until_logged(&lab, &["ailed to handle", hooked_app, SECRET])?;
+    until_logged(&lab, &["StopPodSandbox", &networked.sandbox_id, SECRET])?;
+    // A sandbox whose network is seconds old would be taken for one that is starting.
+    lab.sh("touch -d '1 minute ago' /var/lib/cni/results/*")?;
+
+    let logged = Logged::by_why(&lab)?;
+    logged.assert_failed(execed_app, "exit", "failed to delete task: (withheld");
+    logged.assert_failed(hooked_app, "exit", "(withheld");
+    logged.assert_failed(&networked.sandbox_id, "network", "@ipam.example/v1?(withheld)");
+    logged.assert_failed(&networked.sandbox_id, "network", "was refused");
+    for output in [logged.recording, format!("{:?}", logged.objects)] {
+        assert!(!output.contains("hunter2") && !output.contains("forged"), "{output}");
+    }
+    Ok(())
+}
+
+#[test]
+fn no_secret_gets_out_of_the_log() -> Result<()> {
+    nothing_leaks_from_the_log(lab_with(Containerd::V1_6))
+}
+
+#[test]
+fn no_secret_gets_out_of_the_debug_log() -> Result<()> {
+    nothing_leaks_from_the_log(lab_with(Containerd::V1_6).debug_log())
+}
+
+/// This runc words a hook's failure as a failure to destroy the container.
+#[test]
+fn no_secret_gets_out_of_the_debug_journal() -> Result<()> {
+    let builder = Lab::builder().runtimes(Containerd::V2_1, Runtime::Runc1_3);
+    nothing_leaks_from_the_log(builder.debug_log().json_log().output(Output::Journal))
 }

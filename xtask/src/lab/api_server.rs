@@ -1,0 +1,84 @@
+//! A real etcd and kube-apiserver on the lab's own loopback, with no kubelet and no controllers.
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::{Lab, PATIENCE, new_uuid, wait_for};
+use crate::tools::{debian, kubernetes};
+
+const FOLDER: &str = "/run/lab/api";
+
+/// Whose rights a kubeconfig has. `Guest` has none but those that a test grants to `guest`.
+#[derive(Clone, Copy, Debug)]
+pub enum User {
+    Admin,
+    Guest,
+}
+
+impl User {
+    pub fn kubeconfig(self) -> String {
+        format!("{FOLDER}/{self:?}.kubeconfig")
+    }
+}
+
+/// Fetches etcd and the API server, and gives their paths. It does not need root.
+pub fn prepare() -> Result<(PathBuf, PathBuf)> {
+    kubernetes("kubectl")?;
+    Ok((debian("bookworm", &["etcd-server"])?.join("usr/bin/etcd"), kubernetes("kube-apiserver")?))
+}
+
+impl Lab {
+    /// Only a [`Lab::command`] can reach it.
+    pub fn start_api_server(&self) -> Result<()> {
+        let (etcd, server) = prepare()?;
+        self.sh(&format!(
+            "mkdir {FOLDER}; openssl ecparam -name prime256v1 -genkey -noout -out {FOLDER}/accounts.key"
+        ))?;
+        let mut tokens = String::new();
+        for (user, row) in [(User::Admin, "admin,1,system:masters"), (User::Guest, "guest,2")] {
+            let token = new_uuid()?;
+            tokens.push_str(&format!("{token},{row}\n"));
+            let cluster = json!({"server": "https://127.0.0.1:6443", "certificate-authority": format!("{FOLDER}/apiserver.crt")});
+            let config = json!({
+                "clusters": [{"name": "lab", "cluster": cluster}],
+                "users": [{"name": "lab", "user": {"token": token}}],
+                "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab"}}],
+                "current-context": "lab",
+            });
+            fs::write(self.path(user.kubeconfig()), config.to_string())?;
+        }
+        fs::write(self.path(format!("{FOLDER}/tokens.csv")), tokens)?;
+        self.spawn(&format!("exec '{}' --data-dir=/var/lib/etcd", etcd.display()))?;
+        // No controller would make the service account that admission wants for a pod.
+        self.spawn(&format!(
+            "cd {FOLDER}; exec '{}' --etcd-servers=http://127.0.0.1:2379 --cert-dir=. \
+             --bind-address=127.0.0.1 --advertise-address=192.0.2.1 --endpoint-reconciler-type=none \
+             --token-auth-file=tokens.csv --authorization-mode=RBAC \
+             --service-account-issuer=lab --service-account-key-file=accounts.key \
+             --service-account-signing-key-file=accounts.key \
+             --disable-admission-plugins=ServiceAccount",
+            server.display()
+        ))?;
+        wait_for("the API server", PATIENCE, || {
+            self.sh("grep -q 'Serving securely' /var/log/spawned.log")?;
+            self.kubectl("get --raw /readyz")?;
+            self.kubectl("get namespace default").map(drop)
+        })
+    }
+
+    /// Runs kubectl as the administrator.
+    pub fn kubectl(&self, arguments: &str) -> Result<String> {
+        let (kubectl, config) = (kubernetes("kubectl")?, User::Admin.kubeconfig());
+        let flags = format!("--kubeconfig={config} --cache-dir={FOLDER}/cache");
+        self.sh(&format!("'{}' {flags} {arguments}", kubectl.display()))
+    }
+
+    pub fn create_objects(&self, objects: &[Value]) -> Result<()> {
+        let list = json!({"apiVersion": "v1", "kind": "List", "items": objects});
+        fs::write(self.path(format!("{FOLDER}/objects.json")), list.to_string())?;
+        self.kubectl(&format!("create --validate=false -f {FOLDER}/objects.json")).map(drop)
+    }
+}
