@@ -56,6 +56,7 @@ const TABLE: &[Rule] = table! {
     network::covered_netns:         ANY        at [Network];
     network::cni_del_failed:        ANY        at [Network];
     network::cni_del_missing:       ANY        at [Network];
+    kubelet_work::mounted_image:    ANY        at [Volumes];
     kubelet_work::unprepared_claim: ANY        at [Volumes];
     volumes::leftover_mount:        ANY        at [Volumes];
     volumes::unmount_hang:          ANY        at [Volumes];

@@ -9,7 +9,7 @@ use super::daemon_log::LogEntry;
 use super::error_text::ErrorText;
 use super::identity::{Identity, PodName, Sandbox};
 use super::kernel_functions::Activity;
-use super::kubelet_work::KubeletWork;
+use super::kubelet_work::{Driver, KubeletWork};
 use super::observation::{RuntimeCommand, Verb};
 use super::time::Nanos;
 
@@ -48,6 +48,9 @@ pub struct Leftovers {
     pub sandbox: String,
     pub netns: bool,
     pub volumes: usize,
+    /// When the deletion of a volume's files last moved on. Only an examination can tell.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub volumes_progressed: Option<Nanos>,
     pub cgroup: bool,
 }
 
@@ -97,10 +100,14 @@ impl PodState {
     }
 
     pub fn leftovers(&self) -> Leftovers {
+        // A mount that cannot go is stuck, however well another volume's deletion goes.
+        let mount_is_stuck =
+            self.volumes.iter().any(|volume| volume.foreign || volume.mount.is_held());
         Leftovers {
             sandbox: self.sandbox.clone(),
             netns: !self.netns.is_empty(),
             volumes: self.volumes.len() + self.kubelet_work.count(),
+            volumes_progressed: self.kubelet_work.last_progress().filter(|_| !mount_is_stuck),
             cgroup: self.cgroup.is_some(),
         }
     }
@@ -289,16 +296,10 @@ pub struct Volume {
     pub mount: Mount,
     /// It is inside a volume, or stacked on one, and not the volume itself.
     pub foreign: bool,
+    /// How many more foreign mounts lie under this one, on the same path.
+    pub foreign_beneath: usize,
     pub unmount: Option<Helper>,
     /// Processes that are blocked in its kind of file system, on this path or as the kubelet.
     pub waiters: Vec<Process>,
-    pub driver: Option<CsiDriver>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct CsiDriver {
-    pub name: String,
-    /// It has a socket that something listens on.
-    pub listening: bool,
+    pub driver: Option<Driver>,
 }

@@ -19,6 +19,10 @@ pub enum Meaning {
     RootfsBusy,
     /// A cgroup may be what could not be removed.
     CgroupInTheWay,
+    /// A folder could not be removed, as it has files in it.
+    NotEmpty,
+    /// A CSI driver could not be called, or has failed the call.
+    CsiCallFailed,
     /// The API server could not reach a webhook, whose name follows.
     WebhookDown,
     /// A webhook refused, whose name follows.
@@ -58,6 +62,9 @@ const TABLE: &[(Meaning, &[&str])] = &[
     (Meaning::CgroupInTheWay, &["busy"]),
     (Meaning::CgroupInTheWay, &["cgroup"]),
     (Meaning::CgroupInTheWay, &["remove paths"]),
+    (Meaning::NotEmpty, &["directory not empty"]),
+    (Meaning::CsiCallFailed, &["failed to get csi client"]),
+    (Meaning::CsiCallFailed, &["rpc error"]),
     (Meaning::WebhookDown, &["failed calling webhook \""]),
     (Meaning::WebhookRefused, &["admission webhook \""]),
     (Meaning::PolicyRefused, &["validatingadmissionpolicy '"]),

@@ -119,7 +119,7 @@ impl<'a> Examiner<'a> {
         state.plugins_pending =
             attachments.into_iter().flat_map(|attachment| attachment.plugins).collect();
         state.volumes = volumes::describe(self, &sandbox.pod.uid);
-        state.kubelet_work = kubelet_work::describe(self, &sandbox.pod.uid);
+        state.kubelet_work = kubelet_work::describe(self, sandbox);
         state.cgroup = sandbox.cgroup.as_deref().and_then(|path| self.cgroup(path));
         let is_of_another_sandbox =
             |id: &str| id != sandbox.id && subject.containers.iter().all(|known| known.id != id);

@@ -23,7 +23,9 @@ pub struct Holds {
 
 fn may_be_a_pods(target: &str) -> bool {
     target.starts_with("pipe:")
-        || ["/rootfs", "/pods/", "-stdout", "-stderr"].iter().any(|part| target.contains(part))
+        || ["/rootfs", "/pods/", "/volumeDevices/", "/image-volumes/", "-stdout", "-stderr"]
+            .iter()
+            .any(|part| target.contains(part))
 }
 
 impl Holds {

@@ -180,7 +180,8 @@ impl Runtimes {
                     .as_ref()
                     .is_some_and(|path| mounts.at_netns(path).next().is_some()),
                 volumes: volumes::mounts_of(mounts, &sandbox.pod.uid).count()
-                    + kubelet_work::count(*root, mounts, *kubelet, &sandbox.pod.uid),
+                    + kubelet_work::count(*root, mounts, *kubelet, sandbox),
+                volumes_progressed: None,
                 cgroup: sandbox.cgroup.as_ref().is_some_and(|path| cgroups.exists(path)),
             })
         };

@@ -9,7 +9,7 @@ use super::mounts::Mounts;
 use super::procfs::Table;
 use super::root::Root;
 use super::runtimes::Runtimes;
-use super::{bundle, cni, volumes};
+use super::{bundle, cni, kubelet_work, volumes};
 use termtrace_core::model::Pid;
 use termtrace_core::model::identity::{Identity, PodName, Sandbox};
 use termtrace_core::model::names;
@@ -113,6 +113,7 @@ impl Remains<'_> {
             .map(|pod| (pod.uid.clone(), pod))
             .collect();
 
+        let kubelet = self.runtimes.kubelet(self.root).map(|kubelet| kubelet.pid);
         let mounted =
             self.mounts.all().filter_map(|entry| Some(names::pod_volume(&entry.path)?.pod_uid));
         for uid in pod_cgroups.keys().map(String::as_str).chain(mounted).collect::<BTreeSet<_>>() {
@@ -134,7 +135,9 @@ impl Remains<'_> {
                 false => !tree.pids.iter().any(is_shims_child),
             });
             let has_volumes = volumes::mounts_of(&self.mounts, uid).next().is_some();
-            if logged.contains_key(uid) || occupied || has_volumes {
+            // The log folder goes once the containers have, however long the volumes take.
+            let has_work = || kubelet_work::is_left(self.root, &self.mounts, kubelet, uid);
+            if logged.contains_key(uid) || occupied || has_volumes || has_work() {
                 let pod = logged
                     .get(uid)
                     .cloned()
@@ -147,6 +150,10 @@ impl Remains<'_> {
             sandbox.cgroup = pod_cgroups.get(&sandbox.pod.uid).cloned();
         }
         self.assign_covered_netns(&mut found);
+        if let Some(daemon) = self.runtimes.daemon(self.mount_ns) {
+            let known = self.known().map(|sandbox| sandbox.id.as_str()).collect();
+            kubelet_work::images::assign(self.root, &self.mounts, daemon.pid, &known, &mut found);
+        }
         found
     }
 
