@@ -9,11 +9,21 @@ use crate::model::time::Nanos;
 pub struct Presence {
     last_seen: Option<Nanos>,
     gone: Option<Nanos>,
+    last_progress: Option<Nanos>,
 }
 
 impl Presence {
     pub fn was_seen(self) -> bool {
         self.last_seen.is_some()
+    }
+
+    pub fn was_seen_after(self, at: Nanos) -> bool {
+        self.last_seen.is_some_and(|seen| seen > at)
+    }
+
+    /// When a part of it last went, if it goes bit by bit.
+    pub fn last_progress(self) -> Option<Nanos> {
+        self.last_progress
     }
 
     /// The first look that did not find it.
@@ -60,6 +70,7 @@ impl Remains {
     pub(super) fn observe(&mut self, at: Nanos, leftovers: &Leftovers) {
         self.netns.observe(at, leftovers.netns);
         self.volumes.observe(at, leftovers.volumes > 0);
+        self.volumes.last_progress = self.volumes.last_progress.max(leftovers.volumes_progressed);
         self.cgroup.observe(at, leftovers.cgroup);
     }
 }

@@ -17,10 +17,12 @@ pub fn pod_uid(component: &str) -> Option<String> {
         Some(unit) => unit.rsplit_once("-pod")?.1.replace('_', "-"),
         None => component.strip_prefix("pod")?.to_owned(),
     };
-    // A UUID, or the 32 hex digits of a static pod. `podman` and `podruntime` are neither.
-    let plausible =
-        uid.len() >= 8 && uid.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-');
-    plausible.then_some(uid)
+    is_uid(&uid).then_some(uid)
+}
+
+/// A UUID, or the 32 hex digits of a static pod. What follows `pod` in `podman` is neither.
+fn is_uid(text: &str) -> bool {
+    text.len() >= 8 && text.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-')
 }
 
 /// The id in `<id>`, `crio-<id>` or `cri-containerd-<id>.scope`. conmon's cgroup is no container's.
@@ -66,26 +68,79 @@ pub fn cgroup_directory(cgroups_path: &str) -> String {
         .collect()
 }
 
+/// The name of the CSI plugin's folder in a pod's `volumes` and `volumeDevices`.
+pub const CSI_PLUGIN: &str = "kubernetes.io~csi";
+
 #[derive(Debug, PartialEq)]
 pub struct PodVolume<'a> {
+    pub kubelet_root: &'a str,
     pub pod_uid: &'a str,
-    /// Such as `kubernetes.io~csi`.
-    pub plugin: &'a str,
+    /// Such as `kubernetes.io~csi`. A subpath has none.
+    pub plugin: Option<&'a str>,
+    /// The volume's name in the pod, or that of its PersistentVolume.
+    pub name: &'a str,
+    /// It is a raw block device, and not a file system.
+    pub is_block: bool,
     /// The path is inside the volume, not its mount point.
     pub inside: bool,
 }
 
 /// A path at or below a volume's mount point, wherever the kubelet's root is.
 pub fn pod_volume(path: &str) -> Option<PodVolume<'_>> {
-    let parts: Vec<&str> = path.trim_end_matches('/').split('/').collect();
-    let at = parts.windows(3).position(|three| {
-        three[0] == "pods" && matches!(three[2], "volumes" | "volume-subpaths")
-    })?;
-    let (pod_uid, plugin) = (parts[at + 1], *parts.get(at + 3)?);
-    // volumes/PLUGIN/NAME, volumes/CSI/NAME/mount, or volume-subpaths/NAME/CONTAINER/INDEX.
-    let depth =
-        if plugin == "kubernetes.io~csi" || parts[at + 2] == "volume-subpaths" { 6 } else { 5 };
-    Some(PodVolume { pod_uid, plugin, inside: parts.len() - at > depth })
+    let path = path.trim_end_matches('/');
+    for (at, _) in path.match_indices("/p") {
+        let (kubelet_root, rest) = path.split_at(at);
+        if let Some(volume) = volume_under(kubelet_root, &rest[1..]) {
+            return Some(volume);
+        }
+    }
+    None
+}
+
+fn volume_under<'a>(kubelet_root: &'a str, rest: &'a str) -> Option<PodVolume<'a>> {
+    let parts: Vec<&str> = rest.split('/').collect();
+    let volume = |pod_uid, plugin, name, inside| PodVolume {
+        kubelet_root,
+        pod_uid,
+        plugin,
+        name,
+        is_block: false,
+        inside,
+    };
+    let device = |uid: &'a str, plugin, name| {
+        let found = PodVolume { is_block: true, ..volume(uid, Some(plugin), name, false) };
+        is_uid(uid).then_some(found)
+    };
+    match parts[..] {
+        // A CSI volume is mounted on `mount` in its folder.
+        ["pods", uid, "volumes", CSI_PLUGIN, name, ref below @ ..] => {
+            Some(volume(uid, Some(CSI_PLUGIN), name, below.len() > 1))
+        }
+        ["pods", uid, "volumes", plugin, name, ref below @ ..] => {
+            Some(volume(uid, Some(plugin), name, !below.is_empty()))
+        }
+        // A subpath is mounted on CONTAINER/INDEX.
+        ["pods", uid, "volume-subpaths", name, ref below @ ..] => {
+            Some(volume(uid, None, name, below.len() > 2))
+        }
+        // The pod's folder has only a link to a block device. Its mounts are in the plugin's.
+        ["pods", uid, "volumeDevices", plugin, name] => device(uid, plugin, name),
+        ["plugins", "kubernetes.io", "csi", "volumeDevices", "publish", name, uid]
+        | ["plugins", "kubernetes.io", "csi", "volumeDevices", name, "dev", uid] => {
+            device(uid, CSI_PLUGIN, name)
+        }
+        ["plugins", "kubernetes.io", "csi", ..] => None,
+        ["plugins", "kubernetes.io", plugin, "volumeDevices", .., name, uid]
+        | ["plugins", plugin, "volumeDevices", .., name, uid] => device(uid, plugin, name),
+        _ => None,
+    }
+}
+
+/// The sandbox whose image volume containerd has mounted at this path.
+pub fn sandbox_of_image_volume(path: &str) -> Option<&str> {
+    let folder = parent(path);
+    let sandbox = file_name(folder);
+    (file_name(parent(folder)) == "image-volumes" && is_container_id(sandbox)).then_some(sandbox)
 }
 
 /// The verb and container of an OCI runtime's NUL-separated arguments, if it acts on a teardown.
@@ -208,6 +263,39 @@ mod tests {
         assert_eq!(inside("volumes/kubernetes.io~csi/pvc-1/mount"), Some(false));
         assert_eq!(inside("volume-subpaths/config/app/0"), Some(false));
         assert_eq!(inside("etc-hosts"), None);
+    }
+
+    #[test]
+    fn any_volumes_path_leads_back_to_its_root_its_pod_and_its_name() {
+        let mut random = fastrand::Rng::with_seed(6);
+        for _ in 0..2000 {
+            let root = random.choice(["/var/lib/kubelet", "/pods/plugins/k", ""]).unwrap();
+            let (uid, name) = (any_uid(&mut random), format!("pvc-{}", hex(&mut random, 6)));
+            let csi = "plugins/kubernetes.io/csi/volumeDevices";
+            for (rest, is_block) in [
+                (format!("pods/{uid}/volumes/kubernetes.io~nfs/{name}/pods/x/volumes/y/z"), false),
+                (format!("pods/{uid}/volumes/{CSI_PLUGIN}/{name}/mount"), false),
+                (format!("pods/{uid}/volume-subpaths/{name}/app/0"), false),
+                (format!("pods/{uid}/volumeDevices/{CSI_PLUGIN}/{name}"), true),
+                (format!("{csi}/publish/{name}/{uid}"), true),
+                (format!("{csi}/{name}/dev/{uid}"), true),
+                (format!("plugins/kubernetes.io~local-volume/volumeDevices/{name}/{uid}"), true),
+                (format!("plugins/kubernetes.io/iscsi/volumeDevices/iface/{name}/{uid}"), true),
+            ] {
+                let path = format!("{root}/{rest}");
+                let found = pod_volume(&path).unwrap();
+                assert_eq!(
+                    (found.kubelet_root, found.pod_uid, found.name, found.is_block),
+                    (root, &*uid, &*name, is_block)
+                );
+            }
+            // A staged volume is the node's, and no pod waits for it.
+            assert_eq!(pod_volume(&format!("{root}/{csi}/staging/{uid}/{uid}")), None);
+            let sandbox = hex(&mut random, 64);
+            let image = format!("{root}/image-volumes/{sandbox}/{}", id());
+            assert_eq!(sandbox_of_image_volume(&image), Some(&*sandbox));
+            assert_eq!(sandbox_of_image_volume(parent(&image)), None);
+        }
     }
 
     #[test]

@@ -3,8 +3,13 @@
 use super::{Scope, StepSpan};
 use crate::facts::{Mark, Pod, earliest};
 use crate::model::cause::StepName;
-use crate::model::time::Nanos;
+use crate::model::time::{Nanos, SECOND};
 use crate::runtime;
+
+/// A volume's folder goes within this of its unmount. What is left after that goes with no event.
+const FOLDER_FOLLOWS_UNMOUNT: Nanos = SECOND;
+/// A deletion that progresses may pause for this long, as at a large file or a journal's commit.
+const DELETION_PAUSE: Nanos = 5 * SECOND;
 
 pub fn add_steps(pod: &Pod, steps: &mut Vec<StepSpan>) {
     let dead = pod.dead();
@@ -23,8 +28,7 @@ pub fn add_steps(pod: &Pod, steps: &mut Vec<StepSpan>) {
 
     let remains = pod.remains();
     if remains.volumes.was_seen() || !pod.unmounts.is_empty() {
-        let end = remains.volumes.removal(pod.unmounts.last_exit());
-        let volumes = kubelets_step(pod, StepName::Volumes, due, end);
+        let volumes = volumes(pod, due);
         let end = volumes.end;
         steps.push(volumes);
         let Some(end) = end else { return };
@@ -51,6 +55,18 @@ fn network(pod: &Pod, dead: Option<Mark>) -> Option<StepSpan> {
         deadline: runtime::adapter(pod.runtime_kind()).network_deadline(pod, start)?,
         ..StepSpan::new(StepName::Network, &Scope::Pod, start, end)
     })
+}
+
+fn volumes(pod: &Pod, start: Mark) -> StepSpan {
+    let volumes = pod.remains().volumes;
+    let was_the_last_work = |exit: &Nanos| !volumes.was_seen_after(exit + FOLDER_FOLLOWS_UNMOUNT);
+    let end = volumes.removal(pod.unmounts.last_exit().filter(was_the_last_work));
+    let mut step = kubelets_step(pod, StepName::Volumes, start, end);
+    // A deletion that progresses is slow and not stuck, so the step is late only once it stalls.
+    if let Some(progress) = volumes.last_progress() {
+        step.deadline = step.deadline.max(progress + DELETION_PAUSE);
+    }
+    step
 }
 
 /// A pod with volumes and a cgroup but no sandbox may as well be still to start. So being late

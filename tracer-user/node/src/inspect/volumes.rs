@@ -1,18 +1,15 @@
-//! The mounts that are left in a pod's folder under the kubelet's root.
+//! The mounts that are left of a pod's volumes, under the kubelet's root.
 
 use std::collections::BTreeMap;
 
-use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
-use serde::Deserialize;
-
 use super::examine::Examiner;
+use super::kubelet_work::{drivers, is_plain_folder};
 use super::mounts::{Entry, Mounts};
 use super::processes;
 use super::procfs::{self, Status};
-use super::root::Root;
-use termtrace_core::model::evidence::{CsiDriver, Process, Volume};
+use termtrace_core::model::evidence::{Process, Volume};
 use termtrace_core::model::kernel_functions::Activity;
-use termtrace_core::model::names;
+use termtrace_core::model::names::{self, PodVolume};
 
 const MOST_VOLUMES: usize = 64;
 
@@ -21,7 +18,7 @@ pub fn mounts_of<'a>(mounts: &'a Mounts, pod_uid: &'a str) -> impl Iterator<Item
         entry.path.contains(pod_uid)
             && names::pod_volume(&entry.path).is_some_and(|volume| volume.pod_uid == pod_uid)
     };
-    mounts.all().filter(of_pod).take(MOST_VOLUMES)
+    mounts.all().filter(of_pod)
 }
 
 /// With who holds each, and who waits on it.
@@ -31,14 +28,13 @@ pub fn describe(node: &Examiner, pod_uid: &str) -> Vec<Volume> {
     for entry in mounts_of(&node.mounts, pod_uid) {
         stacks.entry(&entry.path).or_default().push(entry);
     }
-    stacks.values().filter_map(|stack| volume(node, stack)).collect()
+    stacks.values().take(MOST_VOLUMES).filter_map(|stack| volume(node, stack)).collect()
 }
 
 fn volume(node: &Examiner, stack: &[&Entry]) -> Option<Volume> {
     let entry = *stack.last()?;
     let place = names::pod_volume(&entry.path)?;
-    let (kubelet_root, _) = entry.path.split_once(&format!("/pods/{}/", place.pod_uid))?;
-    let tail = &entry.path[kubelet_root.len()..];
+    let tail = &entry.path[place.kubelet_root.len()..];
     let names_it = |status: &Status| {
         procfs::risky_text(status.pid, "cmdline").is_some_and(|words| words.contains(tail))
     };
@@ -46,14 +42,27 @@ fn volume(node: &Examiner, stack: &[&Entry]) -> Option<Volume> {
         .table
         .all()
         .find(|status| status.name == "umount" && !status.is_zombie() && names_it(status));
-    let is_csi = place.plugin == "kubernetes.io~csi" && !place.inside;
+    let foreign = foreign_mounts(&place, stack);
     Some(Volume {
         mount: node.held_mount(entry, tail),
-        foreign: place.inside || stack.iter().any(|lower| lower.device != entry.device),
+        foreign: foreign > 0,
+        foreign_beneath: foreign.saturating_sub(1),
         unmount: unmount.map(|status| processes::helper(status, node.table)),
         waiters: waiters(node, entry, names_it),
-        driver: is_csi.then(|| csi_driver(node.root, kubelet_root, &entry.path)).flatten(),
+        driver: drivers::of_volume(node.root, &place),
     })
+}
+
+/// How many of the mounts on one path, from the top, are not the volume's own.
+fn foreign_mounts(place: &PodVolume, stack: &[&Entry]) -> usize {
+    let Some(lowest) = stack.first() else { return 0 };
+    // The kubelet unmounts an emptyDir and its kin only if they are in memory.
+    let is_never_unmounted = place.plugin.is_some_and(is_plain_folder)
+        && !matches!(lowest.filesystem.as_str(), "tmpfs" | "hugetlbfs");
+    if place.inside || is_never_unmounted {
+        return stack.len();
+    }
+    stack.iter().skip_while(|entry| entry.device == lowest.device).count()
 }
 
 /// The mount itself is never probed: a `stat` that hung would keep it busy.
@@ -84,41 +93,4 @@ fn waiters(node: &Examiner, entry: &Entry, names_it: impl Fn(&Status) -> bool) -
         .filter_map(waiter)
         .take(MOST_WAITERS)
         .collect()
-}
-
-fn csi_driver(root: Root, kubelet_root: &str, mount: &str) -> Option<CsiDriver> {
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct VolumeData {
-        driver_name: String,
-    }
-    let data: VolumeData =
-        serde_json::from_str(&root.text(&format!("{}/vol_data.json", names::parent(mount)))?)
-            .ok()?;
-    let name = data.driver_name;
-    let registry = format!("{kubelet_root}/plugins_registry");
-    let registered = root.files_in(&registry).into_iter().filter(|file| file.contains(&name));
-    // The registrar is a sidecar that can outlive the driver, so the driver's own socket decides
-    // where it has the usual path.
-    let own = format!("{kubelet_root}/plugins/{name}/csi.sock");
-    let sockets = if root.exists(&own) {
-        vec![own]
-    } else {
-        registered.map(|file| format!("{registry}/{file}")).collect()
-    };
-    let listening =
-        sockets.iter().any(|socket| root.with_path(socket, has_listener).unwrap_or(false));
-    Some(CsiDriver { name, listening })
-}
-
-/// Connects and hangs up at once. The listener is in another network namespace, where no table of
-/// this one shows it.
-fn has_listener(path: &str) -> bool {
-    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-    let connect = || {
-        let socket =
-            rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
-        rustix::net::connect(socket, &SocketAddrUnix::new(path)?)
-    };
-    connect() != Err(rustix::io::Errno::CONNREFUSED)
 }
