@@ -14,6 +14,7 @@ use super::{Lab, Pod, wait_for};
 use crate::tools::run;
 
 const RETRY_DELAY: Duration = Duration::from_secs(1);
+const PERSISTENT_PLUGINS: [&str; 2] = ["kubernetes.io~local-volume", "kubernetes.io~nfs"];
 
 /// A teardown under way. Dropping this does not stop it.
 #[derive(Clone)]
@@ -139,6 +140,12 @@ impl Kubelet {
             run(self.node.command("rmdir").arg(mount))?;
         }
         ensure!(self.mounts_under(volume)?.is_empty(), "something is still mounted there");
+        // A persistent volume's mount point may hold data, so kubelet removes only an empty one.
+        let plugin = volume.parent().and_then(Path::file_name).unwrap_or_default();
+        let is_persistent = PERSISTENT_PLUGINS.iter().any(|persistent| plugin == *persistent);
+        if is_persistent && self.node.path(volume).exists() {
+            run(self.node.command("rmdir").arg(volume))?;
+        }
         run(self.node.command("rm").arg("-rf").arg(volume)).map(drop)
     }
 

@@ -19,6 +19,7 @@ mod otlp;
 mod runtimes;
 mod secrets;
 mod teardowns;
+mod volumes;
 mod why;
 
 use std::time::Duration;
