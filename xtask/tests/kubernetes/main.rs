@@ -7,11 +7,13 @@ mod causes;
 #[path = "../live/collector.rs"]
 #[allow(dead_code, reason = "shared with the live tests")]
 mod collector;
+mod drivers;
 mod fleet;
 mod incidents;
 mod lab;
 mod look_alikes;
 mod node;
+mod volumes;
 mod webhook;
 mod whole_node;
 

@@ -7,6 +7,7 @@ resolvConf: ""
 # Nothing answers there, but with no address every pod gets warnings.
 clusterDNS: [10.96.0.10]
 makeIPTablesUtilChains: false
+featureGates: {ImageVolume: true}
 
 # Its API is open, but only to the guest's loopback.
 address: 127.0.0.1
