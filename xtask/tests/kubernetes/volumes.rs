@@ -73,6 +73,12 @@ mod more {
     use crate::drivers::StandIn;
     use crate::node::{NO_HISTORY, STUCK_AFTER, alone};
 
+    fn with_claim(driver: &StandIn, mut spec: Value) -> Result<Value> {
+        spec["resourceClaims"] = json!([driver.claim()?]);
+        spec["containers"][0]["resources"] = json!({"claims": [{"name": "device"}]});
+        Ok(spec)
+    }
+
     /// The kubelet is held to a small share of a processor, so that its deletion outlasts the
     /// deadline on any machine.
     #[test]
@@ -140,10 +146,8 @@ mod more {
     fn an_absent_dra_driver_is_blamed_and_not_the_csi_driver_behind_it() -> Result<()> {
         let (node, _turn) = shared()?;
         let (healthy, mut driver) = (StandIn::csi(node, "healthy")?, StandIn::dra(node, "absent")?);
-        let mut pod = with_volume(healthy.inline_volume());
-        pod["resourceClaims"] = json!([driver.claim()?]);
-        pod["containers"][0]["resources"] = json!({"claims": [{"name": "device"}]});
-        let pod = node.run("claimant", pod)?;
+        let pod =
+            node.run("claimant", with_claim(&driver, with_volume(healthy.inline_volume()))?)?;
         driver.remove()?;
         pod.delete()?;
         let culprit = json!({"kind": "driver", "name": driver.name});
@@ -151,6 +155,46 @@ mod more {
         let finding = proven(node, &pod, "dra-driver-error", culprit, &[&claim, "is not running"])?;
         driver.start()?;
         recovers(&pod, &finding)
+    }
+
+    /// A driver that listens looks healthy, so only the kubelet's log can prove that it fails.
+    #[test]
+    fn drivers_that_refuse_are_proven_by_the_kubelets_errors() -> Result<()> {
+        let (node, _turn) = shared()?;
+        let (csi, dra) = (StandIn::csi(node, "refusing")?, StandIn::dra(node, "refusing")?);
+        let cases = [
+            (&csi, "node-plugin-error", node.run("unpublish", with_volume(csi.inline_volume()))?),
+            (&dra, "dra-driver-error", node.run("unprepare", with_claim(&dra, with_empty_dir())?)?),
+        ];
+        for (driver, _, pod) in &cases {
+            node.sh(&format!("echo the device is in use > {}", driver.refusal()))?;
+            pod.delete()?;
+        }
+        for (driver, cause, pod) in &cases {
+            let culprit = json!({"kind": "driver", "name": driver.name});
+            let finding = proven(node, pod, cause, culprit, &["fails to"])?;
+            node.sh(&format!("rm {}", driver.refusal()))?;
+            recovers(pod, &finding)?;
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn files_under_a_csi_mount_are_blamed_and_not_its_driver() -> Result<()> {
+        let (node, _turn) = shared()?;
+        let driver = StandIn::csi(node, "filled")?;
+        let pod = node.run("filled", with_volume(driver.inline_volume()))?;
+        let mount = format!("{}/volumes/kubernetes.io~csi/data/mount", folder_of(&pod));
+        node.sh(&format!(
+            "umount {mount}; echo precious > {mount}/orders; mount -t tmpfs new {mount}"
+        ))?;
+        pod.delete()?;
+        let culprit = json!({"kind": "file", "path": mount});
+        let finding = proven(node, &pod, "volume-removal-error", culprit, &["has files in it"])?;
+        fix(node, &pod, &finding)?;
+        let kept = format!("cat {}/kept-{}-data/orders", K0S.paths.kubelet_root(), pod.uid);
+        assert_eq!(node.sh(&kept)?, "precious");
+        Ok(())
     }
 
     #[test]

@@ -134,9 +134,13 @@ pub fn node_plugin_error(case: &Case) -> Option<Diagnosis> {
 }
 
 fn request<'a>(case: &Case, driver: &'a Driver, subject: String) -> Request<'a> {
-    let mut errors = kubelets_errors(case, Duty::Volume);
-    let has_failed =
-        errors.any(|error| error.contains(&driver.name) && Meaning::CsiCallFailed.is_in(error));
+    // An error seldom names its driver. But the volumes of a healthy one have gone by now.
+    let of_mounts = case.state.volumes.iter().flat_map(|volume| &volume.driver);
+    let of_folders = case.state.kubelet_work.folders.iter().flat_map(|folder| &folder.driver);
+    let is_the_only_one = of_mounts.chain(of_folders).all(|other| other.name == driver.name);
+    let has_failed = kubelets_errors(case, Duty::Volume).any(|error| {
+        Meaning::CsiCallFailed.is_in(error) && (is_the_only_one || error.contains(&driver.name))
+    });
     // A driver that cannot answer is at fault whether or not it has been asked yet.
     let is_stopped = driver.process.as_ref().is_some_and(|process| process.stopped);
     let is_due = !driver.listening || is_stopped || has_begun_on_the_volumes(case);

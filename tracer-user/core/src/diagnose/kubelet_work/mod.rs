@@ -34,19 +34,21 @@ pub fn unprepared_claim(case: &Case) -> Option<Diagnosis> {
     // The kubelet drops a shared claim without a call, but writes that down only when all succeed.
     let all_are_shared = work.claims.iter().all(|claim| claim.shared);
     let needs_a_call = |claim: &&Claim| all_are_shared || !claim.shared;
+    let mut asked = Vec::new();
+    for claim in work.claims.iter().filter(needs_a_call) {
+        asked.extend(claim.drivers.iter().map(|driver| (claim, driver)));
+    }
     let error = kubelets_errors(case, Duty::Claims).next();
     let mut requests = Vec::new();
-    for claim in work.claims.iter().filter(needs_a_call) {
-        let is_the_only_driver = work.claims.len() == 1 && claim.drivers.len() == 1;
-        for driver in &claim.drivers {
-            let is_named = |error: &str| error.contains(&driver.name) || is_the_only_driver;
-            requests.push(Request {
-                driver,
-                subject: format!("The resource claim {} stays prepared", claim.name),
-                has_failed: error.is_some_and(is_named),
-                is_due: !claim.shared,
-            });
-        }
+    for (claim, driver) in &asked {
+        // An error seldom names its driver.
+        let is_the_only_one = asked.iter().all(|(_, other)| other.name == driver.name);
+        requests.push(Request {
+            driver,
+            subject: format!("The resource claim {} stays prepared", claim.name),
+            has_failed: error.is_some_and(|error| is_the_only_one || error.contains(&driver.name)),
+            is_due: !claim.shared,
+        });
     }
     let diagnosis = drivers::blame(case, &drivers::DRA, &requests)?;
     Some(
