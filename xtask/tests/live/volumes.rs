@@ -150,7 +150,7 @@ fn a_claim_that_is_still_prepared_comes_before_any_volume() -> Result<()> {
         "DriverState": {"gpu.dra.lab": {}},
     });
     let checkpoint = scene.lab.path("/var/lib/kubelet/dra_manager_state");
-    let data = json!({"Entries": [claim]}).to_string();
+    let data = json!({"ClaimInfoStateList": [claim]}).to_string();
     std::fs::write(&checkpoint, json!({"Data": data}).to_string())?;
     scene.stop_sandbox()?;
     scene.proven("dra-driver-error", json!({"kind": "driver", "name": "gpu.dra.lab"}))?;

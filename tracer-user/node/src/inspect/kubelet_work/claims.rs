@@ -16,7 +16,8 @@ const MOST_CLAIMS: usize = 16;
 #[serde(default, rename_all = "PascalCase")]
 struct Checkpoint {
     data: Option<String>,
-    #[serde(alias = "entries")]
+    /// Releases differ in its name.
+    #[serde(alias = "entries", alias = "ClaimInfoStateList")]
     entries: Option<Vec<Entry>>,
 }
 
@@ -89,7 +90,8 @@ mod tests {
                 }));
             }
             let text = if random.bool() {
-                json!({"Data": json!({"Entries": entries}).to_string(), "Checksum": 1}).to_string()
+                let name = random.choice(["Entries", "ClaimInfoStateList"]).unwrap();
+                json!({"Data": json!({name: entries}).to_string(), "Checksum": 1}).to_string()
             } else {
                 json!({"version": "v1", "entries": entries, "checksum": 1}).to_string()
             };

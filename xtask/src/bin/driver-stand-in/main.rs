@@ -4,10 +4,13 @@
 //! prepares any claim and gives it no device. While there is a file `refuse` beside its socket, it
 //! refuses to unpublish or to unprepare, with that file's text as the reason.
 
+mod registrar;
+
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::fs;
 use std::future::ready;
+use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -20,24 +23,13 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use nix::errno::Errno;
 use nix::mount::{MsFlags, mount, umount};
 use prost::Message;
-use tokio::net::UnixListener;
 use tonic::Status;
 use tonic::body::Body;
 use tonic_prost::ProstCodec;
 
-const USAGE: &str = "usage: driver-stand-in csi|dra NAME KUBELET_ROOT NODE";
+use registrar::PluginInfo;
 
-#[derive(Clone, Message)]
-struct PluginInfo {
-    #[prost(string, tag = "1")]
-    kind: String,
-    #[prost(string, tag = "2")]
-    name: String,
-    #[prost(string, tag = "3")]
-    endpoint: String,
-    #[prost(string, repeated, tag = "4")]
-    versions: Vec<String>,
-}
+const USAGE: &str = "usage: driver-stand-in csi|dra NAME KUBELET_ROOT NODE";
 
 #[derive(Message)]
 struct NodeInfo {
@@ -87,7 +79,6 @@ struct ClaimResults {
 }
 
 struct Driver {
-    info: PluginInfo,
     node: String,
     refusal: PathBuf,
 }
@@ -105,16 +96,16 @@ async fn main() -> Result<()> {
     fs::create_dir_all(&folder)?;
     let endpoint = format!("{folder}/{api}.sock");
     let own = listen(&endpoint)?;
-    let registrar = listen(&format!("{root}/plugins_registry/{name}-reg.sock"))?;
+    own.set_nonblocking(true)?;
     let info = PluginInfo {
         kind: kind.into(),
         name: name.into(),
         endpoint,
         versions: vec![version.into()],
     };
-    let refusal = Path::new(&folder).join("refuse");
-    let driver = Arc::new(Driver { info, node: node.into(), refusal });
-    tokio::try_join!(serve(own, driver.clone()), serve(registrar, driver)).map(drop)
+    registrar::start(listen(&format!("{root}/plugins_registry/{name}-reg.sock"))?, &info);
+    let driver = Driver { node: node.into(), refusal: Path::new(&folder).join("refuse") };
+    serve(own.try_into()?, Arc::new(driver)).await
 }
 
 fn listen(path: &str) -> Result<UnixListener> {
@@ -124,7 +115,7 @@ fn listen(path: &str) -> Result<UnixListener> {
     Ok(UnixListener::bind(path)?)
 }
 
-async fn serve(listener: UnixListener, driver: Arc<Driver>) -> Result<()> {
+async fn serve(listener: tokio::net::UnixListener, driver: Arc<Driver>) -> Result<()> {
     loop {
         let (stream, driver) = (TokioIo::new(listener.accept().await?.0), driver.clone());
         let service = service_fn(move |request| {
@@ -139,8 +130,7 @@ impl Driver {
     async fn answer(&self, request: hyper::Request<Incoming>) -> hyper::Response<Body> {
         let path = request.uri().path().to_owned();
         match path.rsplit('/').next().unwrap_or_default() {
-            "GetInfo" => unary(request, |()| Ok(self.info.clone())).await,
-            "NotifyRegistrationStatus" | "NodeGetCapabilities" => unary(request, |()| Ok(())).await,
+            "NodeGetCapabilities" => unary(request, |()| Ok(())).await,
             "NodeGetInfo" => unary(request, |()| Ok(NodeInfo { id: self.node.clone() })).await,
             "NodePublishVolume" => unary(request, publish).await,
             "NodeUnpublishVolume" => {
