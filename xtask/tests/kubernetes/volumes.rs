@@ -158,9 +158,10 @@ mod more {
     }
 
     /// A driver that listens looks healthy, so only the kubelet's log can prove that it fails.
+    /// The test runs alone, since a busy guest does not give its journal in time.
     #[test]
     fn drivers_that_refuse_are_proven_by_the_kubelets_errors() -> Result<()> {
-        let (node, _turn) = shared()?;
+        let (node, _turn) = alone()?;
         let (csi, dra) = (StandIn::csi(node, "refusing")?, StandIn::dra(node, "refusing")?);
         let cases = [
             (&csi, "node-plugin-error", node.run("unpublish", with_volume(csi.inline_volume()))?),
@@ -179,9 +180,10 @@ mod more {
         Ok(())
     }
 
+    /// This too is proven by the journal.
     #[test]
     fn files_under_a_csi_mount_are_blamed_and_not_its_driver() -> Result<()> {
-        let (node, _turn) = shared()?;
+        let (node, _turn) = alone()?;
         let driver = StandIn::csi(node, "filled")?;
         let pod = node.run("filled", with_volume(driver.inline_volume()))?;
         let mount = format!("{}/volumes/kubernetes.io~csi/data/mount", folder_of(&pod));

@@ -121,19 +121,23 @@ pub fn node_plugin_error(case: &Case) -> Option<Diagnosis> {
     if work.holds_volumes_back() || !has_run(case) {
         return None;
     }
+    let has_begun = has_begun_on_the_volumes(case);
     let mut requests = Vec::new();
     for volume in case.state.volumes.iter().rev() {
+        let Some(driver) = &volume.driver else { continue };
         let subject = format!("The volume {} stays mounted", volume.mount.path);
-        requests.extend(volume.driver.as_ref().map(|driver| request(case, driver, subject)));
+        requests.push(request(case, driver, subject, has_begun));
     }
     for folder in work.folders.iter().filter(|folder| !has_obstacle(case, folder)) {
+        let Some(driver) = &folder.driver else { continue };
         let subject = format!("The volume {} has no mount, but stays published", folder.path);
-        requests.extend(folder.driver.as_ref().map(|driver| request(case, driver, subject)));
+        // Files in its mount point are a better suspect than a driver that looks healthy.
+        requests.push(request(case, driver, subject, has_begun && folder.obstacles.is_empty()));
     }
     drivers::blame(case, &drivers::CSI, &requests)
 }
 
-fn request<'a>(case: &Case, driver: &'a Driver, subject: String) -> Request<'a> {
+fn request<'a>(case: &Case, driver: &'a Driver, subject: String, is_its_move: bool) -> Request<'a> {
     // An error seldom names its driver. But the volumes of a healthy one have gone by now.
     let of_mounts = case.state.volumes.iter().flat_map(|volume| &volume.driver);
     let of_folders = case.state.kubelet_work.folders.iter().flat_map(|folder| &folder.driver);
@@ -143,7 +147,7 @@ fn request<'a>(case: &Case, driver: &'a Driver, subject: String) -> Request<'a> 
     });
     // A driver that cannot answer is at fault whether or not it has been asked yet.
     let is_stopped = driver.process.as_ref().is_some_and(|process| process.stopped);
-    let is_due = !driver.listening || is_stopped || has_begun_on_the_volumes(case);
+    let is_due = !driver.listening || is_stopped || is_its_move;
     Request { driver, subject, has_failed, is_due }
 }
 

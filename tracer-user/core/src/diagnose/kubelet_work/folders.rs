@@ -27,6 +27,9 @@ pub fn unremoved_volume(case: &Case) -> Option<Diagnosis> {
     if work.unread {
         return Some(unknown(case));
     }
+    if let Some(diagnosis) = obstacles::suspect(&work.folders) {
+        return Some(diagnosis);
+    }
     // A volume that is still mounted may be what the kubelet is held up by.
     let has_been_tried = |folder: &&VolumeFolder| {
         folder.open_in_kubelet || (!folder.untouched && case.state.volumes.is_empty())

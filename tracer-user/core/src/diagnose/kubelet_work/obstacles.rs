@@ -10,15 +10,29 @@ use crate::model::kubelet_work::{Obstacle, ObstacleKind, VolumeFolder};
 use crate::model::messages::Meaning;
 use crate::model::names;
 
+/// Blames the obstacles that are sure to be in the way.
 pub fn blame(case: &Case, folders: &[VolumeFolder]) -> Option<Diagnosis> {
+    let mut found = all_in(folders);
+    found.retain(|(folder, obstacle)| is_in_the_way(case, folder, obstacle));
+    let (diagnosis, culprit) = explain(&found)?;
+    Some(diagnosis.proven(culprit))
+}
+
+/// For when none is sure, and nothing shows a fault of the volumes' drivers.
+pub fn suspect(folders: &[VolumeFolder]) -> Option<Diagnosis> {
+    let (diagnosis, culprit) = explain(&all_in(folders))?;
+    Some(diagnosis.suspecting(culprit).by_elimination("a CSI driver that is absent or stopped"))
+}
+
+fn all_in(folders: &[VolumeFolder]) -> Vec<(&VolumeFolder, &Obstacle)> {
     let mut found = Vec::new();
     for folder in folders {
-        for obstacle in &folder.obstacles {
-            if is_in_the_way(case, folder, obstacle) {
-                found.push((folder, obstacle));
-            }
-        }
+        found.extend(folder.obstacles.iter().map(|obstacle| (folder, obstacle)));
     }
+    found
+}
+
+fn explain(found: &[(&VolumeFolder, &Obstacle)]) -> Option<(Diagnosis, Culprit)> {
     let (folder, first) = *found.first()?;
     let (culprit, lead) = match first.kind {
         ObstacleKind::Immutable | ObstacleKind::AppendOnly => (
@@ -37,18 +51,18 @@ pub fn blame(case: &Case, folders: &[VolumeFolder]) -> Option<Diagnosis> {
     };
     let mut commands: Vec<String> = Vec::new();
     let mut evidence: Vec<String> = Vec::new();
-    for (folder, obstacle) in &found {
+    for (folder, obstacle) in found {
         // One obstacle can hold several volumes, and one command can clear several obstacles.
         push_once(&mut commands, command(folder, obstacle));
         push_once(&mut evidence, describe(obstacle));
     }
     let summary = format!("The volume {} cannot be removed: {}.", folder.path, describe(first));
     let diagnosis = Diagnosis::new(Cause::VolumeRemovalError, summary, "").with(evidence);
-    Some(diagnosis.proven(culprit).fixed_by(lead, commands.join(" && ")))
+    Some((diagnosis.fixed_by(lead, commands.join(" && ")), culprit))
 }
 
 /// Some CSI drivers mount nothing: they write files to the mount point, and delete them when asked.
-/// So files there are in the way only if the kubelet says that they are.
+/// So files there are sure to be in the way only if the kubelet says that they are.
 pub fn is_in_the_way(case: &Case, folder: &VolumeFolder, obstacle: &Obstacle) -> bool {
     if obstacle.kind != ObstacleKind::NotEmpty || folder.driver.is_none() {
         return true;
