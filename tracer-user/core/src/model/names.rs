@@ -143,6 +143,11 @@ pub fn sandbox_of_image_volume(path: &str) -> Option<&str> {
     (file_name(parent(folder)) == "image-volumes" && is_container_id(sandbox)).then_some(sandbox)
 }
 
+/// The socket on which containerd and CRI-O serve their NRI plugins.
+pub fn is_nri_socket(path: &str) -> bool {
+    file_name(path) == "nri.sock"
+}
+
 /// The verb and container of an OCI runtime's NUL-separated arguments, if it acts on a teardown.
 pub fn runtime_command(arguments: &str) -> Option<RuntimeCommand> {
     let is_verb = |word: &&str| {

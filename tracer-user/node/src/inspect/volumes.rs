@@ -47,7 +47,7 @@ fn volume(node: &Examiner, stack: &[&Entry]) -> Option<Volume> {
         mount: node.held_mount(entry, tail),
         foreign: foreign > 0,
         foreign_beneath: foreign.saturating_sub(1),
-        unmount: unmount.map(|status| processes::helper(status, node.table)),
+        unmount: unmount.map(processes::helper),
         waiters: waiters(node, entry, names_it),
         driver: drivers::of_volume(node.root, &place),
     })
