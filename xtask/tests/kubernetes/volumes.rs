@@ -41,6 +41,17 @@ fn proven(node: &Node, pod: &Pod, cause: &str, culprit: Value, words: &[&str]) -
     Ok(late)
 }
 
+/// A busy guest may not give its journal in time for one run of `why`, which is then run again.
+fn assert_quotes(node: &Node, pod: &Pod, finding: &Value, error: &str) -> Result<()> {
+    let check = |finding: &Value| {
+        let quote = &finding["quotes"][0];
+        let is_right = quote["from"] == "kubelet" && quote["text"].to_string().contains(error);
+        anyhow::ensure!(is_right, "it does not quote the kubelet's {error:?}: {finding:#}");
+        Ok(())
+    };
+    check(finding).or_else(|_| node.patiently("the quote", || check(&node.why_stuck(&pod.name)?)))
+}
+
 /// Runs the finding's first command, which must be harmless and must free the pod.
 fn fix(node: &Node, pod: &Pod, finding: &Value) -> Result<()> {
     let command = &finding["commands"][0];
@@ -65,6 +76,7 @@ fn an_immutable_file_holds_an_empty_dir() -> Result<()> {
     pod.delete()?;
     let culprit = json!({"kind": "file", "path": file});
     let finding = proven(node, &pod, "volume-removal-error", culprit, &["is immutable"])?;
+    assert_quotes(node, &pod, &finding, "audit log: operation not permitted")?;
     fix(node, &pod, &finding)
 }
 
@@ -174,6 +186,7 @@ mod more {
         for (driver, cause, pod) in &cases {
             let culprit = json!({"kind": "driver", "name": driver.name});
             let finding = proven(node, pod, cause, culprit, &["fails to"])?;
+            assert_quotes(node, pod, &finding, "the device is in use")?;
             node.sh(&format!("rm {}", driver.refusal()))?;
             recovers(pod, &finding)?;
         }
@@ -215,12 +228,9 @@ mod more {
             pod.sandbox_id()?
         ))?;
         pod.delete()?;
-        let (words, kill) = (format!("sleep (pid {holder})"), format!("kill {holder}"));
-        for finding in [pod.stuck()?, node.why_stuck(&pod.name)?] {
-            assert_finding(&finding, "volumes", "volume-busy", &["image volume", &words, &kill]);
-        }
-        node.sh(&kill)?;
-        assert_eq!(verdict(&pod.teardown()?), "recovered volume-busy by api-delete");
-        Ok(())
+        let culprit = json!({"kind": "process", "pid": holder.parse::<u32>()?});
+        let finding = proven(node, &pod, "volume-busy", culprit, &["image volume"])?;
+        node.sh(finding["commands"][0]["run"].as_str().context("it has no command")?)?;
+        recovers(&pod, &finding)
     }
 }

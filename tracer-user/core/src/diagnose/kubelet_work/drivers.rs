@@ -46,10 +46,7 @@ fn stopped(kind: &Kind, request: &Request) -> Option<Diagnosis> {
     let process = request.driver.process.as_ref().filter(|process| process.stopped)?;
     let diagnosis = finding(kind, request, &format!("is stopped, as {process}"), "")
         .with([format!("{process} listens on the driver's socket")])
-        .proven_if(
-            request.is_due || request.has_failed,
-            Culprit::process(&process.name, process.pid),
-        )
+        .proven_if(request.is_due || request.has_failed, process.into())
         .fixed_by("Find out who stopped it, then resume it", format!("kill -CONT {}", process.pid));
     Some(diagnosis)
 }

@@ -3,9 +3,9 @@
 
 use std::collections::BTreeSet;
 
+use crate::inspect::containerd;
 use crate::inspect::examine::Examiner;
 use crate::inspect::mounts::{Entry, Mounts};
-use crate::inspect::procfs;
 use crate::inspect::root::Root;
 use termtrace_core::model::evidence::Mount;
 use termtrace_core::model::identity::Sandbox;
@@ -32,7 +32,7 @@ pub fn describe(node: &Examiner, sandbox: &str) -> Vec<Mount> {
 pub fn assign(
     root: Root,
     mounts: &Mounts,
-    containerd: Pid,
+    daemon: Pid,
     known: &BTreeSet<&str>,
     remains: &mut [Sandbox],
 ) {
@@ -41,7 +41,7 @@ pub fn assign(
         if remains.iter().any(|sandbox| sandbox.id == *id) {
             continue;
         }
-        let Some(host) = host_name(root, containerd, id) else { continue };
+        let Some(host) = host_name(root, daemon, id) else { continue };
         let mut owners = remains.iter_mut().filter(|sandbox| {
             let name = &sandbox.pod.name;
             let cut = name.get(..LONGEST_HOST_NAME).unwrap_or(name).trim_end_matches(['-', '.']);
@@ -53,10 +53,7 @@ pub fn assign(
     }
 }
 
-/// containerd keeps its database open, which shows where its root is.
-fn host_name(root: Root, containerd: Pid, sandbox: &str) -> Option<String> {
-    let folder = procfs::descriptors(containerd).find_map(|(_, path)| {
-        Some(path.strip_suffix("/io.containerd.metadata.v1.bolt/meta.db")?.to_owned())
-    })?;
+fn host_name(root: Root, daemon: Pid, sandbox: &str) -> Option<String> {
+    let folder = containerd::root_folder(daemon)?;
     root.text(&format!("{folder}/io.containerd.grpc.v1.cri/sandboxes/{sandbox}/hostname"))
 }
