@@ -147,13 +147,18 @@ impl Run<'_> {
     }
 
     fn live(&mut self) -> Result<()> {
-        let mut tests = self.command("live", &["runtimes::"])?;
+        let mut tests = self.command("live", &["runtimes::", "chains::hundred::"])?;
         xtask::lab::prepare()?;
         for containerd in Containerd::ALL {
             containerd.prepare()?;
         }
         Runtime::Runc1_3.prepare()?;
         xtask::lab::journal::prepare()?;
+        for debugger in ["gdb", "strace"] {
+            if tools::which(debugger).is_err() {
+                apt_install(&[debugger])?;
+            }
+        }
         backends::chromium::prepare()?;
         backends::prometheus::prepare()?;
         backends::traceql::prepare()?;

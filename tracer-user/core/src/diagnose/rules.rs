@@ -68,6 +68,7 @@ const TABLE: &[Rule] = table! {
     network::cni_not_set_up:        CONTAINERD at [Network];
     network::cni_del_failed:        ANY        at [Network];
     network::cni_del_missing:       ANY        at [Network];
+    kubelet_work::mounted_image:    ANY        at [Volumes];
     kubelet_work::unprepared_claim: ANY        at [Volumes];
     volumes::leftover_mount:        ANY        at [Volumes];
     volumes::unmount_hang:          ANY        at [Volumes];

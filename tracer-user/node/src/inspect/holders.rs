@@ -61,7 +61,10 @@ impl Pass {
         {
             self.descriptors.push((key(&target), pid, number));
         }
-        if ["/rootfs", "/pods/", "-stdout", "-stderr"].iter().any(|part| target.contains(part)) {
+        if ["/rootfs", "/pods/", "/volumeDevices/", "/image-volumes/", "-stdout", "-stderr"]
+            .iter()
+            .any(|part| target.contains(part))
+        {
             self.paths.push((pid, through, target));
         }
     }

@@ -102,7 +102,7 @@ impl<'a> Chain<'a> {
         };
         !self.ends_in_trouble()
             && waits.all(is_internal)
-            && self.last().task.started >= self.hops[index].task.started
+            && self.last().task.started + START_SLACK >= self.hops[index].task.started
     }
 
     /// The same chain, ending at the hop with this index.
