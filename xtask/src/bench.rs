@@ -17,6 +17,8 @@ enum Part {
     Replay,
     /// 250 pods deleted at once
     Drain,
+    /// 100 pods deleted at once, beside two busy loops
+    Starved,
     /// 2,000 live teardowns, with the collector down for five minutes
     Soak,
 }

@@ -7,6 +7,7 @@ mod collector;
 mod cost;
 mod replay;
 mod soak;
+mod starved;
 mod usage;
 
 use std::thread;
@@ -20,6 +21,7 @@ fn main() -> Result<()> {
         "cost" => cost::run(),
         "replay" => replay::run(),
         "drain" => soak::drain(),
+        "starved" => starved::drain(),
         "soak" => soak::churn(),
         other => bail!("there is no part named {other}"),
     })

@@ -1,8 +1,9 @@
 //! Faults that change or wedge the whole machine, and so are for guests only.
 
 use anyhow::{Result, ensure};
+use serde_json::json;
 
-use super::remains::pod_with_volume;
+use super::remains::{pod_with_volume, sabotaged_del};
 use super::{Fault, healthy, pid, pod_running, until};
 use crate::guest::in_guest;
 use crate::lab::{CONTAINERD_ROOT, Lab, VolumeKind};
@@ -46,6 +47,40 @@ pub fn frozen_cgroup(lab: &Lab, name: &str) -> Result<Fault> {
         .lifted_by(thaw))
 }
 
+/// Only a guest has the cpu controller to give. The plugin has work to do, and a tiny quota for it.
+pub fn throttled_plugin(lab: &Lab, name: &str) -> Result<Fault> {
+    const CGROUP: &str = "/sys/fs/cgroup/slow";
+    require_guest()?;
+    lab.sh(&format!("mkdir {CGROUP}; echo 1000 > {CGROUP}/cpu.max"))?;
+    let work = format!(
+        "echo $$ > {CGROUP}/cgroup.procs; until read quota _ < {CGROUP}/cpu.max; [ $quota = max ]; do :; done"
+    );
+    Ok(sabotaged_del(lab, name, &work, "cpu-throttled")?
+        .blaming(json!({"kind": "process", "path": CGROUP}))
+        .fixed_by(format!("echo max > {CGROUP}/cpu.max")))
+}
+
+/// Only a guest has the pids controller to give. The shim can start no runtime.
+pub fn shim_out_of_pids(lab: &Lab, name: &str) -> Result<Fault> {
+    const CGROUP: &str = "/sys/fs/cgroup/crowded";
+    require_guest()?;
+    let pod = lab.run_pod(&healthy(name).grace(1))?;
+    let shim = pod.shim_pid;
+    // Go ends a program that cannot start a thread, so the shim is first made to start spare ones.
+    std::thread::scope(|scope| {
+        for _ in 0..6 {
+            scope.spawn(|| lab.exec_sync(&pod.containers[0].id, &["sleep", "2"], 60));
+        }
+    });
+    lab.sh(&format!(
+        "mkdir {CGROUP}; echo {shim} > {CGROUP}/cgroup.procs; cat {CGROUP}/pids.current > {CGROUP}/pids.max"
+    ))?;
+    Ok(Fault::deleting(lab, pod, "signal", "limit-reached")
+        .blaming(json!({"kind": "process", "pid": shim}))
+        .quoting("containerd", "resource temporarily unavailable")
+        .fixed_by(format!("> {CGROUP}/pids.max")))
+}
+
 /// A FUSE server that has stopped answering. `umount` looks at its target first, as the kubelet does.
 pub fn volume_unmount_hang(lab: &Lab, name: &str) -> Result<Fault> {
     require_guest()?;
@@ -53,19 +88,12 @@ pub fn volume_unmount_hang(lab: &Lab, name: &str) -> Result<Fault> {
     let server =
         lab.spawn(&format!("exec {} dead-fuse {volume}", sibling("lab-helper")?.display()))?;
     until(lab, &format!("grep -qF {volume} /proc/1/mounts"))?;
-    lab.stop_container(&pod.containers[0].id, 30)?;
-    lab.stop_sandbox(&pod.sandbox_id)?;
     let waiter = lab.spawn(&format!("exec busybox stat {volume}"))?;
-    let lift = {
-        let pod = pod.clone();
-        move |lab: &Lab| {
-            lab.sh(&format!("kill -KILL {server}"))
-                .and_then(|_| lab.delete_pod(&pod).wait(crate::tracer::patience()))
-        }
-    };
-    Ok(Fault::of(pod, "volumes", "volume-unmount-hang")
-        .naming([volume, "fuse".into(), pid(waiter)])
-        .lifted_with(lift))
+    until(lab, &format!("grep -q request_wait_answer /proc/{waiter}/stack"))?;
+    Ok(Fault::deleting(lab, pod, "volumes", "volume-unmount-hang")
+        .blaming(json!({"kind": "mount", "path": volume, "pid": server}))
+        .naming(["fuse".into(), pid(waiter)])
+        .fixed_by("/abort".into()))
 }
 
 /// Needs cgroup v1, and a lab with its root on a disk.

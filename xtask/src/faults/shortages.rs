@@ -28,6 +28,18 @@ pub fn read_only_disk(lab: &Lab, name: &str) -> Result<Fault> {
         .lifted_by(format!("mount -o remount,bind,rw {CONTAINERD_ROOT}")))
 }
 
+/// A clean-up has taken the folder in which containerd records the exit. The disk is sound.
+pub fn missing_status_folder(lab: &Lab, name: &str) -> Result<Fault> {
+    let pod = lab.run_pod(&healthy(name))?;
+    let id = &pod.containers[0].id;
+    let folder = format!("{CONTAINERD_ROOT}/io.containerd.grpc.v1.cri/containers/{id}");
+    lab.sh(&format!("mv {folder} /var/lib/moved"))?;
+    Ok(Fault::deleting(lab, pod, "report", "daemon-stalled")
+        .naming(["has not recorded its exit".into()])
+        .quoting("containerd", "no such file or directory")
+        .lifted_by(format!("mv /var/lib/moved {folder}")))
+}
+
 pub fn shim_out_of_descriptors(lab: &Lab, name: &str) -> Result<Fault> {
     let pod = lab.run_pod(&healthy(name).grace(1))?;
     let shim = pod.shim_pid;

@@ -37,6 +37,36 @@ mod v2 {
         check(&Lab::start()?, machine::volume_unmount_hang)
     }
 
+    #[test]
+    fn throttled_plugin() -> Result<()> {
+        check(&Lab::start()?, machine::throttled_plugin)
+    }
+
+    #[test]
+    fn shim_out_of_pids() -> Result<()> {
+        check(&Lab::start()?, machine::shim_out_of_pids)
+    }
+
+    /// Only a guest has a `core_pattern` of its own to set. This collector never reads the core.
+    #[test]
+    fn a_crash_with_a_slow_core_dump_is_no_slow_shutdown() -> Result<()> {
+        let lab = Lab::start()?;
+        let tracer = Tracer::start(&lab)?;
+        let pod = lab.run_pod(&pod_running("crasher", &["act", "on-term", "crash"]).grace(8))?;
+        std::fs::write("/proc/sys/kernel/core_pattern", "|/bin/sleep 60")?;
+        let deleted = lab.delete_pod(&pod).wait(patience());
+        std::fs::write("/proc/sys/kernel/core_pattern", "core")?;
+        deleted?;
+        let teardown = tracer.teardown(&pod)?;
+        assert_eq!(
+            [&teardown["outcome"], &teardown["cause"], &teardown["chain"][0]["state"]],
+            ["forced", "shutdown-crash", "dumping-core"],
+            "{teardown:#}"
+        );
+        assert_eq!(teardown["culprit"]["pid"], pod.containers[0].pid);
+        tracer.stop().map(drop)
+    }
+
     /// Only a guest has a clock of its own to set.
     #[test]
     fn a_step_of_the_wall_clock_gives_a_warning_and_right_durations() -> Result<()> {

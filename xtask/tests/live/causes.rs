@@ -32,6 +32,7 @@ scenarios! {
     missing_cni_config,
     missing_cni_plugin,
     missing_runtime,
+    missing_status_folder,
     mount_in_volume,
     mount_on_netns,
     mounts_stacked_on_netns,

@@ -74,9 +74,21 @@ pub fn unmount_hang(case: &Case) -> Option<Diagnosis> {
         .or_else(|| innermost(case, |volume| hangs(case, volume)))?;
     let mount = &volume.mount;
     let waiter = match &volume.unmount {
-        Some(unmount) => &unmount.process,
-        None => volume.waiters.first()?,
+        Some(unmount) if unmount_has_waited(case, volume) => &unmount.process,
+        _ => volume.waiters.first()?,
     };
+    let unmounts = volume.unmount.iter().flat_map(|unmount| case.describe_helper(unmount));
+    let evidence: Vec<String> =
+        unmounts.chain(volume.waiters.iter().flat_map(describe_threads)).collect();
+    // A server on this node can be followed further.
+    if let Some(chain) = case.chain_from(waiter.pid)
+        && chain.hops().len() > 1
+    {
+        let summary =
+            format!("The volume {} does not answer: {waiter} {}.", mount.path, chain.story());
+        return Some(chain.diagnosis(Cause::VolumeUnmountHang, summary, Vec::new()).with(evidence));
+    }
+
     let has_server = Activity::of_clients(&mount.filesystem).is_some();
     let advice = if has_server {
         "Restore its server."
@@ -88,8 +100,7 @@ pub fn unmount_hang(case: &Case) -> Option<Diagnosis> {
         mount.filesystem, mount.path, mount.source
     );
     let diagnosis = Diagnosis::new(Cause::VolumeUnmountHang, summary, advice)
-        .with(volume.unmount.iter().flat_map(|unmount| case.describe_helper(unmount)))
-        .with(volume.waiters.iter().flat_map(describe_threads))
+        .with(evidence)
         .proven_if(is_the_one_waited_on(case, volume), culprit(mount));
     // Forcing ends the requests to a server. It does nothing for an unmount that waits for a disk.
     if !has_server {

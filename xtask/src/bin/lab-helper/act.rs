@@ -104,6 +104,7 @@ impl Actor {
             ["sleep"] => thread::sleep(Duration::from_secs(9999)),
             ["pause"] => nix::unistd::pause(),
             ["stop"] => raise(Signal::SIGSTOP)?,
+            ["crash"] => std::process::abort(),
             ["spin"] => loop {
                 std::hint::spin_loop();
             },
