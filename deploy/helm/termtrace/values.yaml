@@ -15,7 +15,8 @@ agent:
   port: 9464
   # A step is stuck when it is this far past its deadline.
   stuckAfter: 10s
-  # Post an Event on a pod that is stuck or was killed by force.
+  # Post an Event on a pod that is stuck or was killed by force. It may quote the node's daemons and
+  # name its processes, to everybody who may read the Events of the pod's namespace.
   events: true
   # The share of clean teardowns whose traces are exported, unless they take `slowAfter` or longer.
   sampleClean: 1
@@ -49,14 +50,15 @@ extraEnv: []
 
 # All others are dropped.
 capabilities:
-  # Loads the probes, reads kernel stacks, and counts what waits in the shims' sockets.
+  # Loads the probes, reads kernel stacks, and lists the sockets of other network namespaces.
   # BPF and PERFMON in its place give only the first.
   - SYS_ADMIN
   # Reads other processes' /proc entries, and the node's files through /proc/PID/root.
   - SYS_PTRACE
   # Does the same where the owner is not root, as for a process that holds a volume.
   - DAC_READ_SEARCH
-  # Runs `runc --version` in the node's root, where its libraries are.
+  # Runs journalctl, `runc --version` and `containerd --version` in the node's root, where their
+  # libraries are. Without it, the errors that the daemons log to the journal are not read.
   - SYS_CHROOT
   # Only for Linux 5.10, which counts the probes' maps against the limit on locked memory.
   - SYS_RESOURCE
