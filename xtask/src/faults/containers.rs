@@ -26,16 +26,14 @@ pub(super) fn sabotaged_kill(
     cause: &'static str,
 ) -> Result<Fault> {
     lab.sabotage_runtime(&id, &format!("if [ $verb = kill ]; then {script}; fi"))?;
-    Ok(Fault::deleting(lab, pod, "signal", cause)
-        .leaving_no_state()
-        .lifted_with(move |lab| lab.repair_runtime(&id)))
+    Ok(Fault::deleting(lab, pod, "signal", cause).lifted_with(move |lab| lab.repair_runtime(&id)))
 }
 
 /// A stand-in for gVisor's shim under containerd 2.0: the sandbox's Kill is answered, and nothing is done.
 pub fn kill_misdirected(lab: &Lab, name: &str) -> Result<Fault> {
     let pod = lab.run_pod(&healthy(name))?;
     let (id, pause) = (pod.sandbox_id.clone(), pod.sandbox_pid);
-    let fault = sabotaged_kill(lab, pod, id, "exit 0", "kill-misdirected")?;
+    let fault = sabotaged_kill(lab, pod, id, "exit 0", "kill-misdirected")?.leaving_no_state();
     Ok(Fault { container: Some("sandbox"), ..fault }.naming([format!("kill -KILL {pause}")]))
 }
 

@@ -6,6 +6,7 @@ mod check;
 mod containers;
 pub mod crio;
 mod daemons;
+mod launches;
 pub mod machine;
 mod remains;
 mod shortages;
@@ -21,6 +22,7 @@ pub use baseline::{EVERY_STEP, clean_and_forced};
 pub use check::check;
 pub use containers::*;
 pub use daemons::*;
+pub use launches::*;
 pub use remains::*;
 pub use shortages::*;
 pub use waits::*;
@@ -121,6 +123,7 @@ fn pid(number: u32) -> String {
 fn idler(lab: &Lab, prepare: &str) -> Result<u32> {
     let pid = lab.spawn(&format!("{prepare} && exec sleep 9999"))?;
     until(lab, &format!("grep -qx sleep /proc/{pid}/comm"))?;
+    let_it_age();
     Ok(pid)
 }
 
@@ -130,7 +133,13 @@ pub fn actor(lab: &Lab, before: &str, name: &str, after: &str) -> Result<u32> {
     let helper = crate::tools::sibling("lab-helper")?;
     let pid = lab.spawn(&format!("exec {} act {before} name:{name} {after}", helper.display()))?;
     until(lab, &format!("grep -qx {name} /proc/{pid}/comm"))?;
+    let_it_age();
     Ok(pid)
+}
+
+/// A process that starts within a few of the kernel's ticks of a step counts as started for it.
+pub fn let_it_age() {
+    std::thread::sleep(Duration::from_millis(150));
 }
 
 /// Waits until a command succeeds on the node.

@@ -28,16 +28,16 @@ pub fn read_only_disk(lab: &Lab, name: &str) -> Result<Fault> {
         .lifted_by(format!("mount -o remount,bind,rw {CONTAINERD_ROOT}")))
 }
 
-/// A clean-up has taken the folder in which containerd records the exit. The disk is sound.
-pub fn missing_status_folder(lab: &Lab, name: &str) -> Result<Fault> {
+/// The disk is sound, but containerd cannot replace the file in which it records the exit.
+pub fn irreplaceable_status_file(lab: &Lab, name: &str) -> Result<Fault> {
     let pod = lab.run_pod(&healthy(name))?;
     let id = &pod.containers[0].id;
-    let folder = format!("{CONTAINERD_ROOT}/io.containerd.grpc.v1.cri/containers/{id}");
-    lab.sh(&format!("mv {folder} /var/lib/moved"))?;
+    let file = format!("{CONTAINERD_ROOT}/io.containerd.grpc.v1.cri/containers/{id}/status");
+    lab.sh(&format!("mount --bind {file} {file}"))?;
     Ok(Fault::deleting(lab, pod, "report", "daemon-stalled")
         .naming(["has not recorded its exit".into()])
-        .quoting("containerd", "no such file or directory")
-        .lifted_by(format!("mv /var/lib/moved {folder}")))
+        .quoting("containerd", "device or resource busy")
+        .lifted_by(format!("umount {file}")))
 }
 
 pub fn shim_out_of_descriptors(lab: &Lab, name: &str) -> Result<Fault> {

@@ -32,6 +32,31 @@ pub fn held_address_lock(lab: &Lab, name: &str) -> Result<Fault> {
         .fixed_by(format!("kill {holder}")))
 }
 
+/// The holder waits for one child after another, so the end of the child alone frees nothing.
+pub fn lock_held_by_a_loop(lab: &Lab, name: &str) -> Result<Fault> {
+    let holder = lab.spawn("exec 7> /run/loop.lock; flock 7; while :; do sleep 600; done")?;
+    until(lab, "! flock --nonblock /run/loop.lock true")?;
+    super::let_it_age();
+    Ok(sabotaged_del(lab, name, "flock /run/loop.lock true", "cni-del-blocked")?
+        .fixed_by(format!("kill {holder} ")))
+}
+
+/// The client of a `kubectl attach` has stopped reading, while the container prints.
+pub fn deaf_attached_client(lab: &Lab, name: &str) -> Result<Fault> {
+    let script =
+        "until [ -e /tmp/go ]; do sleep 0.1; done; yes $(printf %04000d 1) | head -n 10000";
+    let pod = lab.run_pod(
+        &PodSpec::new(name).grace(1).container(ContainerSpec::new("app", &["sh", "-c", script])),
+    )?;
+    let url = lab.attach(&pod.containers[0].id)?;
+    let address = url.trim_start_matches("http://127.0.0.1:").replacen('/', ":/", 1);
+    let client = actor(lab, &format!("attach:{address}"), "crictl", "pause")?;
+    lab.sh(&format!("sleep 0.5; touch /proc/{}/root/tmp/go; sleep 2", pod.containers[0].pid))?;
+    Ok(Fault::deleting(lab, pod, "delete", "log-write-blocked")
+        .naming([format!("crictl (pid {client})")])
+        .lifted_by(format!("kill {client}")))
+}
+
 /// The server has read the plugin's request, and never answers it.
 pub fn silent_fuse_server(lab: &Lab, name: &str) -> Result<Fault> {
     lab.sh("mkdir /run/share")?;

@@ -14,7 +14,9 @@ use tonic_prost::ProstCodec;
 
 use super::Daemon;
 use super::crio::wire;
-use super::messages::{ExecSyncRequest, ExecSyncResponse, Id, ImageStatus, StopContainerRequest};
+use super::messages::{
+    AttachRequest, ExecSyncRequest, ExecSyncResponse, Id, ImageStatus, StopContainerRequest,
+};
 
 /// kubelet's `runtimeRequestTimeout`.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
@@ -70,6 +72,11 @@ impl Cri {
         let request = StopContainerRequest { container_id: id.into(), timeout: grace.into() };
         let deadline = REQUEST_TIMEOUT + Duration::from_secs(grace.into());
         self.send("RuntimeService/StopContainer", request, deadline)
+    }
+
+    /// The URL at which a container's standard output is streamed.
+    pub fn attach(&self, id: &str) -> Result<String> {
+        self.create("Attach", AttachRequest { container_id: id.into(), stdout: true })
     }
 
     pub fn exec_sync(&self, id: &str, argv: &[&str], timeout: u32) -> Result<ExecSyncResponse> {

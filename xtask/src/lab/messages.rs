@@ -169,3 +169,11 @@ pub struct ImageStatus {
     #[prost(message, optional, tag = "1")]
     pub image: Option<Id>,
 }
+
+#[derive(Clone, Message)]
+pub struct AttachRequest {
+    #[prost(string, tag = "1")]
+    pub container_id: String,
+    #[prost(bool, tag = "4")]
+    pub stdout: bool,
+}

@@ -136,6 +136,10 @@ impl Lab {
         self.cri.act("RemovePodSandbox", id)
     }
 
+    pub fn attach(&self, id: &str) -> Result<String> {
+        self.cri.attach(id)
+    }
+
     /// Runs `argv` in the container as an exec probe does. It is an error to take `timeout` seconds.
     pub fn exec_sync(&self, id: &str, argv: &[&str], timeout: u32) -> Result<ExecSyncResponse> {
         self.cri.exec_sync(id, argv, timeout)

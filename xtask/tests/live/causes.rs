@@ -18,6 +18,7 @@ scenarios! {
     cni_del_blocked,
     cni_del_error,
     container_cgroup_busy,
+    damaged_cni_result,
     deaf_tracer,
     debugger_attached,
     exit_not_reported,
@@ -27,22 +28,27 @@ scenarios! {
     holder_among_many,
     hung_nri_plugin,
     hung_runtime,
+    irreplaceable_status_file,
     kill_misdirected,
+    lock_held_by_a_loop,
     lost_cni_watch,
     missing_cni_config,
     missing_cni_plugin,
     missing_runtime,
-    missing_status_folder,
     mount_in_volume,
     mount_on_netns,
     mounts_stacked_on_netns,
     node_plugin_error,
+    plugin_leaves_a_child,
     pod_cgroup_busy,
     read_only_disk,
     rootfs_busy,
+    runtime_has_lost_its_state,
     runtime_kill_error,
+    runtime_without_its_mode,
     shim_out_of_descriptors,
     signal_denied,
+    silent_fanotify_listener,
     silent_fuse_server,
     sleeping_poststop_hook,
     slowly_failing_del,
@@ -50,6 +56,7 @@ scenarios! {
     stopped_network_agent,
     stopped_shim,
     threaded_cgroup,
+    truncated_plugin,
     unreaped_zombie,
     volume_busy,
 }
@@ -78,14 +85,23 @@ fn pause_outside_its_cgroup() -> anyhow::Result<()> {
     faults::check(&lab, faults::pause_outside_its_cgroup)
 }
 
-/// Only a tracer that has seen every call can tell that containerd has made none.
-#[test]
-fn blocked_containerd() -> anyhow::Result<()> {
+/// Only a tracer that has seen every call can tell how far containerd has come.
+fn check_live(make: faults::Maker) -> anyhow::Result<()> {
     let lab = Lab::start()?;
     let tracer = Tracer::start(&lab)?;
-    let fault = faults::blocked_containerd(&lab, "victim")?;
+    let fault = make(&lab, "victim")?;
     fault.verify(&tracer.stuck(&fault.pod)?)?;
     (fault.lift)(&lab)?;
     assert_eq!(tracer.teardown(&fault.pod)?["outcome"], "recovered");
     tracer.stop().map(drop)
+}
+
+#[test]
+fn blocked_containerd() -> anyhow::Result<()> {
+    check_live(faults::blocked_containerd)
+}
+
+#[test]
+fn deaf_attached_client() -> anyhow::Result<()> {
+    check_live(faults::deaf_attached_client)
 }

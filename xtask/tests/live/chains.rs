@@ -28,10 +28,8 @@ fn misses(seeds: Range<u64>) -> Result<Vec<String>> {
         }
         for line in tracer.stop()?.objects.iter().filter(|line| line["certainty"] == "proven") {
             let index = pods.iter().position(|pod| line["pod"]["uid"] == *pod.uid).unwrap();
-            // A chain in the pod's own volume keeps that mounted once the container has gone.
-            let is_about_the_chain = !line["chain"].as_array().unwrap().is_empty();
             let name = line["culprit"]["name"].as_str().unwrap_or_default();
-            assert!(!is_about_the_chain || plans[index].has(name), "{:?}: {line:#}", plans[index]);
+            assert!(plans[index].has(name), "{:?}: {line:#}", plans[index]);
         }
     }
     let (all, named) = (plans.len(), plans.len() - misses.len());

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
-use xtask::faults::{actor, pod_running, until};
+use xtask::faults::{actor, let_it_age, pod_running, until};
 use xtask::lab::{ContainerSpec, Lab, Pod, PodSpec, wait_for};
 use xtask::tracer::{self, Tracer, patience};
 
@@ -17,7 +17,9 @@ fn with_script(lab: &Lab, name: &str, grace: u32, argv: &[&str]) -> Result<(Pod,
         "for pid in $(cat {}); do if grep -qx sleep /proc/$pid/comm; then echo $pid; fi; done | grep .",
         procs.display()
     );
-    Ok((pod, until(lab, &find)?.parse()?))
+    let child = until(lab, &find)?.parse()?;
+    let_it_age();
+    Ok((pod, child))
 }
 
 /// What a `why` with no agent and no API says of a pod that is being deleted.
@@ -80,6 +82,32 @@ fn tini_passes_the_signal_to_a_child_that_ignores_it() -> Result<()> {
         with_script(lab, name, grace, &["tini", "--", "lab-helper", "ignore"])
     };
     check(make, "stop-signal-unhandled", "ignores-signal").map(drop)
+}
+
+/// A stand-in for Node, whose own handler puts the default back. `exec` does that too.
+#[test]
+fn a_handler_that_puts_the_default_back_is_as_good_as_none() -> Result<()> {
+    let lab = Lab::start()?;
+    let tracer = Tracer::start(&lab)?;
+    let script = "trap 'exec lab-helper act pause' TERM; sleep 1000 & wait";
+    let (pod, _) = with_script(&lab, "node", 4, &["sh", "-c", script])?;
+    let teardown = delete(&lab, &tracer, &pod)?;
+    assert_eq!(verdict(&teardown), "forced stop-signal-unhandled", "{teardown:#}");
+    assert_eq!(teardown["certainty"], "likely");
+    tracer.stop().map(drop)
+}
+
+#[test]
+fn nothing_is_ended_for_a_pod_that_is_within_its_grace() -> Result<()> {
+    let lab = Lab::start()?;
+    let pod = lab
+        .run_pod(&pod_running("polite", &["act", "on-term", "lock:flock:/tmp/lock"]).grace(600))?;
+    let lock = format!("lock:flock:/proc/{}/root/tmp/lock", pod.containers[0].pid);
+    let holder = actor(&lab, &lock, "database", "pause")?;
+    let status = why_during_the_grace(&lab, &pod)?;
+    assert_blames(&status, holder, "idle");
+    assert_eq!(status["commands"], Value::Array(Vec::new()));
+    Ok(())
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::Value;
-use xtask::faults::{healthy, pod_running, until};
+use xtask::faults::{actor, healthy, pod_running, until};
 use xtask::lab::{Lab, Pod};
 use xtask::tracer::{self, Trace, Tracer, is_about, patience};
 
@@ -58,6 +58,42 @@ fn a_del_that_is_only_slow_is_left_to_finish() -> Result<()> {
     let remedy = finding["remedy"].as_str().unwrap();
     assert!(remedy.starts_with("Wait") && !remedy.contains("kill"), "{remedy}");
     assert_eq!(verdict(&tracer.teardown(&pod)?), "recovered cni-del-blocked");
+    tracer.stop().map(drop)
+}
+
+/// The bus is a stand-in for a relay such as dbus-daemon: it has written to a service that sleeps.
+#[test]
+fn what_may_be_a_bystander_is_only_a_suspect_and_is_not_ended() -> Result<()> {
+    let lab = Lab::start()?;
+    let helper = xtask::tools::sibling("lab-helper")?.display().to_string();
+    // The agent's request to the stopped collector is older than any teardown.
+    actor(&lab, "listen-tcp:7001", "collector", "stop")?;
+    actor(&lab, "listen-tcp:7002 idle-threads", "agent", "send-tcp:7001 take-request await:epoll")?;
+    actor(&lab, "listen-unix:/run/bus", "bus", "greet take-request await:epoll")?;
+    actor(&lab, "idle-connection:/run/bus", "service", "pause")?;
+    actor(&lab, "lock:flock:/run/rules.lock", "proxy", "work")?;
+    let tracer = Tracer::start(&lab)?;
+    let cases = [
+        (format!("{helper} act call-tcp:read:7002"), "collector", "likely"),
+        (format!("{helper} act call-unix:read:/run/bus"), "bus", "likely"),
+        ("until [ -e /run/lease ]; do sleep 1; done".into(), "lab-plugin", "likely"),
+        ("flock /run/rules.lock true".into(), "proxy", "proven"),
+    ];
+    let mut pods = Vec::new();
+    for (script, culprit, _) in &cases {
+        let pod = lab.run_pod(&healthy(culprit))?;
+        lab.sabotage_cni(&pod.sandbox_id, script)?;
+        lab.delete_pod(&pod);
+        pods.push(pod);
+    }
+    for ((_, culprit, certainty), pod) in cases.iter().zip(&pods) {
+        let finding = tracer.stuck(pod)?;
+        let blamed = [&finding["culprit"]["name"], &finding["certainty"]];
+        assert_eq!(blamed, [culprit, certainty], "{finding:#}");
+        let commands = finding["commands"].as_array().unwrap();
+        assert!(commands.iter().all(|command| command["loses"].is_null()), "{finding:#}");
+    }
+    assert!(tracer.stuck(&pods[1])?["evidence"].to_string().contains("service (pid"));
     tracer.stop().map(drop)
 }
 

@@ -49,7 +49,12 @@ fn ten_faults_among_fifty_healthy_teardowns_each_go_to_the_right_pod() -> Result
     }
     let (_, found) = tracer::why(&lab, &[])?;
     let with_state: Vec<_> = faults.iter().filter(|fault| fault.leaves_state).collect();
-    assert_eq!(found.len(), with_state.len(), "{found:#?}");
+    let has_its_cause = |fault: &faults::Fault| {
+        found
+            .iter()
+            .any(|it| tracer::is_about(it, "stuck", &fault.pod) && it["cause"] == fault.cause)
+    };
+    assert!(found.len() == faults.len() && faults.iter().all(has_its_cause), "{found:#?}");
     assert!(
         with_state.iter().all(|fault| found.iter().any(|finding| fault.verify(finding).is_ok())),
         "{found:#?}"

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use xtask::faults::{self, healthy};
 use xtask::lab::journal::Output;
 use xtask::lab::{Builder, ContainerSpec, Containerd, Lab, Pod, Runtime, wait_for};
-use xtask::tracer::{Tracer, binary, json_lines, patience, why};
+use xtask::tracer::{Tracer, binary, json_lines, patience, stuck_after, why};
 
 /// What a run has recorded of the daemons' logs.
 pub struct Logged {
@@ -67,6 +67,12 @@ pub fn until_logged(lab: &Lab, words: &[&str]) -> Result<()> {
         ensure!(log.lines().any(|line| words.iter().all(|word| line.contains(word))));
         Ok(())
     })
+}
+
+/// `why` records only the pods that are stuck, and the log shows how young a failure is.
+pub fn until_late() -> Result<()> {
+    std::thread::sleep(humantime::parse_duration(stuck_after())?);
+    Ok(())
 }
 
 /// Deletes a pod whose runtime does this first, and gives its container's id too.
@@ -133,9 +139,8 @@ fn failed_once(lab: &Lab) -> Result<Pod> {
     let pod = lab.run_pod(&healthy("web"))?;
     lab.sabotage_cni(&pod.sandbox_id, r#"echo '{"code":11,"msg":"the agent is down"}'; exit 1"#)?;
     assert!(lab.stop_sandbox(&pod.sandbox_id).is_err());
-    // A sandbox whose network is seconds old would be taken for one that is starting.
-    lab.sh("touch -d '1 minute ago' /var/lib/cni/results/*")?;
     until_logged(lab, &["the agent is down"])?;
+    until_late()?;
     Ok(pod)
 }
 
@@ -180,7 +185,8 @@ fn the_journal_is_read_from_another_root_with_four_capabilities() -> Result<()> 
         let script = format!(
             "mount -t tmpfs tmpfs /run/log; mount --bind /dev/null /usr/bin/journalctl
              exec setpriv --no-new-privs --bounding-set=-all,{capabilities} \\
-                 \"$0\" why --no-api --record /run/logs.jsonl"
+                 \"$0\" why --no-api --stuck-after {} --record /run/logs.jsonl",
+            stuck_after()
         );
         lab.observer("unshare").args(["--mount", "sh", "-ec", &script]).arg(binary()?).output()?;
         Logged::of(fs::read_to_string(lab.path("/run/logs.jsonl"))?, Vec::new())

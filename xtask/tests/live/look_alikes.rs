@@ -231,7 +231,10 @@ fn a_tracer_that_starts_in_mid_drain_claims_nothing_of_what_it_missed() -> Resul
     lab.delete_pod(&pod);
     until(&lab, "test -e /run/signalled")?;
     let tracer = Tracer::start(&lab)?;
-    assert_eq!(verdict(&tracer.teardown(&pod)?), "forced unknown partial");
+    let teardown = tracer.teardown(&pod)?;
+    assert_eq!(verdict(&teardown), "forced shutdown-overrun partial");
+    // The cause comes from a look at the process. The signal itself was not seen.
+    assert!(!teardown["summary"].as_str().unwrap().contains("took"), "{teardown:#}");
     assert_eq!(tracer.stop()?.of_type("stuck").count(), 0);
     Ok(())
 }

@@ -152,8 +152,7 @@ fn nothing_leaks_from_the_log(builder: Builder) -> Result<()> {
     until_logged(&lab, &["ailed to handle", execed_app, SECRET])?;
     until_logged(&lab, &["ailed to handle", hooked_app, SECRET])?;
     until_logged(&lab, &["StopPodSandbox", &networked.sandbox_id, SECRET])?;
-    // A sandbox whose network is seconds old would be taken for one that is starting.
-    lab.sh("touch -d '1 minute ago' /var/lib/cni/results/*")?;
+    crate::logs::until_late()?;
 
     let logged = Logged::by_why(&lab)?;
     logged.assert_failed(execed_app, "exit", "failed to delete task: (withheld");

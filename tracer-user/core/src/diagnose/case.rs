@@ -1,7 +1,7 @@
 //! What a rule may look at, and the sentences that several rules share.
 
 use super::chain::{Chain, Walk};
-use crate::facts::{Container, Coverage, Exchange, Pod};
+use crate::facts::{Container, Coverage, Exchange, LoggedStop, Pod};
 use crate::model::Pid;
 use crate::model::answer::{Link, Quote};
 use crate::model::cause::{Cause, StepName};
@@ -172,6 +172,14 @@ impl<'a> Case<'a> {
         let mut current =
             entries.take_while(|entry| is_the_kubelets || entry.says != Said::Stopped);
         current.find_map(|entry| Some((entry, &**entry.failure_of(duty)?)))
+    }
+
+    /// Whether the daemon's log shows that it has had no answer to its stop signal.
+    pub fn logged_signal_hangs(&self) -> bool {
+        let Some(present) = self.present.filter(|_| self.step == StepName::Signal) else {
+            return false;
+        };
+        LoggedStop::of(&self.state.log, &present.id, self.read_at).is_some_and(|it| it.signal_hangs)
     }
 
     /// The errors about this step, in the words of those who met them.

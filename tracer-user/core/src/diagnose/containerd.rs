@@ -2,10 +2,11 @@
 
 use super::daemons::{self, Daemon};
 use super::{Case, Diagnosis};
+use crate::model::answer::Culprit;
 use crate::model::cause::{Cause, StepName};
 use crate::model::evidence::Process;
 use crate::model::names;
-use crate::model::waits::Role;
+use crate::model::waits::{Role, WaitKind};
 
 /// It is absent or stopped.
 pub fn stalled(case: &Case) -> Option<Diagnosis> {
@@ -75,6 +76,26 @@ pub fn blocked(case: &Case) -> Option<Diagnosis> {
         case.state.daemon.as_ref().filter(|_| is_its_move)?,
         Cause::DaemonStalled,
     )
+}
+
+/// It copies a container's output to each attached client too, and at the pace of the slowest.
+/// Nothing shows which container a client is attached to.
+pub fn unread_stream(case: &Case) -> Option<Diagnosis> {
+    let daemon = case.state.daemon.as_ref().filter(|_| !case.has_own_error())?;
+    let waits = &case.state.waits.task(daemon.pid)?.waits;
+    let stream = waits.iter().find(|it| it.is_for_a_deaf_client() && it.kind == WaitKind::Tcp)?;
+    let reader = stream.holders.first().and_then(|pid| case.state.waits.task(*pid));
+    // The kubelet only relays the stream of `kubectl attach`.
+    let (client, culprit) = match reader.filter(|reader| reader.role != Role::Daemon) {
+        Some(reader) => (reader.to_string(), reader.into()),
+        None => (format!("the client at {}", stream.on), Culprit::address(&stream.on)),
+    };
+    let summary = format!(
+        "{daemon} streams output that {client} does not read, which can hold up the output of {}.",
+        case.title()
+    );
+    let advice = "End the `kubectl attach` or `exec` session that has stopped reading.";
+    Some(Diagnosis::new(Cause::LogWriteBlocked, summary, advice).suspecting(culprit))
 }
 
 /// It runs, and the next move is its own.

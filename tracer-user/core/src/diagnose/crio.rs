@@ -81,7 +81,7 @@ fn finished_kills(container: &Container) -> impl DoubleEndedIterator<Item = &Run
     container.runs.iter().filter(|run| run.verb == Some(Verb::Kill) && run.ended.is_some())
 }
 
-/// The runtime's words go only to CRI-O, so a denial cannot be told from another error.
+/// The exit status is all that the events show, and it is the same for a denial as for another error.
 fn failed_kill(title: &str, runtime: &str, run: &Run, status: ExitStatus) -> Diagnosis {
     let diagnosis = Diagnosis::new(
         Cause::RuntimeKillError,

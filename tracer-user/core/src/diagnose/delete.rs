@@ -1,5 +1,7 @@
 //! What keeps a dead container, or a pod's cgroup, from being removed.
 
+use std::collections::BTreeSet;
+
 use super::case::describe_thread;
 use super::shell::{all_quoted, quoted};
 use super::{Case, Diagnosis};
@@ -89,13 +91,18 @@ pub fn held_by(holders: &[Holder]) -> impl Iterator<Item = String> {
 fn end_holders(diagnosis: Diagnosis, holders: &[Holder]) -> Diagnosis {
     let Some(first) = holders.first() else { return diagnosis };
     let pids: Vec<String> = holders.iter().map(|holder| holder.pid.to_string()).collect();
-    let names: Vec<&str> = holders.iter().map(|holder| holder.name.as_str()).collect();
+    let names: BTreeSet<&str> = holders.iter().map(|holder| holder.name.as_str()).collect();
     let is_proven = holders.iter().all(|holder| !holder.is_of_the_runtime);
+    let diagnosis = if is_proven {
+        diagnosis
+    } else {
+        diagnosis.advising("A holder is a part of the runtime or the kubelet, so do not end it. If it does not let go, read its log.")
+    };
     let signal = if holders.iter().any(|holder| holder.needs_sigkill) { "-KILL " } else { "" };
     diagnosis.proven_if(is_proven, Culprit::process(&first.name, first.pid)).forced_by(
         "Have the holder let go, or end it if that is safe",
         format!("kill {signal}{}", pids.join(" ")),
-        &format!("the work of {}", names.join(" and ")),
+        &format!("the work of {}", Vec::from_iter(names).join(" and ")),
     )
 }
 

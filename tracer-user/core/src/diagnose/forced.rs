@@ -5,7 +5,7 @@ use crate::facts::{Container, Coverage, Pod};
 use crate::model::answer::Culprit;
 use crate::model::api::Hook;
 use crate::model::cause::Cause;
-use crate::model::observation::{Handler, Signal, signal_name};
+use crate::model::observation::signal_name;
 use crate::model::runtime::RuntimeKind;
 use crate::model::time::{Nanos, human};
 
@@ -27,7 +27,7 @@ pub fn forced(pod: &Pod, container: &Container) -> Diagnosis {
             graph.and_then(|graph| graph.task(signal.pid)).map_or(UNNAMED, |task| &task.name);
         Diagnosis::new(cause, summary, advice).proven(Culprit::process(own_name, signal.pid))
     };
-    let diagnosis = match (why_unhandled(container, signal), looked) {
+    let diagnosis = match (grace::why_unhandled(container, signal), looked) {
         (None, Some(looked)) => looked,
         (Some(_), Some(looked)) if grace::is_about_being_held(&looked) => looked,
         (Some(reason), _) => finding(
@@ -52,7 +52,8 @@ pub fn forced(pod: &Pod, container: &Container) -> Diagnosis {
 
 /// What a container that is within its grace waits for now.
 pub fn in_grace(pod: &Pod, container: &Container) -> Option<Diagnosis> {
-    grace::holdup(pod, container, &format!("The grace of {} is running", container.title()))
+    let lead = format!("The grace of {} is running", container.title());
+    grace::holdup(pod, container, &lead).map(Diagnosis::without_force)
 }
 
 /// containerd kills the containers of a shim that has died, whatever is left of their grace.
@@ -92,25 +93,6 @@ pub fn prestop_hang(container: &Container, hook: Hook, took: Nanos) -> Diagnosis
     )
     .proven(Culprit::object("preStop"))
     .with(["no stop signal was sent while the hook ran".to_owned(), format!("the container {end}")])
-}
-
-/// `None` if the process took the signal.
-fn why_unhandled(container: &Container, signal: &Signal) -> Option<&'static str> {
-    let handler = match container.stop.delivered() {
-        Some(handler) => handler,
-        // The kernel discards at once a signal that it knows would have no effect.
-        None if signal.discarded && signal.handler == Handler::Ignored => Handler::Ignored,
-        None if signal.discarded => Handler::Default,
-        // `sigwait` and `signalfd` take a signal with no delivery, but then it is no longer pending.
-        None if !container.stop.was_pending_when_killed(signal.signal) => return None,
-        None if signal.blocked => return Some("blocks the signal and never read it"),
-        None => return Some("was stopped, frozen or blocked, and never took the signal"),
-    };
-    match handler {
-        Handler::Caught => None,
-        Handler::Ignored => Some("ignores the signal"),
-        Handler::Default => Some("is PID 1 and has no handler"),
-    }
 }
 
 fn without_a_signal(container: &Container, coverage: Coverage) -> Diagnosis {

@@ -5,7 +5,7 @@ use super::chain::{Chain, End, Walk};
 use crate::facts::{Container, Pod};
 use crate::model::SIGTERM;
 use crate::model::cause::Cause;
-use crate::model::observation::signal_name;
+use crate::model::observation::{Handler, Signal, signal_name};
 use crate::model::waits::{Condition, Effect, Role, Task, WaitKind};
 
 /// A finding about a grace, whose summary is `lead`, a colon and what the processes do.
@@ -16,6 +16,8 @@ pub fn holdup(pod: &Pod, container: &Container, lead: &str) -> Option<Diagnosis>
     let walk = Walk::new(graph, pod, signalled, read_at);
     let chain = walk.from(container.pid()?)?;
     let (init, name) = (chain.hops()[0].task, signal_name(signal));
+    let took_it =
+        container.stop.signal().is_some_and(|(_, sent)| why_unhandled(container, sent).is_none());
     let finding = |chain: &Chain, cause| {
         let first = chain.hops()[0].task;
         chain.diagnosis(cause, format!("{lead}: {first} {}.", chain.story()), Vec::new())
@@ -50,7 +52,7 @@ pub fn holdup(pod: &Pod, container: &Container, lead: &str) -> Option<Diagnosis>
             break;
         }
         // A handler may put the default back or ignore further signals, so the probes know best.
-        if index == 0 && container.stop.signal().is_some() {
+        if index == 0 && took_it {
             continue;
         }
         let (cause, state, fate, advice) = match task.signals.effect_of(signal) {
@@ -94,11 +96,46 @@ pub fn holdup(pod: &Pod, container: &Container, lead: &str) -> Option<Diagnosis>
         return Some(diagnosis.proven_if(is_awaited, task.into()));
     }
 
-    let diagnosis = finding(&chain, Cause::ShutdownOverrun);
+    // Node's own handler puts the default back and raises the signal again, to no effect in PID 1.
+    let is_at_rest = chain.hops().len() == 1 && init.condition == Condition::Idle;
+    if is_at_rest && init.signals.effect_of(signal) == Effect::Dropped {
+        let summary = format!(
+            "{lead}: {init} took {name} and went back to the default for it, which does nothing in PID 1."
+        );
+        let mut diagnosis =
+            Diagnosis::new(Cause::StopSignalUnhandled, summary, unhandled_advice(&name));
+        diagnosis.chain = chain.links();
+        // A handler that runs only once, and then drains, looks the same.
+        diagnosis.candidates = vec![Cause::StopSignalUnhandled, Cause::ShutdownOverrun];
+        return Some(diagnosis.suspecting(init.into()));
+    }
+
+    let took = if took_it { format!("took {name}, and ") } else { String::new() };
+    let summary = format!("{lead}: {init} {took}{}.", chain.story());
+    let diagnosis = chain.diagnosis(Cause::ShutdownOverrun, summary, Vec::new());
     let is_only_slow = chain.hops().iter().all(|hop| is_member(hop.task))
         && chain.end != End::Wait
         && !chain.ends_in_trouble();
     Some(if is_only_slow { diagnosis.for_the_past().advising(OVERRUN_ADVICE) } else { diagnosis })
+}
+
+/// `None` if the process took the signal.
+pub fn why_unhandled(container: &Container, signal: &Signal) -> Option<&'static str> {
+    let handler = match container.stop.delivered() {
+        Some(handler) => handler,
+        // The kernel discards at once a signal that it knows would have no effect.
+        None if signal.discarded && signal.handler == Handler::Ignored => Handler::Ignored,
+        None if signal.discarded => Handler::Default,
+        // `sigwait` and `signalfd` take a signal with no delivery, but then it is no longer pending.
+        None if !container.stop.was_pending_when_killed(signal.signal) => return None,
+        None if signal.blocked => return Some("blocks the signal and never read it"),
+        None => return Some("was stopped, frozen or blocked, and never took the signal"),
+    };
+    match handler {
+        Handler::Caught => None,
+        Handler::Ignored => Some("ignores the signal"),
+        Handler::Default => Some("is PID 1 and has no handler"),
+    }
 }
 
 /// Whether something outside keeps the container from running at all, whatever it does with a signal.

@@ -1,6 +1,6 @@
 //! Kill requests that send no signal.
 
-use super::{Case, Diagnosis, UNNAMED};
+use super::{Case, Diagnosis, UNNAMED, launch};
 use crate::facts::{Container, Exchange, Run};
 use crate::model::Pid;
 use crate::model::answer::Culprit;
@@ -32,7 +32,13 @@ pub fn kill_error(case: &Case) -> Option<Diagnosis> {
     if !is_of_a_kill {
         return None;
     }
-    let diagnosis = refused(case.container?, case.runtime(), error);
+    let unstarted =
+        case.shim.and_then(|shim| launch::failed(Cause::RuntimeKillError, &shim.process, error));
+    let mut diagnosis = unstarted.unwrap_or(refused(case.container?, case.runtime(), error));
+    if let Some(init) = case.living_init().filter(|_| Meaning::Forgotten.is_in(error)) {
+        let advice = "The runtime has lost its record of the container, so no retry can succeed. Find out what cleans its state folder.";
+        diagnosis = free_the_pod(diagnosis.advising(advice), init.pid);
+    }
     Some(
         diagnosis
             .with(case.error_evidence())
@@ -159,6 +165,9 @@ pub fn kill_without_effect(case: &Case) -> Option<Diagnosis> {
     let mut diagnosis =
         Diagnosis::new(Cause::KillMisdirected, summary, UPGRADE).with(case.runtime_evidence());
     if !present.has_left_its_cgroup {
+        diagnosis = diagnosis.advising(
+            "Run `termtrace why --wait`, which sees the shim's answer to the next retry.",
+        );
         diagnosis.candidates = vec![Cause::KillMisdirected, Cause::ShimUnresponsive];
     }
     Some(free_the_pod(diagnosis.proven_if(present.has_left_its_cgroup, init.into()), init.pid))

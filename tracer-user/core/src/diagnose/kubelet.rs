@@ -7,8 +7,6 @@ use crate::facts::{Container, Coverage};
 use crate::model::cause::{Cause, StepName};
 use crate::model::evidence::Process;
 
-const NOTHING_IN_THE_WAY: &str = "a process, a mount or an error of the runtime that is in the way";
-
 /// It is absent or stopped, and the next move is its own.
 pub fn stalled(case: &Case) -> Option<Diagnosis> {
     let pod = case.pod;
@@ -35,7 +33,7 @@ pub fn stalled(case: &Case) -> Option<Diagnosis> {
         Some(_) => return None,
     };
     let diagnosis = diagnosis.with(leftovers(case.state));
-    Some(if is_certain { diagnosis } else { diagnosis.by_elimination(NOTHING_IN_THE_WAY) })
+    Some(if is_certain { diagnosis } else { diagnosis.by_elimination(ruled_out(case)) })
 }
 
 /// The pod is deleted, the kubelet runs, and its next move does not come.
@@ -83,7 +81,16 @@ pub fn idle(case: &Case) -> Option<Diagnosis> {
     let advice =
         format!("Read {}, and check that it reaches the API server.", Daemon::Kubelet.log(case));
     let diagnosis = finding(format!("{neglect}."), &advice).with(leftovers(case.state));
-    Some(diagnosis.by_elimination(NOTHING_IN_THE_WAY))
+    Some(diagnosis.by_elimination(ruled_out(case)))
+}
+
+/// The runtime logs by the sandbox's id, and remains may be known by their UID alone.
+fn ruled_out(case: &Case) -> &'static str {
+    if case.pod.sandbox().id == case.pod.name().uid {
+        "a process or a mount that is in the way"
+    } else {
+        "a process, a mount or an error of the runtime that is in the way"
+    }
 }
 
 /// What the kubelet has failed to do, as the end of a sentence about it.

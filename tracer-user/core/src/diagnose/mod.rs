@@ -15,6 +15,7 @@ mod grace;
 mod kill;
 mod kubelet;
 mod kubelet_work;
+mod launch;
 mod network;
 mod node;
 mod rules;

@@ -1,11 +1,11 @@
 //! What keeps a dead sandbox's network.
 
 use super::daemons::Daemon;
-use super::shell::quoted;
-use super::{Case, Diagnosis};
+use super::shell::{all_quoted, quoted};
+use super::{Case, Diagnosis, launch};
 use crate::facts::{Container, Run};
 use crate::model::SIGKILL;
-use crate::model::answer::Culprit;
+use crate::model::answer::{Culprit, Link};
 use crate::model::cause::Cause;
 use crate::model::daemon_log::{Duty, Said};
 use crate::model::evidence::Helper;
@@ -13,6 +13,32 @@ use crate::model::messages::Meaning;
 use crate::model::names::file_name;
 use crate::model::observation::ExitStatus;
 use crate::model::time::{Nanos, human};
+
+/// The runtime reads a plugin's output to its end, which a process that the plugin left can put off.
+pub fn plugin_output_held(case: &Case) -> Option<Diagnosis> {
+    let (holder, daemon) = (case.slow_worker()?, case.state.daemon.as_ref()?);
+    let chain = case.chain_from(holder.process.pid)?;
+    let task = chain.hops()[0].task;
+    if task.parent == daemon.pid {
+        return None;
+    }
+    let summary = format!(
+        "A CNI plugin has ended, but {daemon} still waits for its output, which {task} holds open: it {}.",
+        chain.story()
+    );
+    let reader = Link { waits_for: Some("pipe".into()), ..Link::of(&daemon.name, daemon.pid) };
+    let diagnosis = chain.diagnosis(Cause::CniDelBlocked, summary, vec![reader]);
+    if !chain.is_own_doing_of(0) || !chain.ends_at_rest() {
+        return Some(diagnosis);
+    }
+    let pids: Vec<String> = chain.hops().iter().map(|hop| hop.task.pid.to_string()).collect();
+    let advice = "Have the plugin redirect the output of what it leaves running.";
+    Some(diagnosis.advising(advice).proven(task.into()).forced_by(
+        "To free this pod now",
+        format!("kill {}", pids.join(" ")),
+        &format!("the work of {task}"),
+    ))
+}
 
 /// A plugin runs, and no attempt before it has failed.
 pub fn cni_del_blocked(case: &Case) -> Option<Diagnosis> {
@@ -141,6 +167,29 @@ fn failure<'a>(case: &Case<'a>) -> Option<Failure<'a>> {
 /// The runtime ends a plugin that outlasts the kubelet's request.
 fn was_killed(status: ExitStatus) -> bool {
     status == ExitStatus(SIGKILL)
+}
+
+/// The runtime reads its cached result before it runs a plugin, and older ones fail on a bad one.
+pub fn damaged_result(case: &Case) -> Option<Diagnosis> {
+    let files = &case.state.damaged_results;
+    let file = files.first().filter(|_| awaits_del(case))?;
+    let summary = format!("CNI DEL cannot run: its record of the network, {file}, is damaged.");
+    let has_failed = case.has_own_error() && failure(case).is_none();
+    let diagnosis = Diagnosis::new(Cause::CniDelError, summary, "")
+        .proven_if(has_failed, Culprit::file(file))
+        .fixed_by("Remove it, and DEL goes on without it", format!("rm {}", all_quoted(files)));
+    Some(diagnosis.with(netns_evidence(case)))
+}
+
+pub fn unstarted_plugin(case: &Case) -> Option<Diagnosis> {
+    let (_, error) = case.logged_failure(Duty::Network).filter(|_| awaits_del(case))?;
+    // A plugin that fails to start another one tells of it in the same words, but it has run.
+    let (before, _) = Meaning::CannotStart.split(error)?;
+    if !Meaning::PluginWasSilent.is_in(before) || case.pod.plugins.failures() > 0 {
+        return None;
+    }
+    let diagnosis = launch::failed(Cause::CniDelError, case.state.daemon.as_ref()?, error)?;
+    Some(diagnosis.with(netns_evidence(case)))
 }
 
 pub fn cni_del_failed(case: &Case) -> Option<Diagnosis> {

@@ -47,6 +47,7 @@ const TABLE: &[Rule] = table! {
     delete::container_cgroup_busy:  CONTAINERD at [Delete];
     delete::pod_cgroup_busy:        ANY        at [PodCgroup];
     delete::stdio_held_open:        CONTAINERD at [Delete];
+    network::plugin_output_held:    ANY        at [Network];
     network::cni_del_blocked:       ANY        at [Network];
     shim::hung_runtime:             CONTAINERD at [Signal, Exit, Report, Delete, ShimExit];
     shim::blocked:                  CONTAINERD at [Signal, Report, Delete, ShimExit];
@@ -59,6 +60,7 @@ const TABLE: &[Rule] = table! {
     kill::kill_without_effect:      CONTAINERD at [Signal];
     shim::exit_not_reported:        CONTAINERD at [Report];
     containerd::blocked:            CONTAINERD at [Report, Delete];
+    containerd::unread_stream:      CONTAINERD at [Report, Delete];
     containerd::idle:               CONTAINERD at [Report, Delete];
     crio::hung_runtime:             CRIO       at [Signal];
     crio::stalled:                  CRIO       at [Signal, Grace, Network];
@@ -66,6 +68,8 @@ const TABLE: &[Rule] = table! {
     crio::kill_misdirected:         CRIO       at [Signal];
     network::covered_netns:         ANY        at [Network];
     network::cni_not_set_up:        CONTAINERD at [Network];
+    network::damaged_result:        ANY        at [Network];
+    network::unstarted_plugin:      ANY        at [Network];
     network::cni_del_failed:        ANY        at [Network];
     network::cni_del_missing:       ANY        at [Network];
     kubelet_work::mounted_image:    ANY        at [Volumes];

@@ -84,7 +84,9 @@ fn child_seen_to_start<'a>(case: &Case<'a>) -> Option<&'a Helper> {
 /// The shim does not do its part, and is held up itself: by a freezer, a lock or a file system, or
 /// by a runtime that hangs in another task, as it serves one request at a time.
 pub fn blocked(case: &Case) -> Option<Diagnosis> {
-    let shim = case.shim.filter(|_| is_remiss(case))?;
+    // The log does not show whether a SIGKILL has been answered.
+    let may_be_remiss = case.step == StepName::Signal && !case.coverage.is_whole();
+    let shim = case.shim.filter(|_| is_remiss(case) || may_be_remiss)?;
     let lead = format!("The shim {} {}", shim.process, neglect(case));
     let diagnosis = match case.chain_from(shim.process.pid).filter(|chain| chain.ends_in_trouble())
     {
@@ -136,7 +138,7 @@ fn is_remiss(case: &Case) -> bool {
     let ignores_a_request = if case.coverage.is_whole() {
         unanswered(case).is_some() || timed_out(case).is_some()
     } else {
-        has_unread_requests(case)
+        has_unread_requests(case) || case.logged_signal_hangs()
     };
     let has_not_reaped =
         case.step == StepName::Report && case.init().is_some_and(|init| init.zombie);
@@ -254,6 +256,7 @@ fn neglect(case: &Case) -> String {
         }
         Some(call) => format!("has not answered {call} for {title}"),
         None if is_unread => "has left containerd's requests unread".into(),
+        None if case.logged_signal_hangs() => format!("has not answered Kill for {title}"),
         None => format!("does nothing for {title}"),
     }
 }

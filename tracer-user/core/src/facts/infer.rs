@@ -122,7 +122,10 @@ impl Seen<'_> {
             }
         } else {
             match self.logged_stop(container).filter(|_| may_have_missed_calls) {
-                Some(logged) => container.stop.on_logged(logged, self.shows_a_stop()),
+                Some(logged) => {
+                    let hangs = logged.signal_hangs && self.daemon_runs();
+                    container.stop.on_logged(logged, hangs || self.shows_a_stop());
+                }
                 None => container
                     .stop
                     .infer_request(self.at, may_have_missed_calls && self.shows_a_stop()),
@@ -153,6 +156,10 @@ impl Seen<'_> {
             || (container.is_virtualised() && self.state.containers.len() == 1);
         let has_process = !container.is_sandbox_without_process();
         (is_due && has_process).then_some(LoggedStop { killing: Some(logged.renewed), ..logged })
+    }
+
+    fn daemon_runs(&self) -> bool {
+        self.state.daemon.as_ref().is_some_and(|daemon| !daemon.stopped)
     }
 
     fn runtime_runs(&self, verbs: &[Verb]) -> bool {
@@ -199,12 +206,11 @@ impl Seen<'_> {
                 None => true,
             };
         };
-        let daemon_runs = self.state.daemon.as_ref().is_some_and(|daemon| !daemon.stopped);
         let shim_runs = self.shim.is_some_and(|shim| !shim.process.stopped);
         let has_obstacle = output_is_held
             || !cgroup.threaded_children.is_empty()
             || !cgroup.processes.is_empty()
             || present.runtime_error.is_some();
-        daemon_runs && shim_runs && has_obstacle
+        self.daemon_runs() && shim_runs && has_obstacle
     }
 }

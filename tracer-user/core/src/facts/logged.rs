@@ -5,6 +5,8 @@ use crate::model::time::{Nanos, SECOND};
 
 /// The kubelet's request lasts the grace and two minutes, and its retry follows well within this.
 const RETRIED_WITHIN: Nanos = 300 * SECOND;
+/// The daemon goes on to SIGKILL within this of the grace's end, on a busy node too.
+const KILLS_WITHIN: Nanos = 2 * SECOND;
 
 /// The attempts to stop one container or sandbox, none of which has succeeded.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -16,6 +18,9 @@ pub struct LoggedStop {
     /// When the daemon set out to send the stop signal, unless that then failed.
     pub signalled: Option<Nanos>,
     pub killing: Option<Nanos>,
+    /// An attempt has outlasted its grace with no SIGKILL. The daemon starts the grace only once
+    /// the shim has answered for the stop signal, so that answer has not come.
+    pub signal_hangs: bool,
     /// The start of the first attempt that failed to release the network.
     pub network_failing: Option<Nanos>,
 }
@@ -35,6 +40,7 @@ impl LoggedStop {
                 (Said::Signalling, Some(stop)) => stop.signalled = stop.signalled.or(Some(*at)),
                 (Said::Killing, Some(stop)) => stop.killing = stop.killing.or(Some(*at)),
                 (Said::Failed { duty: Duty::Signal, .. }, Some(stop)) if stop.killing.is_none() => {
+                    stop.signal_hangs = stop.has_outlasted_its_grace(*at);
                     stop.signalled = None;
                 }
                 (Said::Failed { duty: Duty::Network, .. }, Some(stop)) => {
@@ -43,12 +49,26 @@ impl LoggedStop {
                 _ => {}
             }
         }
-        stop.filter(|stop| {
-            last_word.saturating_add(stop.grace).saturating_add(RETRIED_WITHIN) > now
-        })
+        let mut stop = stop?;
+        stop.signal_hangs =
+            stop.has_outlasted_its_grace(now) || (stop.signal_hangs && stop.killing.is_none());
+        (last_word.saturating_add(stop.grace).saturating_add(RETRIED_WITHIN) > now).then_some(stop)
+    }
+
+    fn has_outlasted_its_grace(&self, at: Nanos) -> bool {
+        let kill_is_due = self.renewed.saturating_add(self.grace).saturating_add(KILLS_WITHIN);
+        self.signalled.is_some() && self.killing.is_none() && at > kill_is_due
     }
 
     fn new(asked: Nanos, grace: Nanos) -> Self {
-        Self { asked, renewed: asked, grace, signalled: None, killing: None, network_failing: None }
+        Self {
+            asked,
+            renewed: asked,
+            grace,
+            signalled: None,
+            killing: None,
+            signal_hangs: false,
+            network_failing: None,
+        }
     }
 }

@@ -20,6 +20,7 @@ pub use api::{ApiFacts, DeletionRequest, LEAST_GRACE};
 pub use container::Container;
 pub use coverage::Coverage;
 pub use exit::Record;
+pub use logged::LoggedStop;
 pub use mark::{Mark, earliest};
 pub use pod::{Pod, Shim};
 pub use stop::{REQUEST_TIMEOUT, StopRequest};

@@ -100,6 +100,12 @@ impl Diagnosis {
         self
     }
 
+    /// For a wait that is sure to end by itself, and so is worth no loss of work.
+    pub fn without_force(mut self) -> Self {
+        self.fixes.retain(|(_, command)| command.loses.is_none());
+        self
+    }
+
     /// For a teardown that is over. Its pids may be other processes' by now, so no command is left.
     pub fn for_the_past(mut self) -> Self {
         if self.advice.is_empty()

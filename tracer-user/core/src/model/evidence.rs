@@ -83,10 +83,12 @@ pub struct PodState {
     pub cni: Option<CniSetup>,
     /// The mounts at the netns path, lowest first.
     pub netns: Vec<Mount>,
-    /// Running DEL processes.
+    /// Running DEL processes, and what a plugin has left behind that holds its output open.
     pub plugins: Vec<Helper>,
     /// The plugins of the pod's network, while its DEL has not succeeded.
     pub plugins_pending: Vec<String>,
+    /// The files in which CNI has cached this sandbox's networks, if they cannot be parsed.
+    pub damaged_results: Vec<String>,
     pub volumes: Vec<Volume>,
     pub kubelet_work: KubeletWork,
     pub cgroup: Option<Cgroup>,
@@ -120,7 +122,7 @@ impl PodState {
             self.volumes.iter().any(|volume| volume.foreign || volume.mount.is_held());
         Leftovers {
             sandbox: self.sandbox.clone(),
-            netns: !self.netns.is_empty(),
+            netns: !self.netns.is_empty() || !self.damaged_results.is_empty(),
             volumes: self.volumes.len() + self.kubelet_work.count(),
             volumes_progressed: self.kubelet_work.last_progress().filter(|_| !mount_is_stuck),
             cgroup: self.cgroup.is_some(),

@@ -8,6 +8,10 @@
 pub enum Activity {
     /// It waits for other processes to exit, as the init of a pid namespace does in its own exit.
     WaitsForChildren,
+    /// It has forked, and waits until the child has started its program.
+    WaitsForExec,
+    /// It opens or runs a file, which a fanotify listener has yet to allow.
+    WaitsForPermission,
     /// It writes to a file system that `fsfreeze` holds.
     WaitsForThaw,
     /// It unmounts a file system, which first writes its dirty data.
@@ -24,6 +28,8 @@ pub enum Activity {
 /// telling comes first.
 const TABLE: &[(Activity, &[&str])] = &[
     (Activity::WaitsForChildren, &["*zap_pid_ns_processes*", "*do_wait*"]),
+    (Activity::WaitsForExec, &["kernel_clone", "*wait_for_vfork_done*"]),
+    (Activity::WaitsForPermission, &["fanotify_handle_event*", "fanotify_get_response*"]),
     (Activity::WaitsForThaw, &["*percpu_rwsem_wait*", "*sb_start*"]),
     (
         Activity::Unmounts,

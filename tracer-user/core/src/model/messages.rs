@@ -21,10 +21,18 @@ pub enum Meaning {
     CannotWrite,
     /// A process may open no more files, or start no more processes.
     AtLimit,
+    /// A program could not be started. Its path, a colon and the reason follow.
+    CannotStart,
+    /// The reason why a program could not be started lies in its file.
+    BadProgram,
+    /// The runtime has no record of the container.
+    Forgotten,
     /// containerd has no configuration for CNI loaded.
     NoCniConfig,
     /// A CNI plugin failed, whose name follows.
     PluginFailed,
+    /// A CNI plugin failed, and gave no error of its own.
+    PluginWasSilent,
     /// Something was ended because its time was up, which says nothing of why it was slow.
     TimedOut,
     /// A cgroup may be what could not be removed.
@@ -76,8 +84,16 @@ const TABLE: &[(Meaning, &[&str])] = &[
     (Meaning::AtLimit, &["cannot fork"]),
     (Meaning::AtLimit, &["resource temporarily unavailable"]),
     (Meaning::AtLimit, &["too many open files"]),
+    (Meaning::CannotStart, &["fork/exec "]),
+    (Meaning::BadProgram, &["exec format error"]),
+    (Meaning::BadProgram, &["no such file or directory"]),
+    (Meaning::BadProgram, &["permission denied"]),
+    (Meaning::BadProgram, &["text file busy"]),
+    (Meaning::Forgotten, &["container does not exist"]),
+    (Meaning::Forgotten, &["no such container"]),
     (Meaning::NoCniConfig, &["cni plugin not initialized"]),
     (Meaning::PluginFailed, &["plugin type=\""]),
+    (Meaning::PluginWasSilent, &["netplugin failed with no error message"]),
     (Meaning::TimedOut, &["context canceled"]),
     (Meaning::TimedOut, &["context deadline exceeded"]),
     (Meaning::TimedOut, &["signal: killed"]),

@@ -167,6 +167,8 @@ pub struct Wait {
     pub on: String,
     pub manner: Manner,
     pub demand: Demand,
+    /// When the waiter last sent something. Only TCP keeps that.
+    pub sent: Option<Nanos>,
     /// The waiter is the server of this connection, for which reading is the way to idle.
     pub is_accepted: bool,
     /// The same at both ends of a pipe or a connection, and otherwise 0.
@@ -174,6 +176,14 @@ pub struct Wait {
     /// The processes that could end the wait. With none, it leads off the node or into the kernel.
     pub holders: Vec<Pid>,
     pub mount: Option<WaitedMount>,
+}
+
+impl Wait {
+    /// A server has sent something that its client leaves unread. That holds the server's work up
+    /// only if it is a relay, such as a message bus, which nothing shows.
+    pub fn is_for_a_deaf_client(&self) -> bool {
+        self.is_accepted && self.manner == Manner::Watching && self.demand == Demand::Queued
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -190,6 +200,8 @@ pub enum WaitKind {
     Disk,
     Driver,
     Tracer,
+    /// For a fanotify listener's permission to open or run a file.
+    Fanotify,
 }
 
 impl WaitKind {
@@ -205,6 +217,7 @@ impl WaitKind {
             Self::Disk => "disk",
             Self::Driver => "driver",
             Self::Tracer => "tracer",
+            Self::Fanotify => "fanotify",
         }
     }
 }

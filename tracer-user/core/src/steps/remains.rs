@@ -13,7 +13,7 @@ const DELETION_PAUSE: Nanos = 5 * SECOND;
 
 pub fn add_steps(pod: &Pod, steps: &mut Vec<StepSpan>) {
     let dead = pod.dead();
-    let has_network = pod.sandbox().netns.is_some() || !pod.plugins.is_empty();
+    let has_network = has_something_to_release(pod) || !pod.plugins.is_empty();
     // When the kubelet is free to go on, if it is yet.
     let mut due = dead;
     if has_network {
@@ -43,13 +43,19 @@ pub fn add_steps(pod: &Pod, steps: &mut Vec<StepSpan>) {
     }
 }
 
+/// A damaged record of the network does not say which netns is the pod's, and stands in for it.
+fn has_something_to_release(pod: &Pod) -> bool {
+    pod.sandbox().netns.is_some() || pod.remains().netns.was_seen()
+}
+
 fn network(pod: &Pod, dead: Option<Mark>) -> Option<StepSpan> {
     let first_del = pod.plugins.first().map(|run| Mark::exact(run.started));
     let start = earliest([dead, first_del])?;
-    let end = match pod.sandbox().netns {
-        Some(_) => pod.remains().netns.removal(pod.plugins.last_exit()),
+    let end = if has_something_to_release(pod) {
+        pod.remains().netns.removal(pod.plugins.last_exit())
+    } else {
         // With no netns to look for, only the success of DEL shows that the network is released.
-        None => Some(Mark::exact(pod.plugins.last()?.succeeded()?)),
+        Some(Mark::exact(pod.plugins.last()?.succeeded()?))
     };
     Some(StepSpan {
         deadline: runtime::adapter(pod.runtime_kind()).network_deadline(pod, start)?,

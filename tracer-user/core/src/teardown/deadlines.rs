@@ -6,7 +6,7 @@ use super::decide::{Decision, LateStep, Support, decide};
 use super::looks::{Examinations, Sample};
 use crate::diagnose::{self, Case};
 use crate::facts::{Container, Coverage, Pod, REQUEST_TIMEOUT, Record};
-use crate::model::cause::StepName;
+use crate::model::cause::{Cause, StepName};
 use crate::model::diagnosis::Diagnosis;
 use crate::model::evidence::PodState;
 use crate::model::time::{Nanos, SECOND};
@@ -145,6 +145,11 @@ impl Deadlines<'_> {
             awaits_the_search: state.search_is_cut
                 && now < self.late_at(step).saturating_add(LONGEST_SEARCH),
             awaits_a_stop_signal: step.id.name == StepName::Signal && may_assume_signal,
+            echoes_a_shortage: self.alarms.diagnosis(step).is_some_and(|alarm| {
+                matches!(alarm.cause, Cause::LimitReached | Cause::DiskUnwritable)
+                    && !alarm.quotes.is_empty()
+                    && alarm.quotes == diagnosis.quotes
+            }),
             alarm: self.alarms.standing(step, now),
         });
         (diagnosis, decision)

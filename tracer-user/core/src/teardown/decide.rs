@@ -63,6 +63,8 @@ pub struct LateStep {
     pub awaits_the_search: bool,
     /// It waits for a stop signal, which leaves no trace in the process once it has been taken.
     pub awaits_a_stop_signal: bool,
+    /// Its alarm is for a limit or a full disk, and the last error is still the one that this caused.
+    pub echoes_a_shortage: bool,
     /// The alarm that it has already, and the time since a diagnosis last agreed with that.
     pub alarm: Option<(Conclusion, Nanos)>,
 }
@@ -118,7 +120,8 @@ pub fn decide(step: LateStep) -> Decision {
     // Between two retries, and once a fault is lifted, there is less to see than during an attempt.
     let (new, may_await_a_retry) = (step.conclusion, unconfirmed_for < LONGEST_RETRY_PAUSE);
     if alarm.cause != new.cause {
-        let explains_less = is_unknown || (new.basis < alarm.basis && may_await_a_retry);
+        let is_weaker = new.basis < alarm.basis || step.echoes_a_shortage;
+        let explains_less = is_unknown || (is_weaker && may_await_a_retry);
         return if explains_less { Decision::KeepAlarm } else { Decision::Raise };
     }
     if new.strength() < alarm.strength() && may_await_a_retry {
@@ -163,6 +166,7 @@ mod tests {
             awaits_the_api: false,
             awaits_the_search: false,
             awaits_a_stop_signal: false,
+            echoes_a_shortage: false,
             alarm: None,
         }
     }
@@ -216,6 +220,15 @@ mod tests {
         ] {
             assert_eq!(decide(late), expected, "{late:?}");
         }
+    }
+
+    #[test]
+    fn the_error_that_a_lifted_limit_leaves_behind_is_no_new_cause() {
+        let alarm = Some((conclusion(Cause::LimitReached, Basis::Proof), SECOND));
+        let refused = conclusion(Cause::RuntimeKillError, Basis::Proof);
+        let late = LateStep { alarm, ..step(Whole, refused, OneLook) };
+        assert_eq!(decide(late), Raise);
+        assert_eq!(decide(LateStep { echoes_a_shortage: true, ..late }), KeepAlarm);
     }
 
     #[test]

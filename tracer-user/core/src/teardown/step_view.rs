@@ -100,8 +100,11 @@ fn pod_detail(pod: &Pod, step: &StepSpan) -> String {
                     times(pod.plugins.failures())
                 );
             }
-            let names = pod.plugins.iter().map(|run| file_name(&run.program));
-            names.take(MOST_PLUGINS_NAMED).collect::<Vec<_>>().join(", ")
+            let mut names: Vec<&str> =
+                pod.plugins.iter().map(|run| file_name(&run.program)).collect();
+            names.dedup();
+            names.truncate(MOST_PLUGINS_NAMED);
+            names.join(", ")
         }
         StepName::Volumes if pod.unmounts.failures() > 0 => {
             format!("umount failed {}", times(pod.unmounts.failures()))

@@ -65,6 +65,7 @@ fn wait(link: &Link) -> Option<String> {
         "disk" => ("for a disk", "for the disk of"),
         "driver" => ("in a driver", "in the driver"),
         "tracer" => ("for its debugger", "for its debugger"),
+        "fanotify" => ("for a fanotify listener", "for a fanotify listener to allow"),
         newer => {
             let on = link.on.as_ref().map_or(String::new(), |on| format!(" on {on}"));
             return Some(format!("waits for {newer}{on}"));

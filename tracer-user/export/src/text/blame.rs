@@ -34,6 +34,21 @@ impl Style {
         rows
     }
 
+    /// The same for a pod that is within its time, and so has nobody to blame yet.
+    pub(super) fn holdup(self, summary: &str, blame: &Blame) -> Vec<String> {
+        let mut rows = vec![printable(summary)];
+        rows.extend(tree(&blame.chain));
+        if let Some(culprit) = &blame.culprit {
+            let (label, name) = (self.paint(Ink::Bold, "Waiting for:"), words::culprit(culprit));
+            rows.push(format!("{label} {}{}", printable(&name), doubt(blame)));
+        }
+        for command in &blame.commands {
+            let label = self.paint(Ink::Bold, "Fix:");
+            rows.push(format!("{label} {}", printable(&words::command(command))));
+        }
+        rows
+    }
+
     pub(super) fn culprit(self, blame: &Blame) -> Option<String> {
         let culprit = printable(&words::culprit(blame.culprit.as_ref()?));
         let label = if blame.doubt().is_some() { "Suspect, not proven:" } else { "Culprit:" };

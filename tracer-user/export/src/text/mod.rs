@@ -166,7 +166,7 @@ impl Style {
             self.paint(Ink::Bold, &status.title()),
             self.paint(Ink::Green, phase),
             timeline.text(self),
-            indented(1, self.explanation(&status.summary, &[], "", &status.blame))
+            indented(1, self.holdup(&status.summary, &status.blame))
         )
     }
 

@@ -4,12 +4,14 @@ use std::time::SystemTime;
 
 use base64::Engine;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
-use super::procfs::{self, Status};
+use super::holders;
+use super::procfs::{self, Status, Table};
 use super::root::Root;
-use termtrace_core::model::identity::PodName;
-use termtrace_core::model::names;
+use termtrace_core::model::identity::{PodName, is_container_id};
 use termtrace_core::model::observation::PluginCommand;
+use termtrace_core::model::{Pid, names};
 
 const RESULTS: &str = "/var/lib/cni/results";
 /// Results leak when a node goes down, so an old node may have very many.
@@ -62,6 +64,19 @@ pub fn attachments(root: Root, wanted: impl Fn(&str) -> bool) -> Vec<Attachment>
     files.filter_map(|name| attachment(root, &format!("{RESULTS}/{name}"))).collect()
 }
 
+/// The records that cannot be parsed, as a crash or a full disk leaves them, each with its sandbox.
+pub fn damaged(root: Root, wanted: impl Fn(&str) -> bool) -> Vec<(String, String)> {
+    let mut damaged = Vec::new();
+    for name in root.files_in(RESULTS).into_iter().filter(|name| wanted(name)).take(MOST_RESULTS) {
+        let path = format!("{RESULTS}/{name}");
+        let Some(sandbox) = name.split('-').find(|part| is_container_id(part)) else { continue };
+        if root.text(&path).is_some_and(|text| serde_json::from_str::<IgnoredAny>(&text).is_err()) {
+            damaged.push((sandbox.to_owned(), path));
+        }
+    }
+    damaged
+}
+
 fn attachment(root: Root, path: &str) -> Option<Attachment> {
     let record: Record = serde_json::from_str(&root.text(path)?).ok()?;
     let config =
@@ -83,7 +98,19 @@ fn attachment(root: Root, path: &str) -> Option<Attachment> {
     })
 }
 
-/// What a child of the daemon is doing, and in which namespace, if it is a plugin.
+/// The processes that hold open an output which the daemon reads, and whose parents do not.
+pub fn output_holders(table: &Table, daemon: Pid) -> Vec<&Status> {
+    let pipes = holders::pipes_read_by(daemon);
+    let holds_one = |pid: Pid| {
+        let mut outputs = ["fd/1", "fd/2"].into_iter().filter_map(|name| procfs::link(pid, name));
+        outputs
+            .any(|target| procfs::inode_in(&target, "pipe").is_some_and(|it| pipes.contains(&it)))
+    };
+    let living = table.all().filter(|status| status.has_memory && status.pid != daemon);
+    living.filter(|status| holds_one(status.pid) && !holds_one(status.parent)).collect()
+}
+
+/// What a process is doing, and in which namespace, if it is a plugin or was started by one.
 pub fn running(child: &Status) -> Option<(PluginCommand, String)> {
     let environment = procfs::risky_text(child.pid, "environ")?;
     let value = |name: &str| {

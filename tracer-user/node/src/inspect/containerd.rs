@@ -36,6 +36,10 @@ pub fn is_recorded_as_running(root: Root, folder: &str, container: &str) -> bool
     serde_json::from_str::<Record>(&text).is_ok_and(|it| it.started_at > 0 && it.finished_at == 0)
 }
 
+pub fn host_name(root: Root, folder: &str, sandbox: &str) -> Option<String> {
+    root.text(&format!("{folder}/io.containerd.grpc.v1.cri/sandboxes/{sandbox}/hostname"))
+}
+
 /// `plugins` are the names of those that the pod's network uses.
 pub fn cni_setup(root: Root, daemon: Pid, plugins: &[String]) -> Option<CniSetup> {
     let settings = cni_settings(root, daemon)?;

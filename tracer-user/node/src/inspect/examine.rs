@@ -43,6 +43,7 @@ pub struct Examiner<'a> {
     containerd_root: OnceCell<Option<String>>,
     /// The DEL processes, each with its sandbox.
     plugins: OnceCell<Vec<(String, Helper)>>,
+    left_by_plugins: OnceCell<Vec<(String, Helper)>>,
     versions: RefCell<HashMap<String, Option<String>>>,
 }
 
@@ -70,6 +71,7 @@ impl<'a> Examiner<'a> {
             logs,
             containerd_root: OnceCell::new(),
             plugins: OnceCell::new(),
+            left_by_plugins: OnceCell::new(),
             versions: RefCell::default(),
         })
     }
@@ -150,8 +152,15 @@ impl<'a> Examiner<'a> {
             state.netns =
                 self.mounts.at_netns(path).map(|entry| self.mounts.describe(entry)).collect();
         }
-        let plugins = self.plugins().iter().filter(|(id, _)| *id == sandbox.id);
-        state.plugins = plugins.map(|(_, plugin)| plugin.clone()).collect();
+        let own = |all: &[(String, Helper)]| -> Vec<Helper> {
+            all.iter().filter(|(id, _)| *id == sandbox.id).map(|(_, it)| it.clone()).collect()
+        };
+        state.plugins = own(self.plugins());
+        if state.plugins.is_empty() && !state.netns.is_empty() {
+            state.plugins = own(self.left_by_plugins());
+        }
+        let damaged = cni::damaged(self.root, |file| file.contains(&sandbox.id));
+        state.damaged_results = damaged.into_iter().map(|(_, path)| path).collect();
         let attachments = cni::attachments(self.root, |file| file.contains(&sandbox.id));
         state.plugins_pending =
             attachments.into_iter().flat_map(|attachment| attachment.plugins).collect();
@@ -329,10 +338,15 @@ impl<'a> Examiner<'a> {
     fn plugins(&self) -> &[(String, Helper)] {
         self.plugins.get_or_init(|| {
             let children = self.daemon.into_iter().flat_map(|daemon| self.table.children(daemon));
-            let deleting = children
-                .filter_map(|child| Some((cni::running(child)?.0, child)))
-                .filter(|(command, _)| command.deleting);
-            deleting.map(|(command, child)| (command.sandbox, processes::helper(child))).collect()
+            in_del(children)
+        })
+    }
+
+    /// What plugins have left running with their output open. This reads every process.
+    fn left_by_plugins(&self) -> &[(String, Helper)] {
+        self.left_by_plugins.get_or_init(|| match self.daemon {
+            Some(daemon) => in_del(cni::output_holders(self.table, daemon).into_iter()),
+            None => Vec::new(),
         })
     }
 
@@ -343,6 +357,13 @@ impl<'a> Examiner<'a> {
             .or_insert_with(|| runtime_facts::version(self.root, shim, runtime))
             .clone()
     }
+}
+
+/// Those that run for a CNI DEL, each with its sandbox.
+fn in_del<'a>(processes: impl Iterator<Item = &'a Status>) -> Vec<(String, Helper)> {
+    let commands = processes.filter_map(|status| Some((cni::running(status)?.0, status)));
+    let deleting = commands.filter(|(command, _)| command.deleting);
+    deleting.map(|(command, status)| (command.sandbox, processes::helper(status))).collect()
 }
 
 /// Whether the log's last word on a container is that of a stop which has not ended.

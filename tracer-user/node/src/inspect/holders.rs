@@ -57,7 +57,7 @@ impl Pass {
         }
         if let Through::Descriptor(number) = through
             && target != "/dev/null"
-            && !target.starts_with("anon_inode:")
+            && (!target.starts_with("anon_inode:") || target == super::waits::FANOTIFY)
         {
             self.descriptors.push((key(&target), pid, number));
         }

@@ -148,10 +148,10 @@ impl Runtimes {
             let (root, kubelet, mounts, cgroups) = view.as_ref()?;
             Some(Leftovers {
                 sandbox: sandbox.id.clone(),
-                netns: sandbox
-                    .netns
-                    .as_ref()
-                    .is_some_and(|path| mounts.at_netns(path).next().is_some()),
+                netns: match &sandbox.netns {
+                    Some(path) => mounts.at_netns(path).next().is_some(),
+                    None => !cni::damaged(*root, |file| file.contains(&sandbox.id)).is_empty(),
+                },
                 volumes: volumes::mounts_of(mounts, &sandbox.pod.uid).count()
                     + kubelet_work::count(*root, mounts, *kubelet, sandbox),
                 volumes_progressed: None,

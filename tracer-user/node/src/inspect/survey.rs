@@ -211,11 +211,35 @@ impl Remains<'_> {
             sandbox.cgroup = pod_cgroups.get(&sandbox.pod.uid).cloned();
         }
         self.assign_covered_netns(&mut found);
-        if let Some(daemon) = self.runtimes.daemon(self.mount_ns) {
-            let known = self.known().map(|sandbox| sandbox.id.as_str()).collect();
-            kubelet_work::images::assign(self.root, &self.mounts, daemon.pid, &known, &mut found);
+        if found.iter().any(|sandbox| sandbox.id == sandbox.pod.uid) {
+            self.assign_by_host_name(&mut found);
         }
         found
+    }
+
+    /// Gives remains their sandbox's id, if that sandbox has left an image volume mounted or a damaged
+    /// record of its network. Only its host name ties it to a pod, so just one pod may have that.
+    fn assign_by_host_name(&self, found: &mut [Sandbox]) {
+        /// The kubelet cuts a pod's name to this, to make its host name.
+        const LONGEST_HOST_NAME: usize = 63;
+        let Some(daemon) = self.runtimes.daemon(self.mount_ns) else { return };
+        let Some(folder) = containerd::root_folder(daemon.pid) else { return };
+        let is_known = |name: &str| self.known().chain(&*found).any(|it| name.contains(&it.id));
+        let damaged = cni::damaged(self.root, |file| !is_known(file));
+        let mut ids: BTreeSet<&str> = damaged.iter().map(|(id, _)| id.as_str()).collect();
+        ids.extend(self.mounts.all().filter_map(|it| names::sandbox_of_image_volume(&it.path)));
+        ids.retain(|id| !is_known(id));
+        for id in ids {
+            let Some(host) = containerd::host_name(self.root, &folder, id) else { continue };
+            let mut owners = found.iter_mut().filter(|sandbox| {
+                let name = &sandbox.pod.name;
+                let cut = name.get(..LONGEST_HOST_NAME).unwrap_or(name);
+                sandbox.id == sandbox.pod.uid && cut.trim_end_matches(['-', '.']) == host.trim()
+            });
+            if let (Some(owner), None) = (owners.next(), owners.next()) {
+                owner.id = id.to_owned();
+            }
+        }
     }
 
     /// Sandboxes with no bundle whose network is still there, and the UIDs of pods that are getting one.

@@ -16,6 +16,7 @@ use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+use nix::sys::fanotify::{EventFFlags, Fanotify, InitFlags, MarkFlags, MaskFlags};
 use nix::sys::signal::{Signal, raise};
 use nix::unistd::Pid;
 use signal_hook::iterator::Signals;
@@ -30,6 +31,8 @@ struct Actor {
     fuse: Option<fuse::Server>,
     /// A connection that has no request on it, which an event loop watches all the same.
     idle: Option<OwnedFd>,
+    /// A connection that has been written to, for a later `await`.
+    pending: Option<OwnedFd>,
 }
 
 pub fn run(actions: &[&str]) -> Result<()> {
@@ -76,6 +79,8 @@ impl Actor {
             ["serve-all-but-writes"] => {
                 self.fuse.as_mut().context("no mount")?.serve_all_but_writes()?
             }
+            ["guard", path] => self.keep(guard(path)?),
+            ["attach", port, path] => self.keep(attach(port.parse()?, path)?),
             ["trace", pid] => nix::sys::ptrace::attach(Pid::from_raw(pid.parse()?))?,
 
             ["call-unix", style, path] => self.call(style, UnixStream::connect(path)?.into())?,
@@ -83,6 +88,20 @@ impl Actor {
                 self.call(style, TcpStream::connect(("127.0.0.1", port.parse()?))?.into())?;
             }
             ["read-fifo", style, path] => self.await_input(style, File::open(path)?.into())?,
+            ["send-tcp", port] => {
+                let mut socket = TcpStream::connect(("127.0.0.1", port.parse()?))?;
+                socket.write_all(b"?")?;
+                self.pending = Some(socket.into());
+            }
+            ["greet"] => {
+                let (mut client, _) = self.unix.as_ref().context("no listener")?.accept()?;
+                client.write_all(b"!")?;
+                self.pending = Some(client.into());
+            }
+            ["await", style] => {
+                let source = self.pending.take().context("nothing is pending")?;
+                self.await_input(style, source)?;
+            }
             ["stat", path] => drop(fs::metadata(path)),
 
             ["idle-connection", path] => self.idle = Some(UnixStream::connect(path)?.into()),
@@ -104,6 +123,9 @@ impl Actor {
             ["sleep"] => thread::sleep(Duration::from_secs(9999)),
             ["pause"] => nix::unistd::pause(),
             ["stop"] => raise(Signal::SIGSTOP)?,
+            ["work"] => loop {
+                thread::sleep(Duration::from_millis(100));
+            },
             ["crash"] => std::process::abort(),
             ["spin"] => loop {
                 std::hint::spin_loop();
@@ -157,6 +179,31 @@ impl Actor {
         }
         Ok(())
     }
+}
+
+/// Has every run of this one file wait for a verdict, as a virus scanner does, and gives none.
+fn guard(path: &str) -> Result<Fanotify> {
+    let group = Fanotify::init(InitFlags::FAN_CLASS_CONTENT, EventFFlags::O_RDONLY)?;
+    let runs = MaskFlags::FAN_OPEN_EXEC_PERM;
+    group.mark(MarkFlags::FAN_MARK_ADD, runs, nix::fcntl::AT_FDCWD, Some(path))?;
+    Ok(group)
+}
+
+/// Opens a stream of containerd's as a WebSocket, and reads no more than the answer's start.
+fn attach(port: u16, path: &str) -> Result<TcpStream> {
+    let mut stream = TcpStream::connect(("127.0.0.1", port))?;
+    let headers = [
+        "Host: localhost",
+        "Origin: http://localhost",
+        "Connection: Upgrade",
+        "Upgrade: websocket",
+        "Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==",
+        "Sec-WebSocket-Version: 13",
+        "Sec-WebSocket-Protocol: v4.channel.k8s.io",
+    ];
+    write!(stream, "GET {path} HTTP/1.1\r\n{}\r\n\r\n", headers.join("\r\n"))?;
+    stream.read_exact(&mut [0; 12])?;
+    Ok(stream)
 }
 
 /// Waits for the lock if another process has it.

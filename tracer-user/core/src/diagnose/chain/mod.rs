@@ -5,6 +5,7 @@
 //! followed, and a chain is sure only if every link is firm and no rival leads elsewhere.
 
 mod blame;
+mod remedy;
 #[cfg(test)]
 mod tests;
 
@@ -16,7 +17,8 @@ use crate::model::waits::{
     Condition, Demand, Limit, Manner, Role, Task, Wait, WaitGraph, WaitKind,
 };
 use crate::model::{Pid, names};
-pub use blame::{limit_words, raise_limit};
+pub use blame::limit_words;
+pub use remedy::raise_limit;
 
 const DEEPEST: usize = 16;
 /// The graph is small, but the paths through it need not be few.
@@ -45,8 +47,10 @@ pub enum End {
     Deadlock,
     /// It traces the link before it.
     Debugger,
-    /// It runs one short child after another.
+    /// It runs one short sleep after another.
     Loop,
+    /// It runs one short program after another.
+    Series,
 }
 
 #[derive(Clone, Debug)]
@@ -55,8 +59,11 @@ pub struct Chain<'a> {
     hops: Vec<Hop<'a>>,
     pub end: End,
     pub is_sure: bool,
-    /// When the step began.
+    /// A client of the last task that leaves its output unread, and may be what it waits for.
+    deaf_client: Option<&'a Task>,
+    /// When the step began, and when the graph was read.
     since: Nanos,
+    read_at: Nanos,
 }
 
 impl<'a> Chain<'a> {
@@ -77,7 +84,7 @@ impl<'a> Chain<'a> {
     pub fn ends_in_trouble(&self) -> bool {
         let Hop { task, wait } = self.last();
         let is_held = |wait: Option<&Wait>| wait.is_some_and(|wait| wait.manner == Manner::Blocked);
-        let is_awaited_server = self.last_link().is_some_and(|link| link.kind == WaitKind::Fuse);
+        let is_awaited_server = self.last_link().is_some_and(is_on_a_server_of_the_kernel);
         match self.end {
             End::Condition if is_awaited_server => is_held(self.last_link()),
             End::Condition => {
@@ -85,7 +92,7 @@ impl<'a> Chain<'a> {
             }
             End::Wait => is_held(*wait),
             End::AtLimit | End::Deadlock | End::Debugger => true,
-            End::Loop => false,
+            End::Loop | End::Series => false,
         }
     }
 
@@ -126,6 +133,11 @@ impl<'a> Chain<'a> {
         let is_at_work = self.last().task.condition != Condition::Idle;
         (self.ends_in_trouble(), self.hops.len(), is_at_work)
     }
+}
+
+/// The kernel itself has put the request to such a server, so its other waits are beside the point.
+fn is_on_a_server_of_the_kernel(wait: &Wait) -> bool {
+    matches!(wait.kind, WaitKind::Fuse | WaitKind::Fanotify)
 }
 
 fn is_held_from_outside(task: &Task) -> bool {
@@ -178,9 +190,10 @@ impl<'a> Walk<'a> {
         path.push(task.pid);
         let leads_back =
             |wait: &Wait| wait.channel != 0 && arrival.is_some_and(|it| it.channel == wait.channel);
-        let waits = task.waits.iter().filter(|wait| !leads_back(wait));
+        let onward = task.waits.iter().filter(|wait| !leads_back(wait));
+        let (unread, waits): (Vec<_>, Vec<_>) = onward.partition(|it| it.is_for_a_deaf_client());
         let branches: Vec<Branch> =
-            waits.filter_map(|wait| self.branch(task, wait, path)).collect();
+            waits.into_iter().filter_map(|wait| self.branch(task, wait, path)).collect();
         path.pop();
 
         let (firm, possible): (Vec<_>, Vec<_>) = branches.into_iter().partition(|it| it.is_firm);
@@ -190,7 +203,8 @@ impl<'a> Walk<'a> {
         if task.limit.as_ref().is_some_and(Limit::is_used_up) {
             return self.end_at(task, None, End::AtLimit, true);
         }
-        let has_no_other_wait = possible.is_empty() || arrived_by == Some(WaitKind::Fuse);
+        let has_no_other_wait =
+            possible.is_empty() || arrival.is_some_and(is_on_a_server_of_the_kernel);
         let plausible = possible.into_iter().filter(|branch| self.is_plausible(task, branch));
         if let Some(chain) = best(plausible.collect()) {
             return chain;
@@ -199,7 +213,12 @@ impl<'a> Walk<'a> {
             task.condition,
             Condition::Unread | Condition::Zombie | Condition::InKernel(_)
         );
-        self.end_at(task, None, End::Condition, is_understood && has_no_other_wait)
+        let may_be_a_relay = matches!(arrived_by, Some(WaitKind::UnixSocket | WaitKind::Tcp))
+            && task.condition == Condition::Idle;
+        let mut deaf_clients = unread.into_iter().flat_map(|wait| self.holders(wait));
+        let deaf_client = deaf_clients.next().filter(|_| may_be_a_relay);
+        let is_sure = is_understood && has_no_other_wait && deaf_client.is_none();
+        Chain { deaf_client, ..self.end_at(task, None, End::Condition, is_sure) }
     }
 
     /// `None` if the wait is for another pod, or leads nowhere.
@@ -220,7 +239,8 @@ impl<'a> Walk<'a> {
             }
             let rest = self.follow(holder, Some(wait), path);
             let chain = if self.is_one_turn(wait, &rest) {
-                self.end_at(task, None, End::Loop, is_firm)
+                let sleeps = matches!(rest.last().task.condition, Condition::Asleep(_));
+                self.end_at(task, None, if sleeps { End::Loop } else { End::Series }, is_firm)
             } else {
                 rest.behind(task, wait, is_firm)
             };
@@ -248,7 +268,9 @@ impl<'a> Walk<'a> {
         if task.role == Role::Daemon && wait.kind != WaitKind::Tracer {
             return self.is_for_this_pod(wait);
         }
-        let is_queued = wait.demand == Demand::Queued;
+        // A request that is older than the step was made for something else.
+        let is_older = wait.sent.is_some_and(|sent| sent + START_SLACK < self.since);
+        let is_queued = wait.demand == Demand::Queued && !is_older;
         let is_for_a_new_child =
             wait.kind == WaitKind::Child && self.holders(wait).all(|it| self.is_new(it));
         Some(match wait.manner {
@@ -316,7 +338,8 @@ impl<'a> Walk<'a> {
     }
 
     fn end_at(&self, task: &'a Task, wait: Option<&'a Wait>, end: End, is_sure: bool) -> Chain<'a> {
-        Chain { hops: vec![Hop { task, wait }], end, is_sure, since: self.since }
+        let (hops, since, read_at) = (vec![Hop { task, wait }], self.since, self.read_at);
+        Chain { hops, end, is_sure, deaf_client: None, since, read_at }
     }
 }
 

@@ -14,14 +14,16 @@ use crate::model::names;
 pub fn blame(case: &Case, folders: &[VolumeFolder]) -> Option<Diagnosis> {
     let mut found = all_in(folders);
     found.retain(|(folder, obstacle)| is_in_the_way(case, folder, obstacle));
-    let (diagnosis, culprit) = explain(&found)?;
-    Some(diagnosis.proven(culprit))
+    explain(&found)
 }
 
 /// For when none is sure, and nothing shows a fault of the volumes' drivers.
 pub fn suspect(folders: &[VolumeFolder]) -> Option<Diagnosis> {
-    let (diagnosis, culprit) = explain(&all_in(folders))?;
-    Some(diagnosis.suspecting(culprit).by_elimination("a CSI driver that is absent or stopped"))
+    let (folder, obstacle) = *all_in(folders).first()?;
+    let advice = "The files may be the driver's own. Read the kubelet's log and the driver's before you move them aside.";
+    let diagnosis = Diagnosis::new(Cause::VolumeRemovalError, summary(folder, obstacle), advice)
+        .suspecting(Culprit::file(&obstacle.path));
+    Some(diagnosis.by_elimination("a CSI driver that is absent or stopped"))
 }
 
 fn all_in(folders: &[VolumeFolder]) -> Vec<(&VolumeFolder, &Obstacle)> {
@@ -32,7 +34,7 @@ fn all_in(folders: &[VolumeFolder]) -> Vec<(&VolumeFolder, &Obstacle)> {
     found
 }
 
-fn explain(found: &[(&VolumeFolder, &Obstacle)]) -> Option<(Diagnosis, Culprit)> {
+fn explain(found: &[(&VolumeFolder, &Obstacle)]) -> Option<Diagnosis> {
     let (folder, first) = *found.first()?;
     let (culprit, lead) = match first.kind {
         ObstacleKind::Immutable | ObstacleKind::AppendOnly => (
@@ -56,9 +58,12 @@ fn explain(found: &[(&VolumeFolder, &Obstacle)]) -> Option<(Diagnosis, Culprit)>
         push_once(&mut commands, command(folder, obstacle));
         push_once(&mut evidence, describe(obstacle));
     }
-    let summary = format!("The volume {} cannot be removed: {}.", folder.path, describe(first));
-    let diagnosis = Diagnosis::new(Cause::VolumeRemovalError, summary, "").with(evidence);
-    Some((diagnosis.fixed_by(lead, commands.join(" && ")), culprit))
+    let diagnosis = Diagnosis::new(Cause::VolumeRemovalError, summary(folder, first), "");
+    Some(diagnosis.with(evidence).proven(culprit).fixed_by(lead, commands.join(" && ")))
+}
+
+fn summary(folder: &VolumeFolder, obstacle: &Obstacle) -> String {
+    format!("The volume {} cannot be removed: {}.", folder.path, describe(obstacle))
 }
 
 /// Some CSI drivers mount nothing: they write files to the mount point, and delete them when asked.

@@ -69,9 +69,8 @@ shop/web  terminating
   It drains.
   sh (pid 6) waits for its child
   └─ app (pid 7) never got the stop signal
-  Culprit: process app (pid 7)
-  Fix:
-       kill -TERM 7  # loses nothing
+  Waiting for: process app (pid 7)
+  Fix: kill -TERM 7  # loses nothing
 ";
     assert_eq!(text(status), expected);
 }

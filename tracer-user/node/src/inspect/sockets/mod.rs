@@ -12,6 +12,7 @@ use super::procfs::{self, Table};
 use diag::Diag;
 use tcp::TcpSocket;
 use termtrace_core::model::identity::is_container_id;
+use termtrace_core::model::time::Nanos;
 use termtrace_core::model::waits::{Demand, WaitKind};
 use termtrace_core::model::{Pid, names};
 use unix::UnixSocket;
@@ -33,6 +34,7 @@ pub struct Connection {
     /// The socket at the other end, or its listener until it is accepted. `None` if it is remote.
     pub peer: Option<u32>,
     pub demand: Demand,
+    pub sent: Option<Nanos>,
     pub is_accepted: bool,
 }
 
@@ -111,7 +113,7 @@ impl<'a> Sockets<'a> {
         let peer = listener(&|name| name == address)
             .or_else(|| listener(&|name| names::file_name(name) == names::file_name(address)));
         let (kind, demand) = (WaitKind::UnixSocket, Demand::Queued);
-        Connection { kind, address: address.into(), peer, demand, is_accepted: false }
+        Connection { kind, address: address.into(), peer, demand, sent: None, is_accepted: false }
     }
 
     fn unix_connection(
@@ -137,6 +139,7 @@ impl<'a> Sockets<'a> {
             is_accepted: !own.name.is_empty() && address == own.name,
             address,
             peer: Some(peer),
+            sent: None,
             demand: if is_queued { Demand::Queued } else { Demand::Nothing },
         })
     }
@@ -175,6 +178,7 @@ impl<'a> Sockets<'a> {
             address: own.remote.to_string(),
             peer: peer.map(|(inode, _)| inode),
             demand,
+            sent: own.sent,
             is_accepted,
         }
     }

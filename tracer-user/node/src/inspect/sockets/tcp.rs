@@ -3,10 +3,14 @@
 use std::net::{IpAddr, SocketAddr};
 
 use super::diag::{Diag, attributes, word};
+use crate::clock;
+use termtrace_core::model::time::{MILLISECOND, Nanos};
 
 const SYN_SENT: u8 = 2;
 const TIME_WAIT: u8 = 6;
 const LISTEN: u8 = 10;
+/// Where a `tcp_info` has the milliseconds since then.
+const LAST_DATA_SENT: usize = 44;
 
 pub struct TcpSocket {
     /// 0 until the connection has been accepted.
@@ -18,6 +22,8 @@ pub struct TcpSocket {
     /// The other end has not acknowledged the connection, or what was sent on it.
     pub is_unacknowledged: bool,
     pub spoke_last: bool,
+    /// When it last sent data, or was connected.
+    pub sent: Option<Nanos>,
 }
 
 impl TcpSocket {
@@ -64,12 +70,17 @@ fn parse(message: &[u8]) -> Option<TcpSocket> {
         unread: word(message, 56)?,
         is_unacknowledged: state == SYN_SENT || (!is_listener && word(message, 60)? > 0),
         spoke_last: info.and_then(|(_, info)| spoke_last(info)).unwrap_or(false),
+        sent: info.and_then(|(_, info)| sent(info)).filter(|_| state != SYN_SENT),
     })
+}
+
+fn sent(info: &[u8]) -> Option<Nanos> {
+    clock::now().checked_sub(Nanos::from(word(info, LAST_DATA_SENT)?) * MILLISECOND)
 }
 
 /// From a `tcp_info`. Its times are in ticks, so a first request can be as old as the connection.
 fn spoke_last(info: &[u8]) -> Option<bool> {
-    let (since_sent, since_received) = (word(info, 44)?, word(info, 52)?);
+    let (since_sent, since_received) = (word(info, LAST_DATA_SENT)?, word(info, 52)?);
     let (data_segments_in, data_segments_out) = (word(info, 152)?, word(info, 156)?);
     Some(data_segments_out > 0 && (data_segments_in == 0 || since_sent < since_received))
 }

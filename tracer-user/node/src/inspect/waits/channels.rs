@@ -106,10 +106,12 @@ impl Reader<'_> {
 }
 
 fn of_connection(connection: Connection, inode: u64, manner: Manner) -> Channel {
-    let Connection { kind, address, peer, demand, is_accepted } = connection;
+    let Connection { kind, address, peer, demand, sent, is_accepted } = connection;
     let channel = peer.map_or(inode, |peer| inode.min(peer.into()));
-    // A server whose answer lies unread has nothing more to wait for.
-    let demand = if is_accepted && manner != Manner::Blocked { Demand::Nothing } else { demand };
-    let wait = Wait { kind, on: address, manner, demand, is_accepted, channel, ..Wait::default() };
+    // A server that has answered, and reads the next request, has none of its own outstanding.
+    let has_answered = manner == Manner::Reading || demand == Demand::SpokeLast;
+    let demand = if is_accepted && has_answered { Demand::Nothing } else { demand };
+    let wait =
+        Wait { kind, on: address, manner, demand, sent, is_accepted, channel, ..Wait::default() };
     Channel { wait, other_end: OtherEnd::Socket(peer) }
 }

@@ -52,7 +52,7 @@ impl Reader<'_> {
     }
 
     /// A file system that is slow answers one request after another, so its client keeps waking.
-    fn held(&self, thread: &Thread) -> Wait {
+    pub(super) fn held(&self, thread: &Thread) -> Wait {
         let manner = if self.stays_asleep(&thread.status, thread.read_at) {
             Manner::Blocked
         } else {

@@ -2,6 +2,7 @@
 
 mod channels;
 mod filesystems;
+mod launch;
 mod limits;
 mod locks;
 mod task;
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant};
 
 use super::examine::Examiner;
 use super::procfs::{self, Status};
+pub use launch::FANOTIFY;
 use locks::Lock;
 use termtrace_core::model::Pid;
 use termtrace_core::model::waits::{Task, WaitGraph};
@@ -36,7 +38,7 @@ struct Reader<'a> {
 }
 
 /// `roots` are the owners of the pod's steps, the most likely first. It reads no further process
-/// after `deadline`, and the flag says whether that or the bound on its size has cut it short.
+/// after `deadline`, and the flag says whether that or one of the bounds has cut it short.
 pub fn graph(node: &Examiner, roots: Vec<Pid>, deadline: Instant) -> (WaitGraph, bool) {
     let reader = Reader { node, seen: &node.waits };
     let (mut graph, mut pending) = (WaitGraph::default(), VecDeque::from(roots));
@@ -53,7 +55,8 @@ pub fn graph(node: &Examiner, roots: Vec<Pid>, deadline: Instant) -> (WaitGraph,
         }
         graph.tasks.push(task);
     }
-    (graph, false)
+    let is_cut = graph.tasks.iter().any(task::may_be_cut);
+    (graph, is_cut)
 }
 
 impl Reader<'_> {

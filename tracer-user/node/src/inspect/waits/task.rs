@@ -19,6 +19,15 @@ const READ_LIMIT: Duration = Duration::from_millis(400);
 const MOST_WAITS: usize = 12;
 const MOST_HOLDERS: usize = 8;
 
+/// Whether the bounds may have left out a wait that holds its work up.
+pub fn may_be_cut(task: &Task) -> bool {
+    let is_telling = |wait: &Wait| wait.manner == Manner::Blocked || wait.demand == Demand::Queued;
+    let has_most_holders = |wait: &Wait| is_telling(wait) && wait.holders.len() == MOST_HOLDERS;
+    task.threads as usize > threads::MOST_THREADS
+        || task.waits.get(MOST_WAITS - 1).is_some_and(is_telling)
+        || task.waits.iter().any(has_most_holders)
+}
+
 impl Reader<'_> {
     pub(super) fn read_task(&self, pid: Pid) -> Option<Task> {
         let status = Status::read(pid)?;
@@ -118,7 +127,7 @@ impl Reader<'_> {
     fn waits_of(&self, task: &Task, status: &Status, threads: &[Thread]) -> Vec<Wait> {
         let (pid, mut waits, mut channels) = (task.pid, Vec::new(), Vec::new());
         for thread in threads {
-            if let Some(wait) = self.kernel_wait(thread) {
+            if let Some(wait) = self.launch_wait(thread).or_else(|| self.kernel_wait(thread)) {
                 waits.push(wait);
                 continue;
             }
@@ -193,10 +202,11 @@ impl Reader<'_> {
             |(descriptor, channel)| Some((descriptor, self.with_holders(task.pid, channel)?));
         let waits: Vec<(u32, Wait)> =
             channels.into_iter().take(MOST_WAITS).filter_map(complete).collect();
-        if let [(descriptor, _)] = waits[..]
+        if let [(descriptor, wait)] = &waits[..]
+            && !wait.is_for_a_deaf_client()
             && is_exact
             && !has_other_reasons
-            && let Awaited::Channel(only) = self.awaited(task.pid, descriptor, Manner::Reading)
+            && let Awaited::Channel(only) = self.awaited(task.pid, *descriptor, Manner::Reading)
         {
             return self.with_holders(task.pid, only).into_iter().collect();
         }
@@ -244,7 +254,7 @@ impl Reader<'_> {
 /// A server's idle clients are many and mean nothing. A daemon of the node has many idle
 /// connections of its own too, of which only those with its NRI plugins are on the stop path.
 fn is_worth_following(task: &Task, wait: &Wait) -> bool {
-    if wait.manner == Manner::Blocked {
+    if wait.manner == Manner::Blocked || wait.is_for_a_deaf_client() {
         return true;
     }
     match task.role {

@@ -11,7 +11,7 @@ use termtrace_core::model::Pid;
 use termtrace_core::model::time::{MILLISECOND, Nanos, SECOND};
 
 /// Of a process with more, only the first are read.
-const MOST_THREADS: usize = 512;
+pub const MOST_THREADS: usize = 512;
 const MOST_WATCHED: usize = 1024;
 
 /// What the arguments of a system call mean, for those that a thread can sleep in.
