@@ -102,7 +102,7 @@ fn cni_settings(root: Root, daemon: Pid) -> Option<CniSettings> {
         .collect();
     // The plugin that has the table depends on the version, and the last file has the last word.
     let tables = [&main].into_iter().chain(&imported).flat_map(|config| config.plugins.values());
-    let last = tables.filter_map(|plugin| plugin.get("cni")).last();
+    let last = tables.filter_map(|plugin| plugin.get("cni")).next_back();
     last.map_or(Some(CniSettings::default()), |table| table.clone().try_into().ok())
 }
 

@@ -19,6 +19,7 @@ enum OtherEnd {
 }
 
 /// What a descriptor is to a thread that waits on it.
+#[expect(clippy::large_enum_variant, reason = "it is only returned, and never stored")]
 pub enum Awaited {
     Channel(Channel),
     /// New clients, a timer, signals or a terminal: a reason of its own to sleep.
