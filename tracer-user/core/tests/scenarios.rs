@@ -113,6 +113,16 @@ fn every_recording_gives_its_expected_output() {
     );
 }
 
+/// No lab has containerd 2.0.1, so this recording stands for the fault.
+#[test]
+fn a_late_why_suspects_the_containerd_that_loses_the_kills_of_gvisor() {
+    let is_it = |scenario: &&Scenario| scenario.stem.ends_with("gvisor-containerd-2.0.1-why");
+    let output = SCENARIOS.iter().find(is_it).unwrap().output();
+    let finding: Value = serde_json::from_str(output.lines().next().unwrap()).unwrap();
+    assert_eq!([&finding["cause"], &finding["certainty"]], ["kill-misdirected", "likely"]);
+    assert!(finding["summary"].as_str().unwrap().contains("containerd 2.0.1 is known to"));
+}
+
 #[test]
 fn some_recording_reaches_each_cause() {
     let reached: BTreeSet<Cause> = diagnoses().map(|diagnosis| diagnosis.cause).collect();

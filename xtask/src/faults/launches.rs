@@ -66,3 +66,35 @@ pub fn runtime_has_lost_its_state(lab: &Lab, name: &str) -> Result<Fault> {
         .naming(["lost its record".into()])
         .fixed_by(format!("kill -KILL {init}")))
 }
+
+pub fn failing_delete(lab: &Lab, name: &str) -> Result<Fault> {
+    let pod = lab.run_pod(&healthy(name))?;
+    let id = pod.containers[0].id.clone();
+    lab.sabotage_runtime(&id, "[ $verb != delete ] || exit 1")?;
+    Ok(Fault::deleting(lab, pod, "delete", "runtime-delete-error")
+        .quoting("containerd", "did not terminate successfully")
+        .lifted_with(move |lab| lab.repair_runtime(&id)))
+}
+
+/// The real `bridge` runs, and cannot find the plugin that it calls for addresses.
+pub fn missing_delegate(lab: &Lab, name: &str) -> Result<Fault> {
+    const PLUGIN: &str = "/run/lab/cni/bin/host-local";
+    let pod = lab.run_pod(&healthy(name))?;
+    lab.sh(&format!("mv {PLUGIN} /run/host-local"))?;
+    Ok(Fault::deleting(lab, pod, "network", "cni-del-error")
+        .blaming(json!({"kind": "file", "path": PLUGIN}))
+        .lifted_by(format!("mv /run/host-local {PLUGIN}")))
+}
+
+pub fn unparsable_cni_config(lab: &Lab, name: &str) -> Result<Fault> {
+    const FILE: &str = "/run/lab/cni/net.d/00-new.conflist";
+    let pod = lab.run_pod(&healthy(name))?;
+    lab.sh(&format!("echo '{{' > {FILE}"))?;
+    super::until(
+        lab,
+        "grep -q 00-new /var/log/daemon.log || grep -q 'failed to reload cni' /var/log/daemon.log",
+    )?;
+    Ok(Fault::deleting(lab, pod, "network", "cni-del-error")
+        .naming(["fails on the configuration in /run/lab/cni/net.d".into()])
+        .lifted_by(format!("rm {FILE}")))
+}

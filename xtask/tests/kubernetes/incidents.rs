@@ -47,9 +47,10 @@ fn a_sandbox_whose_kill_is_swallowed_hangs() -> Result<()> {
     let finding = pod.stuck()?;
     assert_finding(&finding, "signal", "kill-misdirected", &["the sandbox", "kill -KILL"]);
 
-    // It leaves no present state, so only the agent's history lets a late `why` name the cause.
+    // It leaves no error behind, so only the agent's history lets a late `why` prove the cause.
     let late = node.why_stuck(&pod.name)?;
-    assert_finding(&late, "signal", "unknown", &["kill-misdirected", "--wait"]);
+    assert_finding(&late, "signal", "kill-misdirected", &["--wait"]);
+    assert_eq!((&late["certainty"], &late["commands"]), (&"likely".into(), &json!([])));
     let (code, found) = node.why(&format!("--state-dir /run/agent {}", pod.name))?;
     assert_eq!(
         (code, &found[0]["cause"], &found[0]["since"]),

@@ -22,6 +22,7 @@ scenarios! {
     deaf_tracer,
     debugger_attached,
     exit_not_reported,
+    failing_delete,
     frozen_shim,
     full_disk,
     held_address_lock,
@@ -34,6 +35,7 @@ scenarios! {
     lost_cni_watch,
     missing_cni_config,
     missing_cni_plugin,
+    missing_delegate,
     missing_runtime,
     mount_in_volume,
     mount_on_netns,
@@ -57,6 +59,7 @@ scenarios! {
     stopped_shim,
     threaded_cgroup,
     truncated_plugin,
+    unparsable_cni_config,
     unreaped_zombie,
     volume_busy,
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use serde_json::Value;
 use xtask::faults::{actor, healthy, pod_running, until};
-use xtask::lab::{Lab, Pod};
+use xtask::lab::{Lab, Pod, VolumeKind};
 use xtask::tracer::{self, Trace, Tracer, is_about, patience};
 
 use crate::verdict;
@@ -95,6 +95,41 @@ fn what_may_be_a_bystander_is_only_a_suspect_and_is_not_ended() -> Result<()> {
     }
     assert!(tracer.stuck(&pods[1])?["evidence"].to_string().contains("service (pid"));
     tracer.stop().map(drop)
+}
+
+#[test]
+fn a_process_with_a_private_copy_of_a_mount_is_no_holder() -> Result<()> {
+    let lab = Lab::start()?;
+    let tracer = Tracer::start(&lab)?;
+    let spec = healthy("shared").volume("data", "kubernetes.io~empty-dir", VolumeKind::Tmpfs);
+    let pod = lab.run_pod(&spec)?;
+    let stay = format!("sh -c 'cd {}; exec sleep 9999'", pod.volumes[0].display());
+    let [bystander, follower] = ["private", "slave"].map(|propagation| {
+        let pid = lab.spawn(&format!("exec unshare -m --propagation {propagation} {stay}"))?;
+        until(&lab, &format!("grep -qx sleep /proc/{pid}/comm")).map(|_| pid)
+    });
+    bystander?;
+    let holder = lab.spawn(&format!("exec {stay}"))?;
+    until(&lab, &format!("grep -qx sleep /proc/{holder}/comm"))?;
+    lab.delete_pod(&pod);
+    let command = format!("kill {} {holder}", follower?);
+    assert_eq!(tracer.stuck(&pod)?["commands"][0]["run"], *command);
+    lab.sh(&command)?;
+    assert_eq!(verdict(&tracer.teardown(&pod)?), "recovered volume-busy");
+    tracer.stop().map(drop)
+}
+
+/// The caller has given up, so containerd sends no SIGKILL. That is no call that hangs.
+#[test]
+fn a_stop_that_was_called_off_is_no_stuck_pod() -> Result<()> {
+    let lab = Lab::start()?;
+    let pod = lab.run_pod(&pod_running("spared", &["stubborn"]).grace(3))?;
+    let deletion = lab.delete_pod(&pod);
+    until(&lab, "grep -q 'with signal terminated' /var/log/daemon.log && sleep 0.5")?;
+    deletion.abandon();
+    sleep(Duration::from_secs(3) + crate::LONG_ENOUGH_TO_ALARM);
+    assert_eq!(tracer::why(&lab, &[])?, (0, vec![]));
+    Ok(())
 }
 
 #[test]

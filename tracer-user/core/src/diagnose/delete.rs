@@ -203,3 +203,15 @@ pub fn stdio_held_open(case: &Case) -> Option<Diagnosis> {
     );
     Some(end_holders(diagnosis, holders).with(held_by(holders)).with(case.error_evidence()))
 }
+
+/// Each Delete fails with an error of its own, and nothing on the node shows why.
+pub fn refused(case: &Case) -> Option<Diagnosis> {
+    let error = case.error_text().filter(|_| case.has_own_error())?;
+    let line = error.lines().next().unwrap_or_default();
+    let diagnosis = Diagnosis::new(
+        Cause::RuntimeDeleteError,
+        format!("The shim cannot delete {}: {line}", case.title()),
+        "Mend what the error names. containerd tries again within 5 minutes.",
+    );
+    Some(diagnosis.with(case.error_evidence()).with(case.runtime_evidence()))
+}

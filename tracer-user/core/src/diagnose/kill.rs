@@ -37,7 +37,7 @@ pub fn kill_error(case: &Case) -> Option<Diagnosis> {
     let mut diagnosis = unstarted.unwrap_or(refused(case.container?, case.runtime(), error));
     if let Some(init) = case.living_init().filter(|_| Meaning::Forgotten.is_in(error)) {
         let advice = "The runtime has lost its record of the container, so no retry can succeed. Find out what cleans its state folder.";
-        diagnosis = free_the_pod(diagnosis.advising(advice), init.pid);
+        diagnosis = free_the_pod(diagnosis.advising(advice).proven(init.into()), init.pid);
     }
     Some(
         diagnosis
@@ -166,7 +166,7 @@ pub fn kill_without_effect(case: &Case) -> Option<Diagnosis> {
         Diagnosis::new(Cause::KillMisdirected, summary, UPGRADE).with(case.runtime_evidence());
     if !present.has_left_its_cgroup {
         diagnosis = diagnosis.advising(
-            "Run `termtrace why --wait`, which sees the shim's answer to the next retry.",
+            "The shim's answer to the next retry will settle it. `termtrace why --wait` waits for that.",
         );
         diagnosis.candidates = vec![Cause::KillMisdirected, Cause::ShimUnresponsive];
     }

@@ -126,6 +126,18 @@ pub fn cni_not_set_up(case: &Case) -> Option<Diagnosis> {
                 .proven(Culprit::file(path)),
         );
     }
+    let text = error.map_or("", |(_, text)| text);
+    if let Some(path) = missing_delegate(text) {
+        let summary =
+            format!("CNI DEL fails: the plugin {path}, which another one calls, is missing.");
+        return Some(finding(summary, format!("Restore {path}.")).proven(Culprit::file(&path)));
+    }
+    if Meaning::BadCniVersion.is_in(text) || (has_none_loaded && setup.is_watched) {
+        let summary = format!("CNI DEL fails on the configuration in {folder}.");
+        let advice =
+            format!("Undo the last change in {folder}. The first file by name is the one in use.");
+        return Some(finding(summary, advice).suspecting(Culprit::file(folder)));
+    }
     let daemon = case.state.daemon.as_ref().filter(|_| may_have_none && !setup.is_watched)?;
     let summary = format!(
         "{lead}: it lost its watch of {folder} when that was removed, and has not read the configuration that is there now."
@@ -140,6 +152,13 @@ pub fn cni_not_set_up(case: &Case) -> Option<Diagnosis> {
         ),
         None => diagnosis,
     })
+}
+
+/// From `failed to find plugin "NAME" in path [FOLDER FOLDER]`.
+fn missing_delegate(error: &str) -> Option<String> {
+    let name = Meaning::PluginMissing.name_in(error)?;
+    let (_, folders) = Meaning::PluginMissing.split(error)?.1.split_once('[')?;
+    Some(format!("{}/{name}", folders.split([' ', ']']).next()?))
 }
 
 /// The last attempt that ended in an error of the plugin's own.

@@ -59,9 +59,10 @@ const TABLE: &[Rule] = table! {
     kill::kill_misdirected:         CONTAINERD at [Signal, Exit];
     kill::kill_without_effect:      CONTAINERD at [Signal];
     shim::exit_not_reported:        CONTAINERD at [Report];
-    containerd::blocked:            CONTAINERD at [Report, Delete];
+    containerd::blocked:            CONTAINERD at [Pickup, Report, Delete];
     containerd::unread_stream:      CONTAINERD at [Report, Delete];
     containerd::idle:               CONTAINERD at [Report, Delete];
+    delete::refused:                CONTAINERD at [Delete];
     crio::hung_runtime:             CRIO       at [Signal];
     crio::stalled:                  CRIO       at [Signal, Grace, Network];
     crio::kill_error:               CRIO       at [Signal];

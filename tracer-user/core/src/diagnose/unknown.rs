@@ -25,7 +25,7 @@ pub fn unknown(case: &Case) -> Diagnosis {
         let names: Vec<&str> = candidates.iter().map(|cause| cause.name()).collect();
         (
             format!("{stuck}. The present state cannot decide between {}.", names.join(", ")),
-            "Run `termtrace why --wait`: the next retry will settle it.",
+            "The next retry will settle it. `termtrace why --wait` waits for that.",
         )
     };
     let mut diagnosis = Diagnosis::new(Cause::Unknown, summary, remedy).with(everything(case));

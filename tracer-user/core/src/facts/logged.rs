@@ -21,6 +21,8 @@ pub struct LoggedStop {
     /// An attempt has outlasted its grace with no SIGKILL. The daemon starts the grace only once
     /// the shim has answered for the stop signal, so that answer has not come.
     pub signal_hangs: bool,
+    /// Whether the latest attempt's caller still waits. Without one, the daemon sends no SIGKILL.
+    pub is_awaited: bool,
     /// The start of the first attempt that failed to release the network.
     pub network_failing: Option<Nanos>,
 }
@@ -34,15 +36,16 @@ impl LoggedStop {
             match (says, &mut stop) {
                 (Said::Stopped, _) => stop = None,
                 (Said::StopAsked { grace }, Some(stop)) => {
-                    (stop.renewed, stop.grace) = (*at, *grace)
+                    (stop.renewed, stop.grace, stop.is_awaited) = (*at, *grace, true)
                 }
                 (Said::StopAsked { grace }, None) => stop = Some(Self::new(*at, *grace)),
                 (Said::Signalling, Some(stop)) => stop.signalled = stop.signalled.or(Some(*at)),
                 (Said::Killing, Some(stop)) => stop.killing = stop.killing.or(Some(*at)),
                 (Said::Failed { duty: Duty::Signal, .. }, Some(stop)) if stop.killing.is_none() => {
-                    stop.signal_hangs = stop.has_outlasted_its_grace(*at);
+                    stop.end_attempt(*at);
                     stop.signalled = None;
                 }
+                (Said::GaveUp, Some(stop)) => stop.end_attempt(*at),
                 (Said::Failed { duty: Duty::Network, .. }, Some(stop)) => {
                     stop.network_failing = stop.network_failing.or(Some(stop.renewed));
                 }
@@ -55,9 +58,16 @@ impl LoggedStop {
         (last_word.saturating_add(stop.grace).saturating_add(RETRIED_WITHIN) > now).then_some(stop)
     }
 
+    fn end_attempt(&mut self, at: Nanos) {
+        if self.is_awaited {
+            self.signal_hangs = self.has_outlasted_its_grace(at);
+        }
+        self.is_awaited = false;
+    }
+
     fn has_outlasted_its_grace(&self, at: Nanos) -> bool {
         let kill_is_due = self.renewed.saturating_add(self.grace).saturating_add(KILLS_WITHIN);
-        self.signalled.is_some() && self.killing.is_none() && at > kill_is_due
+        self.is_awaited && self.signalled.is_some() && self.killing.is_none() && at > kill_is_due
     }
 
     fn new(asked: Nanos, grace: Nanos) -> Self {
@@ -68,6 +78,7 @@ impl LoggedStop {
             signalled: None,
             killing: None,
             signal_hangs: false,
+            is_awaited: true,
             network_failing: None,
         }
     }

@@ -116,6 +116,7 @@ names! {
         LogWriteBlocked = "log-write-blocked",
         DebuggerAttached = "debugger-attached",
         RuntimeKillError = "runtime-kill-error",
+        RuntimeDeleteError = "runtime-delete-error",
         SignalDenied = "signal-denied",
         KillMisdirected = "kill-misdirected",
         UninterruptibleTask = "uninterruptible-task",

@@ -29,6 +29,10 @@ pub enum Meaning {
     Forgotten,
     /// containerd has no configuration for CNI loaded.
     NoCniConfig,
+    /// The version in CNI's configuration does not fit its plugins or their results.
+    BadCniVersion,
+    /// A CNI plugin that another one calls was not found. Its name follows.
+    PluginMissing,
     /// A CNI plugin failed, whose name follows.
     PluginFailed,
     /// A CNI plugin failed, and gave no error of its own.
@@ -92,6 +96,9 @@ const TABLE: &[(Meaning, &[&str])] = &[
     (Meaning::Forgotten, &["container does not exist"]),
     (Meaning::Forgotten, &["no such container"]),
     (Meaning::NoCniConfig, &["cni plugin not initialized"]),
+    (Meaning::BadCniVersion, &["config version"]),
+    (Meaning::BadCniVersion, &["incompatible cni versions"]),
+    (Meaning::PluginMissing, &["failed to find plugin \""]),
     (Meaning::PluginFailed, &["plugin type=\""]),
     (Meaning::PluginWasSilent, &["netplugin failed with no error message"]),
     (Meaning::TimedOut, &["context canceled"]),

@@ -279,7 +279,14 @@ impl<'a> Examiner<'a> {
     }
 
     pub fn held_mount(&self, entry: &Entry, tail: &str) -> Mount {
-        let holders = self.search.borrow_mut().of_mount(self.table, tail);
+        // A process in a private mount namespace has a copy of the mount, and holds only that.
+        let holds_the_original = |pid: Pid, descriptor: Option<u32>| {
+            let info = descriptor.and_then(|number| procfs::DescriptorInfo::read(pid, number));
+            procfs::namespace(pid, "mnt") == Some(self.mount_ns)
+                || info.and_then(|info| info.mount_id()) == Some(entry.id)
+                || !Mounts::of(pid).is_some_and(|own| own.has_private_copy(tail))
+        };
+        let holders = self.search.borrow_mut().of_mount(self.table, tail, holds_the_original);
         Mount { holders, ..self.mounts.describe(entry) }
     }
 

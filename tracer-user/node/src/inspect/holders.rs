@@ -179,18 +179,31 @@ impl Search {
     }
 
     /// `tail` is the end of the mount's path, which is the same from any mount namespace.
-    pub fn of_mount(&mut self, table: &Table, tail: &str) -> Vec<Holder> {
+    /// `counts` gets each holder, with its descriptor if it holds through one, and may rule it out.
+    pub fn of_mount(
+        &mut self,
+        table: &Table,
+        tail: &str,
+        counts: impl Fn(Pid, Option<u32>) -> bool,
+    ) -> Vec<Holder> {
         let is_inside = |target: &str| {
             let target = target.trim_end_matches(" (deleted)");
             target.find(tail).is_some_and(|at| mounts::is_within(&target[at..], tail))
         };
         self.search_descriptors(table);
-        let holders = holders(with_path(&self.open, is_inside));
+        let counted = |mut holds: Vec<(Pid, Through)>| {
+            holds.retain(|&(pid, through)| match through {
+                Through::Descriptor(number) => counts(pid, Some(number)),
+                _ => counts(pid, None),
+            });
+            holders(holds)
+        };
+        let holders = counted(with_path(&self.open, is_inside));
         if !holders.is_empty() || self.open.is_cut() {
             return holders;
         }
         self.search_mappings(table);
-        self::holders(with_path(&lock(&self.mapped), is_inside))
+        counted(with_path(&lock(&self.mapped), is_inside))
     }
 
     /// Those that can write to one of these pipes, or to the container's log FIFOs: the reader

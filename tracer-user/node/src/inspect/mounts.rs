@@ -12,6 +12,8 @@ pub struct Entry {
     pub path: String,
     pub filesystem: String,
     pub source: String,
+    /// Whether mounts and unmounts below it reach it from other namespaces.
+    pub is_propagated: bool,
 }
 
 pub struct Mounts(Vec<Entry>);
@@ -39,6 +41,13 @@ impl Mounts {
     pub fn holding(&self, path: &str) -> Option<&Entry> {
         let above = self.all().filter(|entry| entry.path == "/" || is_within(path, &entry.path));
         above.max_by_key(|entry| entry.path.len())
+    }
+
+    /// Whether this table has a mount whose path ends in `tail`, and no unmount from outside reaches it.
+    pub fn has_private_copy(&self, tail: &str) -> bool {
+        let Some(copy) = self.all().rfind(|entry| entry.path.ends_with(tail)) else { return false };
+        let parent = self.holding(termtrace_core::model::names::parent(&copy.path));
+        !copy.is_propagated && !parent.is_some_and(|parent| parent.is_propagated)
     }
 
     pub fn describe(&self, entry: &Entry) -> Mount {
@@ -69,6 +78,7 @@ fn parse(line: &str) -> Option<Entry> {
         path: unescape(own.nth(1)?),
         filesystem: unescape(shared.next()?),
         source: unescape(shared.next()?),
+        is_propagated: own.any(|tag| tag.starts_with("shared:") || tag.starts_with("master:")),
     })
 }
 
@@ -112,14 +122,17 @@ mod tests {
                 path: format!("/{}", any_text(&mut random)),
                 filesystem: format!("fuse.{}", any_text(&mut random)),
                 source: any_text(&mut random),
+                is_propagated: random.bool(),
             };
+            let tags =
+                if entry.is_propagated { [" shared:1", " master:2"] } else { ["", " unbindable"] };
             let line = format!(
                 "{} 35 {} /{} {} rw{} - {} {} rw",
                 entry.id,
                 entry.device,
                 escape(&any_text(&mut random), IN_PATHS),
                 escape(&entry.path, IN_PATHS),
-                random.choice(["", " shared:1", " shared:1 master:2"]).unwrap(),
+                random.choice(tags).unwrap(),
                 escape(&entry.filesystem, IN_NAMES),
                 escape(&entry.source, IN_NAMES),
             );
