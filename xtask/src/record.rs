@@ -14,8 +14,9 @@ use crate::{announce, cargo, show, test, workspace};
 
 const FIXTURES: &str = "tracer-user/core/tests/recordings";
 const HEADER_START: &str = r#"{"format":"termtrace-recording""#;
-/// A recording names the lab's programs by their paths in this machine's cache.
+/// A recording names the lab's programs by their paths in this machine's cache and checkout.
 const NEUTRAL_CACHE: &str = "/cache";
+const NEUTRAL_TARGET: &str = "/target";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -67,10 +68,10 @@ fn import(kept: &Path, suites_are_whole: bool) -> Result<()> {
             // Some tests damage a state folder on purpose, and some pods never have a teardown.
             if text.starts_with(HEADER_START) && text.lines().count() > 2 {
                 let name = format!("{}.jsonl.gz", recording.file_name().display());
-                write(
-                    &folder.join(name),
-                    &text.replace(&*cache_dir().to_string_lossy(), NEUTRAL_CACHE),
-                )?;
+                let text = text
+                    .replace(&*cache_dir().to_string_lossy(), NEUTRAL_CACHE)
+                    .replace(&*workspace().join("target").to_string_lossy(), NEUTRAL_TARGET);
+                write(&folder.join(name), &text)?;
                 count += 1;
             }
         }

@@ -5,11 +5,11 @@ use anyhow::Result;
 use super::{Fault, healthy};
 use crate::lab::Lab;
 
-/// The runtime's words go only to the daemon, so the finding can give just its exit status.
+/// The runtime's words go only to the daemon, whose stand-in logs nothing, so the finding can give just its exit status.
 pub fn failing_kill(lab: &Lab, name: &str) -> Result<Fault> {
     let fault = super::runtime_kill_error(lab, name)?;
     let init = super::pid(fault.pod.containers[0].pid);
-    Ok(fault.naming(["exited 1".into(), "lab-runtime".into(), init]))
+    Ok(fault.leaving_no_state().naming(["exited 1".into(), "lab-runtime".into(), init]))
 }
 
 /// The runtime's `kill` succeeds, and sends nothing.
@@ -17,7 +17,7 @@ pub fn swallowed_kill(lab: &Lab, name: &str) -> Result<Fault> {
     let pod = lab.run_pod(&healthy(name).grace(1))?;
     let (id, init) = (pod.containers[0].id.clone(), pod.containers[0].pid);
     let fault = super::containers::sabotaged_kill(lab, pod, id, "exit 0", "kill-misdirected")?;
-    Ok(fault.naming([format!("kill -KILL {init}")]))
+    Ok(fault.leaving_no_state().naming([format!("kill -KILL {init}")]))
 }
 
 /// The daemon itself waits for the runtime, so no shim is named.

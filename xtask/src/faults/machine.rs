@@ -51,7 +51,7 @@ pub fn frozen_cgroup(lab: &Lab, name: &str) -> Result<Fault> {
 pub fn throttled_plugin(lab: &Lab, name: &str) -> Result<Fault> {
     const CGROUP: &str = "/sys/fs/cgroup/slow";
     require_guest()?;
-    lab.sh(&format!("mkdir {CGROUP}; echo 1000 > {CGROUP}/cpu.max"))?;
+    lab.sh(&format!("echo +cpu > /sys/fs/cgroup/cgroup.subtree_control; mkdir {CGROUP}; echo 1000 > {CGROUP}/cpu.max"))?;
     let work = format!(
         "echo $$ > {CGROUP}/cgroup.procs; until read quota _ < {CGROUP}/cpu.max; [ $quota = max ]; do :; done"
     );
@@ -73,7 +73,8 @@ pub fn shim_out_of_pids(lab: &Lab, name: &str) -> Result<Fault> {
         }
     });
     lab.sh(&format!(
-        "mkdir {CGROUP}; echo {shim} > {CGROUP}/cgroup.procs; cat {CGROUP}/pids.current > {CGROUP}/pids.max"
+        "echo +pids > /sys/fs/cgroup/cgroup.subtree_control
+        mkdir {CGROUP}; echo {shim} > {CGROUP}/cgroup.procs; cat {CGROUP}/pids.current > {CGROUP}/pids.max"
     ))?;
     Ok(Fault::deleting(lab, pod, "signal", "limit-reached")
         .blaming(json!({"kind": "process", "pid": shim}))

@@ -17,6 +17,9 @@ const LONGEST_BETWEEN_LOOKS: Nanos = 60 * SECOND;
 const LONGEST_SEARCH: Nanos = 30 * SECOND;
 /// A container is looked at half its grace before SIGKILL is due, but no earlier than this.
 const LONGEST_LEAD: Nanos = 3 * SECOND;
+/// A slow step gets a first look this long before it is late. On a busy node a look takes longer
+/// than a finding waits for it, and then this one stands in.
+const EARLY_LOOK: Nanos = 2 * SECOND;
 
 /// What is known about one pod, for judging its open steps.
 pub struct Deadlines<'a> {
@@ -29,6 +32,10 @@ pub struct Deadlines<'a> {
 impl Deadlines<'_> {
     pub fn is_late(&self, step: &StepSpan) -> bool {
         step.is_open() && self.context.now >= self.late_at(step)
+    }
+
+    pub fn is_nearly_late(&self, step: &StepSpan) -> bool {
+        step.is_open() && self.early_look(step).is_some_and(|at| self.context.now >= at)
     }
 
     pub fn late_at(&self, step: &StepSpan) -> Nanos {
@@ -60,7 +67,7 @@ impl Deadlines<'_> {
         }
         if last_look < late_at {
             if step.is_dated() {
-                return late_at;
+                return self.early_look(step).filter(|at| last_look < *at).unwrap_or(late_at);
             }
             // The process that dates it may end, and the step then be late at once.
             return late_at.min(last_look.saturating_add(settings.undated_after));
@@ -68,6 +75,12 @@ impl Deadlines<'_> {
         let can_wait = self.alarms.has(step) || step.excused_until > now;
         let shortest = if can_wait { SECOND } else { SECOND / 2 };
         last_look + (now.saturating_sub(late_at) / 4).clamp(shortest, LONGEST_BETWEEN_LOOKS)
+    }
+
+    /// There is none if it would come while a healthy step may still be running.
+    fn early_look(&self, step: &StepSpan) -> Option<Nanos> {
+        let has_room = step.is_dated() && self.context.settings.stuck_after >= 2 * EARLY_LOOK;
+        has_room.then(|| self.late_at(step) - EARLY_LOOK)
     }
 
     /// SIGKILL takes the evidence with it, so a grace that is running out gets a look before that.
@@ -118,7 +131,8 @@ impl Deadlines<'_> {
         let diagnose = |Sample { at, state }: &Sample| {
             diagnose::stuck(&Case::new(self.pod, step, (*at, state), self.context.circumstances()))
         };
-        let evidence = self.evidence_for(step);
+        let early = || self.examinations.since(self.early_look(step)?);
+        let evidence = self.evidence_for(step).or_else(early);
         let unread =
             Sample { at: now, state: PodState { unreadable: true, ..PodState::default() } };
         let sample = evidence.unwrap_or(&unread);

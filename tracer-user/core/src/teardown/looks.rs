@@ -34,6 +34,8 @@ pub enum Purpose {
     Survey,
     /// To see a container's processes before its grace ends.
     Grace,
+    /// To have evidence in hand when a slow step becomes late. Nothing waits for it.
+    Reserve,
     Diagnosis,
 }
 
@@ -72,7 +74,7 @@ impl Examinations {
 
     pub fn ask(&mut self, pod: &Pod, now: Nanos, purpose: Purpose) -> Request {
         self.last_asked = now;
-        self.is_pending = true;
+        self.is_pending = purpose != Purpose::Reserve;
         let runs = pod.containers().flat_map(|container| container.runs.iter());
         Request::Examine(Subject {
             sandbox: pod.sandbox().clone(),
@@ -84,7 +86,8 @@ impl Examinations {
     }
 
     pub fn on_answer(&mut self, at: Nanos, state: &PodState) {
-        self.is_pending = false;
+        // An answer to an earlier request leaves the latest one open.
+        self.is_pending &= at < self.last_asked;
         if !state.unreadable {
             self.previous = self.latest.replace(Sample { at, state: state.clone() });
             self.latest_is_new = true;

@@ -67,5 +67,9 @@ fn lacks_a_step(pod: &Pod, steps: &[StepSpan]) -> bool {
         && pod.sandbox_is_stopping()
         && pod.shims().next().is_some();
     let has_shim_exit = steps.iter().any(|step| step.id.name == StepName::ShimExit);
-    pod.containers().any(lacks_its_stop) || (expects_shim_exit && !has_shim_exit)
+    // The end of the last unmount is the start of `pod-cgroup`.
+    let lacks_an_unmounts_end = pod.unmounts.iter().any(|run| run.ended.is_none());
+    pod.containers().any(lacks_its_stop)
+        || (expects_shim_exit && !has_shim_exit)
+        || lacks_an_unmounts_end
 }

@@ -274,9 +274,15 @@ impl Tracker {
             (steps.iter().filter(|step| step.is_open()), self.deadlines(context));
         let next_look =
             open.map(|step| deadlines.next_look(step)).chain(deadlines.look_after_stop()).min();
-        let is_only_draining = steps.iter().any(StepSpan::is_draining)
-            && !steps.iter().any(|step| deadlines.is_late(step));
-        let purpose = if is_only_draining { Purpose::Grace } else { Purpose::Diagnosis };
+        let purpose = if steps.iter().any(|step| deadlines.is_late(step)) {
+            Purpose::Diagnosis
+        } else if steps.iter().any(|step| deadlines.is_nearly_late(step)) {
+            Purpose::Reserve
+        } else if steps.iter().any(StepSpan::is_draining) {
+            Purpose::Grace
+        } else {
+            Purpose::Diagnosis
+        };
         let is_due = next_look.is_some_and(|at| at <= context.now);
         if is_due && self.examinations.timeout().is_none() {
             out.requests.push(self.examinations.ask(&self.pod, context.now, purpose));

@@ -23,6 +23,7 @@ use termtrace_core::model::evidence::{
 use termtrace_core::model::identity::Identity;
 use termtrace_core::model::names;
 use termtrace_core::model::node::Disk;
+use termtrace_core::model::observation::Verb;
 
 const MOST_PROCESSES: usize = 8;
 
@@ -115,7 +116,8 @@ impl<'a> Examiner<'a> {
             self.add_remains(subject, &mut state);
         }
         // A pod whose age is unknown is judged by two looks, of which this may be the first.
-        if troubled || state.containers.is_empty() || !state.unrecorded.is_empty() {
+        let is_going = state.containers.is_empty() || !state.unrecorded.is_empty();
+        if troubled || is_going || has_worker(&state) {
             surroundings::add(self, subject, &mut state);
         }
         let cut = self.search.borrow().gap();
@@ -364,6 +366,15 @@ impl<'a> Examiner<'a> {
             .or_insert_with(|| runtime_facts::version(self.root, shim, runtime))
             .clone()
     }
+}
+
+/// Whether a plugin or a runtime is at work on the pod's teardown.
+fn has_worker(state: &PodState) -> bool {
+    let stops = |container: &ContainerState| {
+        let verbs = [Verb::Kill, Verb::KillAll, Verb::Delete];
+        state.shims.iter().any(|shim| shim.runtime_for(&container.id, &verbs).is_some())
+    };
+    !state.plugins.is_empty() || state.containers.iter().any(stops)
 }
 
 /// Those that run for a CNI DEL, each with its sandbox.

@@ -18,6 +18,17 @@ fn a_stuck_step_is_reported_within_two_seconds_even_if_the_node_does_not_answer(
 }
 
 #[test]
+fn an_early_look_stands_in_for_one_that_takes_too_long() {
+    let mut stage = Stage::new();
+    stage.hang_as_gvisor_does();
+    stage.state.as_mut().unwrap().shims[0].process.stopped = true;
+    stage.until(stage.now + STUCK_AFTER - SECOND);
+    stage.state = None;
+    stage.until(100 * SECOND);
+    assert_eq!(stage.causes(), [(StepName::Exit, Cause::ShimUnresponsive)]);
+}
+
+#[test]
 fn a_week_of_being_stuck_costs_bounded_memory() {
     const DAY: u64 = 86_400;
     let mut stage = Stage::new();
