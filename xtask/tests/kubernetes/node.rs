@@ -19,6 +19,7 @@ use xtask::tracer::{binary, json_lines};
 pub const K0S: Options = Options { driver: Driver::Cgroupfs, paths: Paths::K0s };
 /// Well above what a healthy step takes under emulation, with several pods at once.
 pub const STUCK_AFTER: &str = "25s";
+const STARVED: &str = "node-starved";
 /// Only a failing test waits it out.
 pub const PATIENCE: Duration = Duration::from_secs(300);
 /// In place of the agent's state folder, so that `why` has only the present state.
@@ -156,9 +157,15 @@ impl Node {
         Ok((code, found))
     }
 
-    /// The one finding of a `why` that has only the present state.
+    /// The one finding of a `why` that has only the present state. While the other tests starve the
+    /// guest, that rightly comes before a cause that is only likely, so the question is put again.
     pub fn why_stuck(&self, args: &str) -> Result<Value> {
-        let (code, mut found) = self.why(&format!("{NO_HISTORY} {args}"))?;
+        let (code, mut found) = self.patiently("the guest not to be starved", || {
+            let answer = self.why(&format!("{NO_HISTORY} {args}"));
+            let is_starved = |line: &Value| line["cause"] == STARVED;
+            anyhow::ensure!(!answer.as_ref().is_ok_and(|(_, found)| found.iter().any(is_starved)));
+            Ok(answer)
+        })??;
         anyhow::ensure!(code == 1 && found.len() == 1, "why {args} exited with {code}: {found:#?}");
         Ok(found.remove(0))
     }
@@ -192,12 +199,14 @@ impl Pod<'_> {
         self.node.kubectl(&["delete", "pod", &self.name, "--wait=false"]).map(drop)
     }
 
-    /// On a busy guest, the evidence for a first finding may come too late for it.
+    /// On a busy guest, the evidence for a first finding may come too late for it. That finding then
+    /// has no cause, or only the guest's own starvation.
     pub fn stuck(&self) -> Result<Value> {
         self.node.agent.wait(&format!("why {} is stuck", self.name), |object| {
             object["type"] == "stuck"
                 && object["pod"]["uid"] == *self.uid
                 && object["cause"] != "unknown"
+                && object["cause"] != STARVED
         })
     }
 
