@@ -155,7 +155,7 @@ impl Seen<'_> {
         let is_due = self.is_next_to_stop
             || (container.is_virtualised() && self.state.containers.len() == 1);
         let has_process = !container.is_sandbox_without_process();
-        (is_due && has_process).then_some(LoggedStop { killing: Some(logged.renewed), ..logged })
+        (is_due && has_process).then_some(LoggedStop { killing: Some(logged.asked), ..logged })
     }
 
     fn daemon_runs(&self) -> bool {

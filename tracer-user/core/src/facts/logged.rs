@@ -40,7 +40,11 @@ impl LoggedStop {
                 }
                 (Said::StopAsked { grace }, None) => stop = Some(Self::new(*at, *grace)),
                 (Said::Signalling, Some(stop)) => stop.signalled = stop.signalled.or(Some(*at)),
-                (Said::Killing, Some(stop)) => stop.killing = stop.killing.or(Some(*at)),
+                (Said::Killing, Some(stop)) => {
+                    // After a stop signal that hung, the kill has been held up since it was due.
+                    let due = stop.asked.saturating_add(stop.grace).min(*at);
+                    stop.killing.get_or_insert(if stop.signal_hangs { due } else { *at });
+                }
                 (Said::Failed { duty: Duty::Signal, .. }, Some(stop)) if stop.killing.is_none() => {
                     stop.end_attempt(*at);
                     stop.signalled = None;

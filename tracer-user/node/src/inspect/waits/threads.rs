@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::inspect::procfs::{self, DescriptorInfo, Status};
 use crate::inspect::sockets;
@@ -13,6 +13,8 @@ use termtrace_core::model::time::{MILLISECOND, Nanos, SECOND};
 /// Of a process with more, only the first are read.
 pub const MOST_THREADS: usize = 512;
 const MOST_WATCHED: usize = 1024;
+const SECOND_LOOKS: usize = 3;
+const BETWEEN_LOOKS: Duration = Duration::from_millis(15);
 
 /// What the arguments of a system call mean, for those that a thread can sleep in.
 #[derive(Clone, Copy)]
@@ -116,7 +118,21 @@ pub struct Thread {
 /// This takes locks of the process and reads its memory, so it must run on a thread that may hang.
 pub fn read(pid: Pid) -> Vec<Thread> {
     let tids = procfs::numbers_in(&format!("/proc/{pid}/task")).take(MOST_THREADS);
-    tids.filter_map(Status::read).filter(|status| !status.has_exited()).map(thread).collect()
+    let mut threads: Vec<Thread> =
+        tids.filter_map(Status::read).filter(|status| !status.has_exited()).map(thread).collect();
+    // A thread that wakes on a timer can be caught running, and is busy only if it keeps at it.
+    for _ in 0..SECOND_LOOKS {
+        if threads.iter().all(|it| it.call != Call::Running) {
+            break;
+        }
+        std::thread::sleep(BETWEEN_LOOKS);
+        for running in threads.iter_mut().filter(|it| it.call == Call::Running) {
+            if let Some(status) = Status::read(running.status.pid) {
+                *running = thread(status);
+            }
+        }
+    }
+    threads
 }
 
 fn thread(status: Status) -> Thread {
