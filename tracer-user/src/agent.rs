@@ -1,16 +1,20 @@
 //! `termtrace agent`.
 
+use std::io;
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::time::Duration;
 
 use termtrace_cluster::events::Events;
 use termtrace_core::journal::Journals;
+use termtrace_core::model::health::Trouble;
 use termtrace_core::model::report::Report;
 use termtrace_core::model::time::{Nanos, SECOND, nanos};
 use termtrace_core::wire::recording::RunSettings;
 use termtrace_export::console::Console;
 use termtrace_export::outlets::Outlets;
 use termtrace_export::serve::Routes;
+use termtrace_export::spool::Spool;
 use termtrace_node::live::Live;
 use termtrace_node::run::Run;
 use termtrace_node::store::Store;
@@ -19,10 +23,15 @@ use tokio::net::TcpListener;
 
 use crate::cli::commands;
 use crate::trace::HEALTH_INTERVAL;
-use crate::{Error, api};
+use crate::{Error, api, logging};
 
 /// A crash loses no more of a teardown than this.
 const SAVE_INTERVAL: Nanos = SECOND;
+/// Several hundred teardowns.
+const MOST_UNREAD_BYTES: usize = 2 << 20;
+/// A write that takes this long has a reader or a disk that has stopped.
+const WRITE_PATIENCE: Duration = Duration::from_secs(5);
+const EXIT_WAIT: Duration = Duration::from_secs(1);
 
 pub async fn run(args: commands::Agent, console: Console) -> Result<ExitCode, Error> {
     let node = termtrace_node::name();
@@ -31,18 +40,23 @@ pub async fn run(args: commands::Agent, console: Console) -> Result<ExitCode, Er
         node: node.clone(),
         ..RunSettings::default()
     };
+    let (console, output) = console.spooled(MOST_UNREAD_BYTES).map_err(Error::System)?;
     let runbook = console.runbook().clone();
     let mut outlets = Outlets::new(&settings, console)?.for_agent(args.sampling.into());
-    let bound = TcpListener::bind(args.listen).await;
+    let bound = TcpListener::bind(args.listen).await.and_then(TcpListener::into_std);
     let listener = bound.map_err(|source| Error::Listen { address: args.listen, source })?;
-    let mut live = Live::start(args.probes.into(), Run::with_journals(settings.for_the_core()))?;
+    let address = listener.local_addr().unwrap_or(args.listen);
+    // First, since on a sick node the rest may take longer than a liveness probe waits.
+    let routes = outlets.routes(&node);
+    Arc::clone(&routes).serve(listener).map_err(Error::System)?;
+
+    let run = Run::with_journals(settings.for_the_core());
+    let mut live = Live::start_even_without_runtime(args.probes.into(), run)?;
     let cluster = api::connect_if_possible(&args.api.into()).await?;
     let _timing = args.probe_stats.then(kernel::time_the_probes);
     let store = Store::open(&args.state_dir, u64::from(args.state_size) << 20, settings)?;
 
-    log::info!("listening on {}", listener.local_addr().unwrap_or(args.listen));
-    let routes = outlets.routes(&node);
-    tokio::spawn(Arc::clone(&routes).serve(listener));
+    log::info!("listening on {address}");
     let events = match &cluster {
         Some(cluster) if !args.no_events => Some(Events::start(cluster.clone(), node, runbook)),
         _ => None,
@@ -52,7 +66,7 @@ pub async fn run(args: commands::Agent, console: Console) -> Result<ExitCode, Er
         outlets.resume(|| store.span_seed(), &earlier);
     }
     live.begin(cluster.map(api::watch)).await;
-    Agent { live, outlets, store, events, can_print: true }.work(&routes).await
+    Agent { live, outlets, store, events, routes, output, troubles: Vec::new() }.work().await
 }
 
 struct Agent {
@@ -60,19 +74,22 @@ struct Agent {
     outlets: Outlets,
     store: Option<Store>,
     events: Option<Events>,
-    can_print: bool,
+    routes: Arc<Routes>,
+    output: Spool,
+    /// As of the last turn.
+    troubles: Vec<Trouble>,
 }
 
 impl Agent {
-    async fn work(mut self, routes: &Routes) -> Result<ExitCode, Error> {
+    async fn work(mut self) -> Result<ExitCode, Error> {
         let (mut next_health, mut next_save) = (0, 0);
         while let Some(reports) = self.live.next(Nanos::MAX).await {
             let now = clock::now();
-            if now >= next_health {
+            if self.check_troubles() || now >= next_health {
                 next_health = now + HEALTH_INTERVAL;
                 self.measure();
             }
-            routes.beat();
+            self.routes.beat(self.troubles.clone());
             let has_finding = reports.iter().any(|report| matches!(report, Report::Stuck { .. }));
             if now >= next_save || has_finding {
                 next_save = now + SAVE_INTERVAL;
@@ -87,7 +104,13 @@ impl Agent {
         if let Some(store) = self.store {
             store.close();
         }
-        self.outlets.finish().map_err(Error::Output)?;
+        // An agent has no summary to print, which is all that could fail.
+        let _ = self.outlets.finish();
+        self.output.flush_within(EXIT_WAIT);
+        let unwritten = self.output.dropped() + self.output.unwritten();
+        if unwritten > 0 {
+            log::warn!("{unwritten} results did not reach standard output");
+        }
         Ok(ExitCode::SUCCESS)
     }
 
@@ -96,13 +119,22 @@ impl Agent {
             if let Some(events) = &mut self.events {
                 events.add(report, now);
             }
-            if let Err(error) = self.outlets.send(report)
-                && self.can_print
-            {
-                self.can_print = false;
-                log::warn!("{}; the export goes on", Error::Output(error));
-            }
+            // The spool counts a failure of the output, and `check_troubles` tells of it.
+            let _ = self.outlets.send(report);
         }
+    }
+
+    /// True if they have changed.
+    fn check_troubles(&mut self) -> bool {
+        let is_stopped = |spool: &Spool| spool.stalled_for() > WRITE_PATIENCE || spool.result().is_err();
+        let mut troubles = self.live.troubles();
+        troubles.extend(is_stopped(&self.output).then_some(Trouble::Output));
+        troubles.extend(logging::spool().is_some_and(is_stopped).then_some(Trouble::Log));
+        if troubles.contains(&Trouble::Output) && !self.troubles.contains(&Trouble::Output) {
+            let reason = self.output.result().err().unwrap_or(io::Error::other("nothing reads them"));
+            log::warn!("{}; the tracing and the export go on", Error::Output(reason));
+        }
+        std::mem::replace(&mut self.troubles, troubles) != self.troubles
     }
 
     fn measure(&mut self) {
@@ -111,7 +143,11 @@ impl Agent {
             ("recordings", self.store.as_ref().map_or(0, Store::dropped)),
             ("recorded-observations", self.live.run.journals().map_or(0, Journals::dropped)),
             ("events", self.events.as_ref().map_or(0, Events::dropped)),
+            ("output", self.output.dropped()),
+            ("log", logging::spool().map_or(0, Spool::dropped)),
+            ("http-connections", self.routes.evicted()),
         ]);
+        health.troubles.clone_from(&self.troubles);
         self.outlets.set_health(health);
     }
 }

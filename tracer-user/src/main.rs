@@ -9,6 +9,7 @@ mod check;
 mod cli;
 mod error;
 mod explain;
+mod logging;
 mod page;
 mod plugin;
 mod read_ahead;
@@ -16,7 +17,7 @@ mod replay;
 mod trace;
 mod why;
 
-use std::io::{self, Write};
+use std::io;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -36,19 +37,21 @@ fn main() -> ExitCode {
     let program = std::env::args_os().next().unwrap_or_default();
     let is_plugin = file_name(&program.to_string_lossy()).starts_with("kubectl-");
     let result = if is_plugin { plugin::run(Parser::parse()) } else { run(Cli::parse()) };
-    match result {
-        Ok(code) => code,
+    let (code, failure) = match result {
+        Ok(code) => (code, None),
         // The reader, such as `head`, has all that it wants.
-        Err(Error::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
-        Err(error) => {
-            let _ = writeln!(io::stderr(), "termtrace: {}", printable(&error.to_string()));
-            ExitCode::from(FAILURE)
+        Err(Error::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => {
+            (ExitCode::SUCCESS, None)
         }
-    }
+        Err(error) => (ExitCode::from(FAILURE), Some(printable(&error.to_string()))),
+    };
+    logging::finish(failure);
+    code
 }
 
 fn run(cli: Cli) -> Result<ExitCode, Error> {
-    let console = start(&cli.common)?;
+    let is_tracing = matches!(cli.command, Command::Agent(_) | Command::Trace { .. });
+    let console = start(&cli.common, is_tracing)?;
     match cli.command {
         Command::Trace { args, html } => {
             let title = format!("Teardowns on {}", termtrace_node::name());
@@ -79,18 +82,8 @@ fn run(cli: Cli) -> Result<ExitCode, Error> {
 }
 
 /// Sets up the log on standard error, and gives the console for the results.
-fn start(flags: &Common) -> Result<Console, Error> {
-    // A target is matched by its start, so `termtrace` stands for all of the crates.
-    let default = if flags.verbose { "termtrace=debug,probes=debug" } else { "termtrace=info" };
-    env_logger::Builder::from_env(env_logger::Env::default().default_filter_or(default))
-        .format(|out, record| match record.level() {
-            log::Level::Warn => writeln!(out, "termtrace: warning: {}", record.args()),
-            log::Level::Debug | log::Level::Trace => {
-                writeln!(out, "termtrace: {}: {}", record.target(), record.args())
-            }
-            _ => writeln!(out, "termtrace: {}", record.args()),
-        })
-        .init();
+fn start(flags: &Common, is_tracing: bool) -> Result<Console, Error> {
+    logging::start(flags.verbose, is_tracing).map_err(Error::System)?;
     let runbook = runbook_url::parse(flags.runbook_url.as_deref().unwrap_or_default())?;
     Ok(Console::new(flags.output.into(), runbook))
 }

@@ -13,7 +13,7 @@ use crate::page::with_page;
 use crate::{Error, block_on, explain, replay, start};
 
 pub fn run(cli: Cli) -> Result<ExitCode, Error> {
-    let console = start(&cli.common)?.for_plugin();
+    let console = start(&cli.common, false)?.for_plugin();
     match cli.command {
         Command::Why { args, html } => {
             with_page(console, html, crate::why::TITLE, |console| block_on(why(args, console)))

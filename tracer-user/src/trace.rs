@@ -1,11 +1,17 @@
 //! `termtrace trace`.
 
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use termtrace_core::model::time::{Nanos, SECOND, nanos};
 use termtrace_core::wire::recording::RunSettings;
 use termtrace_export::console::Console;
 use termtrace_export::outlets::Outlets;
+use termtrace_export::spool::{Spool, Unbroken};
 use termtrace_node::live::Live;
 use termtrace_node::run::Run;
 use termtrace_node::{clock, signals};
@@ -14,6 +20,10 @@ use crate::cli::commands;
 use crate::{Error, api};
 
 pub const HEALTH_INTERVAL: Nanos = 5 * SECOND;
+/// For standard output and for the recording. That is thousands of teardowns, or hundreds.
+const MOST_UNWRITTEN_BYTES: usize = 16 << 20;
+/// After a stop signal, an output that takes nothing for this long is given up.
+const EXIT_PATIENCE: Duration = Duration::from_secs(2);
 
 pub async fn run(args: commands::Trace, console: Console) -> Result<ExitCode, Error> {
     let settings = RunSettings {
@@ -23,6 +33,7 @@ pub async fn run(args: commands::Trace, console: Console) -> Result<ExitCode, Er
         node: termtrace_node::name(),
         ..RunSettings::default()
     };
+    let (console, output) = console.spooled(MOST_UNWRITTEN_BYTES).map_err(Error::System)?;
     let mut outlets = if args.remote {
         Outlets::without_export(&settings, console)
     } else {
@@ -34,8 +45,14 @@ pub async fn run(args: commands::Trace, console: Console) -> Result<ExitCode, Er
         signals::stop_on_input();
     }
     // Only now, so that a run that cannot start leaves an earlier recording alone.
+    let mut recording = None;
     if let Some(path) = &args.record {
-        live.run.record_to(path, &settings)?;
+        let spool = open_recording(path).map_err(|source| record_error(path, source))?;
+        live.run.record_to(path, Unbroken(spool.clone()), &settings)?;
+        // A disk that is full already is then an error at once.
+        spool.flush_within(EXIT_PATIENCE);
+        spool.result().map_err(|source| record_error(path, source))?;
+        recording = Some((path, spool));
     }
     live.begin(cluster.map(api::watch)).await;
 
@@ -44,7 +61,7 @@ pub async fn run(args: commands::Trace, console: Console) -> Result<ExitCode, Er
     while shown.is_ok()
         && let Some(reports) = live.next(until).await
     {
-        shown = reports.iter().try_for_each(|report| outlets.send(report));
+        shown = reports.iter().try_for_each(|report| outlets.send(report)).and(output.result());
         if outlets.is_exporting() && clock::now() >= next_health {
             next_health = clock::now() + HEALTH_INTERVAL;
             outlets.set_health(live.health());
@@ -53,7 +70,7 @@ pub async fn run(args: commands::Trace, console: Console) -> Result<ExitCode, Er
 
     // Even with standard output gone, the recording and the export are finished.
     let last_reports = live.finish();
-    let recorded = live.run.finish_recording();
+    let mut recorded = live.run.finish_recording();
     for report in &last_reports {
         shown = shown.and(outlets.send(report));
     }
@@ -62,7 +79,38 @@ pub async fn run(args: commands::Trace, console: Console) -> Result<ExitCode, Er
         log::info!("dropped ({reason}): {count}");
     }
     outlets.set_health(health);
-    shown.and(outlets.finish()).map_err(Error::Output)?;
+    shown = shown.and(outlets.finish());
+    if let Some((path, spool)) = recording {
+        let written = finish(&spool, &mut live).await.and(Unbroken::check(&spool));
+        recorded = recorded.and(written.map_err(|source| record_error(path, source)));
+    }
+    shown.and(finish(&output, &mut live).await).map_err(Error::Output)?;
     recorded?;
-    Ok(ExitCode::SUCCESS)
+    match output.dropped() {
+        0 => Ok(ExitCode::SUCCESS),
+        count => Err(Error::Output(io::Error::other(format!(
+            "{count} were dropped while nothing read them"
+        )))),
+    }
+}
+
+/// Readable by its owner alone, as it names the node's pods and processes.
+fn open_recording(path: &Path) -> io::Result<Spool> {
+    let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?;
+    Spool::start("recording", MOST_UNWRITTEN_BYTES, file)
+}
+
+fn record_error(path: &Path, source: io::Error) -> termtrace_node::Error {
+    termtrace_node::Error::Record { path: path.into(), source }
+}
+
+/// Waits for a reader such as a pager as long as it takes, unless a stop signal has come.
+async fn finish(spool: &Spool, live: &mut Live) -> io::Result<()> {
+    const POLL: Duration = Duration::from_millis(50);
+    while !spool.flush_within(POLL) {
+        if live.is_told_to_stop_within(POLL).await && spool.stalled_for() > EXIT_PATIENCE {
+            return Err(io::Error::other("the other end has stopped"));
+        }
+    }
+    spool.result()
 }

@@ -1,8 +1,9 @@
 //! Builds what the benchmarks measure, and runs them as root.
 
+use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::ValueEnum;
 use xtask::tools::{self, apt_install, as_root};
 
@@ -13,13 +14,23 @@ use crate::{announce, build_binaries, cargo, show};
 enum Part {
     /// No observer, termtrace and bpftrace in turn, on 110 pods
     Cost,
+    /// What the probes add to a bystander's system calls
+    Hook,
+    /// Pods that start and go, beside few and many others, and the idle agent
+    Churn,
+    /// 10, 40 and 100 pods stuck on one lock
+    Stuck,
+    /// A pod that keeps running a program named containerd
+    Namesake,
+    /// `why` among up to 5,000 processes with 200,000 descriptors
+    Crowd,
     /// 10,000 and 100,000 recorded teardowns
     Replay,
     /// 250 pods deleted at once
     Drain,
     /// 100 pods deleted at once, beside two busy loops
     Starved,
-    /// 2,000 live teardowns, with the collector down for five minutes
+    /// 10,000 live teardowns of mixed kinds, with daemon restarts and CPU pressure
     Soak,
 }
 
@@ -27,9 +38,16 @@ enum Part {
 pub struct Args {
     /// Only these parts
     parts: Vec<Part>,
+    /// Another termtrace binary to compare with, in hook, churn, stuck, namesake and crowd
+    #[arg(long, value_name = "BINARY")]
+    baseline: Option<PathBuf>,
 }
 
 pub fn run(args: Args) -> Result<()> {
+    let resolve = |path: PathBuf| {
+        path.canonicalize().with_context(|| format!("cannot find the baseline {}", path.display()))
+    };
+    let baseline = args.baseline.map(resolve).transpose()?;
     build_binaries()?;
     let binary = std::env::var_os("TERMTRACE_BINARY")
         .map_or_else(|| anyhow::Ok(xtask::dist::build()?.binary), |path| Ok(path.into()))?;
@@ -41,6 +59,7 @@ pub fn run(args: Args) -> Result<()> {
     ];
     show(cargo(&["build", "--locked", "--workspace", "--bin=bystander"]).args(optimised))?;
     xtask::lab::prepare()?;
+    xtask::lab::api_server::prepare()?;
     if tools::which("bpftrace").is_err() {
         apt_install(&["bpftrace"])?;
     }
@@ -49,6 +68,6 @@ pub fn run(args: Args) -> Result<()> {
     measure.args(
         parts.iter().filter_map(Part::to_possible_value).map(|part| part.get_name().to_owned()),
     );
-    measure.env("TERMTRACE_BINARY", binary);
+    measure.env("TERMTRACE_BINARY", binary).envs(baseline.map(|path| ("TERMTRACE_BASELINE", path)));
     show(&mut as_root(measure))
 }

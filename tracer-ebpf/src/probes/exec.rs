@@ -40,11 +40,13 @@ pub fn sched_process_exec(ctx: RawTracePointContext) -> u32 {
     let trusted = || of_runtime || (bpf_get_current_uid_gid() as u32 == 0 && task.is_on_node());
     let is_daemon = name == const { comm(b"containerd") } || name == const { comm(b"crio") };
     if is_daemon || name == const { comm(b"kubelet") } {
-        if is_daemon && trusted() {
+        let is_trusted = trusted();
+        if is_daemon && is_trusted {
             watch(pid, role::DAEMON);
         }
-        if within_budget() {
-            emit(kind::DAEMON_HINT, pid, |_: &mut Header| Then::Wake);
+        // A pod that uses the budget up must not hide the real daemon's start.
+        if is_trusted || within_budget() {
+            emit(kind::DAEMON_HINT, pid, |_: &mut Header| Then::Queue);
         }
         return 0;
     }

@@ -204,7 +204,7 @@ impl Journals {
                 }
             }
             Report::Finished(teardown) if teardown.outcome != Outcome::Unfinished => {
-                let standing = if teardown.outcome == Outcome::Clean {
+                let standing = if matches!(teardown.outcome, Outcome::Clean | Outcome::Unknown) {
                     Standing::Clean
                 } else {
                     Standing::Troubled

@@ -9,6 +9,7 @@ use termtrace_core::model::text::printable;
 use termtrace_core::wire::{Explanation, Line, Runbook, Step, Stuck};
 
 use crate::html::Page;
+use crate::spool::Spool;
 use crate::text::{Style, Told};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -25,6 +26,7 @@ pub struct Console {
     runbook: Runbook,
     told: Rc<RefCell<Told>>,
     page: Option<Rc<RefCell<Page>>>,
+    spool: Option<Spool>,
 }
 
 impl Console {
@@ -34,12 +36,18 @@ impl Console {
             || std::env::var_os("TERM").is_some_and(|term| term == "dumb");
         let style =
             Style { bars: is_terminal, colour: is_terminal && !no_colour, is_plugin: false };
-        Self { format, style, runbook, told: Rc::default(), page: None }
+        Self { format, style, runbook, told: Rc::default(), page: None, spool: None }
     }
 
     /// A console whose hints name `kubectl termtrace`.
     pub fn for_plugin(self) -> Self {
         Self { style: Style { is_plugin: true, ..self.style }, ..self }
+    }
+
+    /// A console that never waits for its reader, and the spool that keeps up to `most_bytes` for it.
+    pub fn spooled(self, most_bytes: usize) -> io::Result<(Self, Spool)> {
+        let spool = Spool::start("output", most_bytes, io::stdout())?;
+        Ok((Self { spool: Some(spool.clone()), ..self }, spool))
     }
 
     pub fn runbook(&self) -> &Runbook {
@@ -85,9 +93,9 @@ impl Console {
         if self.format == Format::Json {
             return Ok(());
         }
-        self.style.answer(&findings(&lines)).into_iter().try_for_each(print)?;
+        self.style.answer(&findings(&lines)).into_iter().try_for_each(|text| self.print(text))?;
         let others = lines.iter().filter(|line| !matches!(line, Line::Stuck(_)));
-        others.filter_map(|line| self.style.alone(line)).try_for_each(print)
+        others.filter_map(|line| self.style.alone(line)).try_for_each(|text| self.print(text))
     }
 
     /// Findings from a whole cluster, which the text groups by cause. They must be sorted by it.
@@ -126,7 +134,7 @@ impl Console {
     /// Something for people only.
     pub(crate) fn say(&self, text: impl FnOnce(Style) -> String) -> io::Result<()> {
         match self.format {
-            Format::Text => print(text(self.style)),
+            Format::Text => self.print(text(self.style)),
             Format::Json => Ok(()),
         }
     }
@@ -149,9 +157,16 @@ impl Console {
             page.borrow_mut().add(line);
         }
         match self.format {
-            Format::Text => text(self.style).map_or(Ok(()), print),
-            Format::Json => print(line.to_string()),
+            Format::Text => text(self.style).map_or(Ok(()), |text| self.print(text)),
+            Format::Json => self.print(line.to_string()),
         }
+    }
+
+    fn print(&self, text: String) -> io::Result<()> {
+        let line = (text + "\n").into_bytes();
+        let Some(spool) = &self.spool else { return io::stdout().write_all(&line) };
+        spool.put(line);
+        spool.result()
     }
 }
 
@@ -163,8 +178,4 @@ fn findings(lines: &[Line]) -> Vec<&Stuck> {
         }
     }
     findings
-}
-
-fn print(text: String) -> io::Result<()> {
-    io::stdout().write_all((text + "\n").as_bytes())
 }

@@ -12,5 +12,6 @@ pub mod outlets;
 mod prometheus;
 pub mod runbook;
 pub mod serve;
+pub mod spool;
 mod summary;
 mod text;

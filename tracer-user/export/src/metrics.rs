@@ -7,7 +7,7 @@ use std::time::{Instant, SystemTime};
 use opentelemetry_semantic_conventions::attribute::K8S_NAMESPACE_NAME;
 use termtrace_core::model::api::Workload;
 use termtrace_core::model::cause::{Cause, Outcome, StepName};
-use termtrace_core::model::health::Health;
+use termtrace_core::model::health::{Health, Trouble};
 use termtrace_core::model::report::{Report, Teardown};
 use termtrace_core::model::time::Nanos;
 
@@ -247,7 +247,23 @@ impl Metrics {
                 .map(|(reason, count)| (vec![("termtrace.reason", reason.into())], count as f64))
                 .collect();
             let seconds = |time: Nanos| Points::Counter(single(time as f64 / 1e9));
+            let degraded = Trouble::ALL.map(|trouble| {
+                let part = vec![("termtrace.part", trouble.words().0.into())];
+                (part, health.troubles.contains(&trouble).into())
+            });
             metrics.extend([
+                metric(
+                    "termtrace.degraded",
+                    "",
+                    "1 while this part of the tracer does not work",
+                    Points::Gauge(degraded.into()),
+                ),
+                metric(
+                    "termtrace.held_up.time",
+                    "s",
+                    "Time for which the tracer was stopped or got no CPU",
+                    seconds(health.held_up_time),
+                ),
                 metric(
                     "termtrace.dropped",
                     "{item}",

@@ -1,5 +1,6 @@
 //! One run of the core, and what is kept of its observations.
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use termtrace_core::journal::{self, Journals};
@@ -10,7 +11,7 @@ use termtrace_core::model::time::{Nanos, SECOND, WallClock, nanos};
 use termtrace_core::teardown::{Engine, Output, Settings};
 use termtrace_core::wire::recording::{RunSettings, Writer};
 
-use crate::store::{self, Store, Stored};
+use crate::store::{Store, Stored};
 use crate::{Error, clock};
 
 pub struct Run {
@@ -42,9 +43,15 @@ impl Run {
         }
     }
 
-    /// Writes every observation from now on to a recording.
-    pub fn record_to(&mut self, path: &Path, settings: &RunSettings) -> Result<(), Error> {
-        let writer = store::create_recording(path, settings);
+    /// Writes every observation from now on to a recording. `file` is the one at `path`, and must
+    /// never block.
+    pub fn record_to(
+        &mut self,
+        path: &Path,
+        file: impl Write + 'static,
+        settings: &RunSettings,
+    ) -> Result<(), Error> {
+        let writer = Writer::new(file, &path.to_string_lossy(), settings);
         let writer = writer.map_err(|source| Error::Record { path: path.into(), source })?;
         self.recorder = Some((path.into(), writer));
         Ok(())

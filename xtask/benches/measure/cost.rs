@@ -36,7 +36,7 @@ enum Observer {
 
 pub fn run() -> Result<()> {
     let (lab, collector) = (Lab::start()?, Collector::start(None)?);
-    let (pods, done, probes) = (pods(&lab, PODS)?, AtomicBool::new(false), AtomicU32::new(0));
+    let (pods, done, probes) = (pods(&lab, 0..PODS)?, AtomicBool::new(false), AtomicU32::new(0));
     thread::scope(|scope| {
         scope.spawn(|| probe(&lab, &pods, &done, &probes));
         let bench = Bench { lab: &lab, endpoint: &collector.endpoint, probes: &probes };
@@ -45,6 +45,31 @@ pub fn run() -> Result<()> {
         done.store(true, Ordering::Relaxed);
         result
     })
+}
+
+/// What each binary's probes add to a bystander, on a node that is otherwise idle.
+pub fn hook() -> Result<()> {
+    const ROUNDS: usize = 40;
+    let (_lab, binaries) = (Lab::start()?, crate::trouble::binaries()?);
+    // The first is no observer, and so is the second, as a control.
+    let observers: Vec<_> = [None, None].into_iter().chain(binaries.iter().map(Some)).collect();
+    let mut rounds: Vec<BTreeMap<usize, Times>> = Vec::new();
+    for round in 0..ROUNDS {
+        let (mut bystander, mut times) = (Bystander::start()?, BTreeMap::new());
+        for at in (0..observers.len()).map(|turn| (turn + round) % observers.len()) {
+            let start = |binary| Agent::start(on_the_host(binary), &["--no-api", "--state-size", "0"]);
+            let _agent = observers[at].map(start).transpose()?;
+            times.insert(at, bystander.times()?);
+        }
+        rounds.push(times);
+    }
+    println!("\n| Time, as a ratio to no observer | Control | termtrace | Baseline |\n|---|---|---|---|");
+    for name in rounds[0][&0].keys() {
+        let ratio =
+            |at| median_with_interval(rounds.iter().map(|round| round[&at][name] / round[&0][name]));
+        println!("| {name} | {} |", Vec::from_iter((1..observers.len()).map(ratio)).join(" | "));
+    }
+    Ok(())
 }
 
 fn probe(lab: &Lab, pods: &[Pod], done: &AtomicBool, probes: &AtomicU32) {

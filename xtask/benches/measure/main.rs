@@ -5,11 +5,14 @@ mod bystander;
 #[allow(dead_code, reason = "shared with the live tests")]
 mod collector;
 mod cost;
+mod crowd;
 mod replay;
 mod soak;
 mod starved;
+mod trouble;
 mod usage;
 
+use std::ops::Range;
 use std::thread;
 
 use anyhow::{Result, anyhow, bail};
@@ -19,6 +22,11 @@ use xtask::lab::{Lab, Pod};
 fn main() -> Result<()> {
     std::env::args().skip(1).try_for_each(|part| match part.as_str() {
         "cost" => cost::run(),
+        "churn" => trouble::churn(),
+        "stuck" => trouble::stuck(),
+        "namesake" => trouble::namesake(),
+        "crowd" => crowd::why(),
+        "hook" => cost::hook(),
         "replay" => replay::run(),
         "drain" => soak::drain(),
         "starved" => starved::drain(),
@@ -44,9 +52,9 @@ fn side_by_side<T: Send>(count: usize, work: impl Fn(usize) -> Result<T> + Sync)
     })
 }
 
-fn pods(lab: &Lab, count: usize) -> Result<Vec<Pod>> {
-    eprintln!("starting {count} pods");
-    side_by_side(count, |number| lab.run_pod(&healthy(&format!("pod-{number}"))))
+fn pods(lab: &Lab, numbers: Range<usize>) -> Result<Vec<Pod>> {
+    eprintln!("starting {} pods", numbers.len());
+    side_by_side(numbers.len(), |at| lab.run_pod(&healthy(&format!("pod-{}", numbers.start + at))))
 }
 
 fn sorted(values: impl IntoIterator<Item = f64>) -> Vec<f64> {

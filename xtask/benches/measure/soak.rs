@@ -25,7 +25,7 @@ fn require_whole(agent: &Agent, pod: &Pod) -> Result<()> {
 pub fn drain() -> Result<()> {
     const PODS: usize = 250;
     let lab = Lab::start()?;
-    let pods = pods(&lab, PODS)?;
+    let pods = pods(&lab, 0..PODS)?;
     // On a small machine, so many at once are truly slow.
     let agent = Agent::start(termtrace(&lab)?, &["--stuck-after", "120s"])?;
     let began = Instant::now();

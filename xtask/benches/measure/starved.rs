@@ -17,7 +17,7 @@ const FAULTY: &str = "faulty";
 
 pub fn drain() -> Result<()> {
     let lab = Lab::start()?;
-    let pods = pods(&lab, PODS - 1)?;
+    let pods = pods(&lab, 0..PODS - 1)?;
     let faulty = lab.run_pod(&healthy(FAULTY).grace(1))?;
     let tracer = Tracer::start(&lab)?;
     for _ in 0..LOOPS {

@@ -29,6 +29,7 @@ use crate::model::diagnosis::Diagnosis;
 pub(crate) use case::{Case, Circumstances};
 pub(crate) use forced::{forced, in_grace, prestop_hang, shim_died};
 pub use rules::names as rule_names;
+pub(crate) use unknown::in_hindsight;
 
 /// The name of a container's process that only the probes have seen.
 const UNNAMED: &str = "first process";

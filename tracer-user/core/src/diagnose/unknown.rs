@@ -6,6 +6,7 @@ use super::{Case, Diagnosis};
 use crate::model::cause::{Cause, StepName};
 use crate::model::diagnosis::Basis;
 use crate::model::evidence::{ContainerState, PodState};
+use crate::model::time::{Nanos, human};
 
 pub fn unknown(case: &Case) -> Diagnosis {
     let mut candidates = Vec::new();
@@ -30,6 +31,21 @@ pub fn unknown(case: &Case) -> Diagnosis {
     };
     let mut diagnosis = Diagnosis::new(Cause::Unknown, summary, remedy).with(everything(case));
     diagnosis.candidates = candidates;
+    diagnosis.basis = Basis::Elimination;
+    diagnosis
+}
+
+/// For a step that was over before the node could be looked at. What held it up has left no trace.
+pub fn in_hindsight(case: &Case, took: Nanos) -> Diagnosis {
+    let summary = format!(
+        "The {} step of {} took {}, and had ended before the node could be looked at.",
+        case.step,
+        case.title(),
+        human(took)
+    );
+    let remedy = "Read the logs of the runtime and the kubelet for that time. If termtrace's log says that it was held up, give it more CPU.";
+    let evidence = case.error_evidence().into_iter().chain(case.failed_unmounts_evidence());
+    let mut diagnosis = Diagnosis::new(Cause::Unknown, summary, remedy).with(evidence);
     diagnosis.basis = Basis::Elimination;
     diagnosis
 }

@@ -29,6 +29,7 @@ pub struct Container {
     identity: Option<Identity>,
     pid: Option<Pid>,
     shim: Option<Pid>,
+    pod_uid: Option<String>,
     known_since: Nanos,
     coverage: Coverage,
     started: bool,
@@ -60,6 +61,15 @@ impl Container {
 
     pub fn shim(&self) -> Option<Pid> {
         self.shim
+    }
+
+    /// From the path of its cgroup, until its bundle has been read.
+    pub fn pod_uid(&self) -> Option<&str> {
+        self.pod_uid.as_deref()
+    }
+
+    pub fn set_pod_uid(&mut self, uid: &str) {
+        self.pod_uid = Some(uid.into());
     }
 
     pub fn known_since(&self) -> Nanos {

@@ -76,6 +76,7 @@ names! {
         Forced = "forced",
         Recovered = "recovered",
         Unfinished = "unfinished",
+        Unknown = "unknown",
     }
 }
 

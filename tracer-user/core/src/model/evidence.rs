@@ -24,6 +24,9 @@ pub enum Request {
         /// `None` if no reply has named it, so that the node must look for it.
         shim: Option<Pid>,
     },
+    /// Give this back as `Event::Identified` before any other observation. It then stands in the
+    /// pod's recording where the bundle's contents would.
+    Adopt(Box<Identity>),
     /// A cheap look at what no event reports: is the netns, a volume or the pod's cgroup left?
     QuickScan(Sandbox),
     /// Gather all the evidence about this pod.

@@ -58,6 +58,9 @@ pub struct Identity {
     pub virtualised: bool,
     /// Inodes of the pipes behind its standard output and error.
     pub pipes: Vec<u64>,
+    /// The bundle had gone before it could be read, so this holds only what the events have shown.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_from_events: bool,
 }
 
 impl Identity {

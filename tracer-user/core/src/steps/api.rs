@@ -151,7 +151,8 @@ impl<'a> Deletion<'a> {
         let asked = self.request.asked;
         if let Some(action) = self.picked_up() {
             let start = if action.at < asked.at { action } else { asked };
-            return Some(StepSpan::new(StepName::Pickup, &Scope::Pod, start, Some(action)));
+            let step = StepSpan::new(StepName::Pickup, &Scope::Pod, start, Some(action));
+            return Some(StepSpan { excused_until: self.excused_until, ..step });
         }
         if self.members.iter().any(|member| member.asked_to_stop().is_some()) {
             return None;

@@ -66,7 +66,13 @@ fn network(pod: &Pod, dead: Option<Mark>) -> Option<StepSpan> {
 fn volumes(pod: &Pod, start: Mark) -> StepSpan {
     let volumes = pod.remains().volumes;
     let was_the_last_work = |exit: &Nanos| !volumes.was_seen_after(exit + FOLDER_FOLLOWS_UNMOUNT);
-    let end = volumes.removal(pod.unmounts.last_exit().filter(was_the_last_work));
+    let mut end = volumes.removal(pod.unmounts.last_exit().filter(was_the_last_work));
+    // A look may come long after they went, but the kubelet removes the cgroup only after them.
+    if let Some(end) = &mut end
+        && let Some(removed) = pod.cgroup_removed().filter(|at| !volumes.was_seen_after(*at))
+    {
+        end.at = end.at.min(removed);
+    }
     let mut step = kubelets_step(pod, StepName::Volumes, start, end);
     // A deletion that progresses is slow and not stuck, so the step is late only once it stalls.
     if let Some(progress) = volumes.last_progress() {

@@ -106,6 +106,13 @@ impl Alarms {
         }
     }
 
+    /// Looks at another pod have shown until now that the alarm holds.
+    pub fn vouch_for(&mut self, step: &StepId, now: Nanos) {
+        if let Some(alarm) = self.by_step.get_mut(step) {
+            (alarm.confirmed, alarm.until) = (now, now);
+        }
+    }
+
     /// True if the step's alarm has yet to be reported, which the caller must then do.
     pub fn take_news(&mut self, step: &StepSpan, now: Nanos) -> bool {
         let Some(alarm) = self.by_step.get_mut(&step.id) else { return false };

@@ -3,11 +3,11 @@
 use super::Context;
 use super::alarms::Alarms;
 use super::decide::{Decision, LateStep, Support, decide};
-use super::looks::{Examinations, Sample};
+use super::looks::{EVIDENCE_WAIT, Examinations, Sample};
 use crate::diagnose::{self, Case};
 use crate::facts::{Container, Coverage, Pod, REQUEST_TIMEOUT, Record};
 use crate::model::cause::{Cause, StepName};
-use crate::model::diagnosis::Diagnosis;
+use crate::model::diagnosis::{Basis, Diagnosis};
 use crate::model::evidence::PodState;
 use crate::model::time::{Nanos, SECOND};
 use crate::steps::StepSpan;
@@ -72,9 +72,36 @@ impl Deadlines<'_> {
             // The process that dates it may end, and the step then be late at once.
             return late_at.min(last_look.saturating_add(settings.undated_after));
         }
-        let can_wait = self.alarms.has(step) || step.excused_until > now;
+        let alarm = self.alarms.diagnosis(step);
+        let can_wait = alarm.is_some() || step.excused_until > now;
         let shortest = if can_wait { SECOND } else { SECOND / 2 };
-        last_look + (now.saturating_sub(late_at) / 4).clamp(shortest, LONGEST_BETWEEN_LOOKS)
+        // A proof seldom gives way to anything but the step's end, which the events show.
+        let share = if alarm.is_some_and(|alarm| alarm.basis == Basis::Proof) { 1 } else { 4 };
+        let age = last_look.saturating_sub(late_at);
+        let pause = (age / share).clamp(shortest, LONGEST_BETWEEN_LOOKS);
+        if alarm.is_none() {
+            return last_look + pause;
+        }
+        // Pods whose looks fall on the same second share one reading of the node.
+        let grid = SECOND << (pause / SECOND).ilog2();
+        (last_look + pause / 2).next_multiple_of(grid)
+    }
+
+    /// The diagnosis of a step that has ended with no alarm, though its own times show that it was
+    /// stuck for longer than a finding takes.
+    pub fn in_hindsight(&self, step: &StepSpan) -> Option<Diagnosis> {
+        let end = step.end.filter(|end| end.exact && step.start.exact)?;
+        let overdue = self.late_at(step).max(step.excused_until).saturating_add(EVIDENCE_WAIT);
+        // These end with the exit when the event of their own end is lost.
+        let may_have_ended_unseen =
+            matches!(step.id.name, StepName::Signal | StepName::Grace) && !step.coverage.is_whole();
+        let holds_nothing_up = step.id.name == StepName::ShimExit;
+        if end.at < overdue || self.alarms.has(step) || may_have_ended_unseen || holds_nothing_up {
+            return None;
+        }
+        let unread = PodState { unreadable: true, ..PodState::default() };
+        let case = Case::new(self.pod, step, (end.at, &unread), self.context.circumstances());
+        Some(diagnose::in_hindsight(&case, end.at - step.start.at))
     }
 
     /// There is none if it would come while a healthy step may still be running.
@@ -133,8 +160,9 @@ impl Deadlines<'_> {
         };
         let early = || self.examinations.since(self.early_look(step)?);
         let evidence = self.evidence_for(step).or_else(early);
+        let gaps = self.examinations.obstacles().to_vec();
         let unread =
-            Sample { at: now, state: PodState { unreadable: true, ..PodState::default() } };
+            Sample { at: now, state: PodState { unreadable: true, gaps, ..PodState::default() } };
         let sample = evidence.unwrap_or(&unread);
         let (diagnosis, state) = (diagnose(sample), &sample.state);
 

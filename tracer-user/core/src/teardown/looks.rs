@@ -6,9 +6,9 @@ use crate::model::evidence::{PodState, Request, Subject};
 use crate::model::time::{MILLISECOND, Nanos, SECOND};
 
 /// A finding waits this long for its evidence, and then goes out on the events alone.
-const EVIDENCE_WAIT: Nanos = 1800 * MILLISECOND;
-/// What follows an event at once, such as the next plugin or the unmount of the netns, does so within this.
-const SCAN_PAUSE: Nanos = 20 * MILLISECOND;
+pub const EVIDENCE_WAIT: Nanos = 1800 * MILLISECOND;
+/// A healthy teardown goes from one event to the next within this, and so is scanned only at its end.
+const SCAN_PAUSE: Nanos = 250 * MILLISECOND;
 const LONGEST_SCAN_PAUSE: Nanos = 30 * SECOND;
 /// A CNI plugin that runs for longer may have exited unseen.
 const PLUGIN_WAIT: Nanos = 500 * MILLISECOND;
@@ -46,6 +46,8 @@ pub struct Examinations {
     latest_is_new: bool,
     last_asked: Nanos,
     is_pending: bool,
+    /// What has kept the last answer from showing anything.
+    obstacles: Vec<String>,
 }
 
 impl Examinations {
@@ -61,6 +63,10 @@ impl Examinations {
     /// The evidence before the latest.
     pub fn previous(&self) -> Option<&Sample> {
         self.previous.as_ref()
+    }
+
+    pub fn obstacles(&self) -> &[String] {
+        &self.obstacles
     }
 
     pub fn last_asked(&self) -> Nanos {
@@ -86,12 +92,16 @@ impl Examinations {
     }
 
     pub fn on_answer(&mut self, at: Nanos, state: &PodState) {
+        // One that shows nothing is as good as none, so its request times out.
+        if state.unreadable {
+            self.obstacles.clone_from(&state.gaps);
+            return;
+        }
         // An answer to an earlier request leaves the latest one open.
         self.is_pending &= at < self.last_asked;
-        if !state.unreadable {
-            self.previous = self.latest.replace(Sample { at, state: state.clone() });
-            self.latest_is_new = true;
-        }
+        self.previous = self.latest.replace(Sample { at, state: state.clone() });
+        self.latest_is_new = true;
+        self.obstacles.clear();
     }
 
     pub fn take_arrival(&mut self, now: Nanos) -> Arrival {
@@ -111,6 +121,7 @@ impl Examinations {
 pub struct QuickScans {
     next: Nanos,
     last_activity: Nanos,
+    last_asked: Nanos,
 }
 
 impl QuickScans {
@@ -132,14 +143,16 @@ impl QuickScans {
     /// nothing happens.
     pub fn take_due(&mut self, pod: &Pod, dead: Mark, now: Nanos) -> Option<Request> {
         self.next = self.next.max(dead.at + SCAN_PAUSE);
-        // A scan reads the whole mount table, under a lock that the teardown itself needs. The
-        // netns stays while a plugin runs, and the plugin's exit brings the next scan forward.
+        // The netns stays while a plugin runs, and the plugin's exit brings the next scan forward.
         if let Some(plugin) = pod.plugins.iter().rfind(|run| run.ended.is_none()) {
             self.next = self.next.max(plugin.started + PLUGIN_WAIT);
         }
-        if now < self.next {
+        // The kubelet removes the cgroup last, so there is nothing more to wait for.
+        let has_just_gone = pod.cgroup_removed().is_some_and(|at| at > self.last_asked);
+        if now < self.next && !has_just_gone {
             return None;
         }
+        self.last_asked = now;
         let quiet_for = now.saturating_sub(self.last_activity.max(dead.at));
         self.next = now + (quiet_for / 2).clamp(SCAN_PAUSE, LONGEST_SCAN_PAUSE);
         Some(Request::QuickScan(pod.sandbox().clone()))

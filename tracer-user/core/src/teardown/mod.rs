@@ -2,11 +2,13 @@
 //! changed or whose time has come.
 
 mod alarms;
+mod culprits;
 mod deadlines;
 mod decide;
 mod ending;
 mod looks;
 mod owners;
+mod pacing;
 mod partial;
 mod registry;
 mod route;
@@ -29,6 +31,7 @@ use crate::model::observation::{Event, Observation};
 use crate::model::report::{Report, Teardown};
 use crate::model::time::{Nanos, SECOND, WallClock};
 use crate::steps::Conditions;
+use culprits::Groups;
 pub use decide::LEAST_UNDATED_AGE;
 use registry::Registry;
 
@@ -162,6 +165,7 @@ pub struct Engine {
     registry: Registry,
     /// The pods that must be judged even if nothing happens to them, and when.
     agenda: BTreeSet<(Nanos, String)>,
+    groups: Groups,
     /// `None` until the API has been tried.
     api_available: Option<bool>,
 }
@@ -182,6 +186,7 @@ impl Engine {
             context,
             registry: Registry::default(),
             agenda: BTreeSet::new(),
+            groups: Groups::default(),
             api_available: None,
         }
     }
@@ -231,7 +236,11 @@ impl Engine {
                     tracker.end(*context, out);
                 }
             }
-            event => route::route(&mut self.registry, at, event, context.clock, &mut out.requests),
+            event => {
+                let is_a_look = matches!(event, Event::Evidence(_) | Event::Leftovers(_));
+                self.registry.set_news((!is_a_look && !event.is_poll()).then_some(context.now));
+                route::route(&mut self.registry, at, event, context.clock, &mut out.requests);
+            }
         }
     }
 
@@ -254,6 +263,11 @@ impl Engine {
     /// Containers and pods that were not followed, for want of room.
     pub fn dropped(&self) -> u64 {
         self.registry.dropped()
+    }
+
+    /// Containers of pods that came and went with nothing to tell whose they were.
+    pub fn unidentified(&self) -> u64 {
+        self.registry.unidentified()
     }
 
     fn on_loss(&mut self, at: Nanos, is_only_a_skip: bool) {
@@ -281,11 +295,17 @@ impl Engine {
             self.agenda.remove(&(at, key.clone()));
         }
         let verdict = tracker.judge(self.context, out);
+        let blocker = tracker.blocker().filter(|_| !verdict.pod_is_gone);
+        let released = self.groups.place(&key, blocker);
+        tracker.set_follower(self.groups.is_follower(&key));
         if let Some(at) = tracker.wake()
             && !verdict.pod_is_gone
         {
             self.agenda.insert((at, key.clone()));
         }
         self.registry.on_judged(self.context.now, &key, verdict);
+        for follower in released {
+            self.registry.release(self.context.now, follower);
+        }
     }
 }

@@ -2,11 +2,15 @@
 
 use crate::facts::{Container, Coverage, Pod};
 use crate::model::cause::StepName;
+use crate::model::time::Nanos;
 use crate::runtime;
 use crate::steps::StepSpan;
 
 pub fn is_partial(pod: &Pod, steps: &[StepSpan], is_over: bool) -> bool {
-    if missed_its_start(pod) || steps.iter().any(|step| has_unseen_part(pod, step)) {
+    if missed_its_start(pod) || missed_its_bundle(pod) || missed_its_deletion(pod, steps) {
+        return true;
+    }
+    if steps.iter().any(|step| has_unseen_part(pod, step)) {
         return true;
     }
     match pod.coverage() {
@@ -17,6 +21,44 @@ pub fn is_partial(pod: &Pod, steps: &[StepSpan], is_over: bool) -> bool {
         }
         Coverage::Lost | Coverage::JoinedLate | Coverage::Undated => true,
     }
+}
+
+/// Whether a forced kill or a stuck step may have come and gone unseen, so that a teardown with no
+/// sign of either still cannot be called clean.
+pub fn may_hide_trouble(pod: &Pod, steps: &[StepSpan], stuck_after: Nanos) -> bool {
+    let may_have_been_killed = |container: &Container| {
+        let is_seen = container.exit.status().is_some() || container.coverage().is_whole();
+        let is_in_time = |step: &StepSpan| {
+            step.id.name == StepName::Grace
+                && belongs_to(pod, step, container)
+                && step.end.is_some_and(|end| end.at < step.deadline)
+        };
+        (!is_seen && !steps.iter().any(is_in_time)) || (!container.coverage().is_whole() && missed_a_kill_request(container))
+    };
+    let may_have_been_stuck = |step: &StepSpan| {
+        let late_at = step.deadline.saturating_add(stuck_after).max(step.excused_until);
+        let is_bound = step.end.is_some_and(|end| !end.exact && end.at >= late_at);
+        is_bound && step.id.name != StepName::ShimExit && has_unseen_part(pod, step)
+    };
+    pod.workloads().any(may_have_been_killed) || steps.iter().any(may_have_been_stuck)
+}
+
+fn belongs_to(pod: &Pod, step: &StepSpan, container: &Container) -> bool {
+    step.container(pod).is_some_and(|own| std::ptr::eq(own, container))
+}
+
+/// Only the sandbox's bundle names the network and the cgroup whose removal ends the teardown.
+fn missed_its_bundle(pod: &Pod) -> bool {
+    let mut identities = pod.containers().filter_map(Container::identity);
+    identities.any(|identity| identity.is_sandbox() && identity.is_from_events)
+}
+
+/// The API's word came too late to date `pickup` or `api-delete`.
+fn missed_its_deletion(pod: &Pod, steps: &[StepSpan]) -> bool {
+    let ended_unseen = |step: &StepSpan| {
+        step.id.name == StepName::ApiDelete && step.end.is_some_and(|end| !end.exact)
+    };
+    pod.deletion().is_some_and(|deletion| !deletion.asked.exact) || steps.iter().any(ended_unseen)
 }
 
 /// The workloads were gone before the pod was first seen, or one was killed with no sign of the
@@ -39,7 +81,7 @@ fn has_unseen_part(pod: &Pod, step: &StepSpan) -> bool {
     match step.container(pod) {
         // The probes never see inside a virtualised container, so nothing of one was missed.
         Some(container) => !container.coverage().is_whole() || !container.is_hidden_from_probes(),
-        None => pod.was_found_dead(),
+        None => pod.was_found_dead() || (end_was_lost && pod.coverage() >= Coverage::Lost),
     }
 }
 
@@ -54,9 +96,7 @@ fn missed_a_kill_request(container: &Container) -> bool {
 /// Some steps exist only if their first event was seen, and leave no other trace of being missing.
 fn lacks_a_step(pod: &Pod, steps: &[StepSpan]) -> bool {
     let has_step = |name: StepName, owner: &Container| {
-        let is_its_own =
-            |step: &StepSpan| step.container(pod).is_some_and(|own| std::ptr::eq(own, owner));
-        steps.iter().any(|step| step.id.name == name && is_its_own(step))
+        steps.iter().any(|step| step.id.name == name && belongs_to(pod, step, owner))
     };
     let lacks_its_stop = |container: &Container| {
         let was_stopped = container.stop.is_requested() || container.stop.got_a_signal();

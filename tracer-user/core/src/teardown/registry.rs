@@ -13,6 +13,7 @@ use crate::model::time::Nanos;
 const MOST_PODS: usize = 4096;
 /// The oldest makes room.
 const MOST_UNASSIGNED: usize = 1024;
+const MOST_EARLY_CGROUPS: usize = 256;
 const MOST_RECENTLY_GONE: usize = 1024;
 
 /// Every change of a fact goes through here, so that the pod is judged on the next tick.
@@ -24,6 +25,8 @@ pub struct Registry {
     pod_of: HashMap<String, String>,
     /// Containers whose bundle has not been read yet, or is not a pod's.
     unassigned: BTreeMap<String, Container>,
+    /// The id and the pod's UID of containers of which only the cgroup has been seen.
+    early_cgroups: VecDeque<(String, String)>,
     /// By UID, for the pods that have not finished, since a sandbox may be still to come.
     api: HashMap<String, ApiFacts>,
     /// The pods with a fact that has not been judged yet.
@@ -31,7 +34,10 @@ pub struct Registry {
     recently_gone: VecDeque<(Nanos, String)>,
     /// `None` unless somebody follows it.
     trail: Option<Vec<Trail>>,
+    /// The time of the observation that is being routed, if it tells of a change on the node.
+    news: Option<Nanos>,
     dropped: u64,
+    unidentified: u64,
 }
 
 impl Registry {
@@ -72,6 +78,22 @@ impl Registry {
         self.dropped
     }
 
+    pub fn unidentified(&self) -> u64 {
+        self.unidentified
+    }
+
+    pub fn set_news(&mut self, at: Option<Nanos>) {
+        self.news = at;
+    }
+
+    /// No other pod is looked at in this one's place any more.
+    pub fn release(&mut self, now: Nanos, key: String) {
+        if let Some(tracker) = self.pods.get_mut(&key) {
+            tracker.forget_blocker(now);
+            self.changed.insert(key);
+        }
+    }
+
     pub fn has_changes(&self) -> bool {
         !self.changed.is_empty()
     }
@@ -107,11 +129,14 @@ impl Registry {
             self.add_to_trail(|| Trail::Unassigned(id.into()));
             return Some(result);
         };
-        let pod = &mut self.pods.get_mut(key)?.pod;
-        let is_deleted = pod.is_deleted_in_api();
-        let container = pod.container_mut(id)?;
+        let tracker = self.pods.get_mut(key)?;
+        let is_deleted = tracker.pod.is_deleted_in_api();
+        let container = tracker.pod.container_mut(id)?;
         let result = change(container);
         let stopping = is_deleted || container.is_stopping();
+        if stopping && let Some(at) = self.news {
+            tracker.forget_blocker(at);
+        }
         if stopping && !self.changed.contains(key) {
             self.changed.insert(key.clone());
         }
@@ -124,6 +149,9 @@ impl Registry {
     pub fn update_pod(&mut self, key: &str, change: impl FnOnce(&mut Tracker)) {
         if let Some(tracker) = self.pods.get_mut(key) {
             change(tracker);
+            if let Some(at) = self.news {
+                tracker.forget_blocker(at);
+            }
             self.changed.insert(key.into());
             self.add_to_trail(|| Trail::Pod(key.into()));
         }
@@ -137,7 +165,7 @@ impl Registry {
     }
 
     /// Does nothing for a container that is known already.
-    pub fn add_unassigned(&mut self, id: &str, container: Container) {
+    pub fn add_unassigned(&mut self, id: &str, mut container: Container) {
         if self.pod_of.contains_key(id) || self.unassigned.contains_key(id) {
             return;
         }
@@ -148,12 +176,44 @@ impl Registry {
             self.remove_unassigned(&oldest.clone());
             self.dropped += 1;
         }
+        if let Some((_, uid)) = self.early_cgroups.iter().rfind(|(own, _)| own == id) {
+            container.set_pod_uid(uid);
+        }
         self.unassigned.insert(id.into(), container);
         self.add_to_trail(|| Trail::Unassigned(id.into()));
     }
 
-    pub fn is_unassigned(&self, id: &str) -> bool {
-        self.unassigned.contains_key(id)
+    pub fn unassigned(&self, id: &str) -> Option<&Container> {
+        self.unassigned.get(id)
+    }
+
+    /// The ids of the unassigned containers in the cgroup of the pod with this UID, oldest first.
+    pub fn unassigned_in(&self, uid: &str) -> Vec<String> {
+        let mut own: Vec<_> =
+            self.unassigned.iter().filter(|(_, it)| it.pod_uid() == Some(uid)).collect();
+        own.sort_by_key(|(_, container)| container.known_since());
+        own.into_iter().map(|(id, _)| id.clone()).collect()
+    }
+
+    /// Counts and forgets them, since their pod has gone.
+    pub fn give_up_on_unassigned(&mut self, uid: &str) {
+        for id in self.unassigned_in(uid) {
+            self.remove_unassigned(&id);
+            self.unidentified += 1;
+        }
+    }
+
+    /// Notes whose cgroup a container is in. A runtime may make that before anything else shows it.
+    pub fn on_container_cgroup(&mut self, id: &str, uid: &str) {
+        if self.pod_of.contains_key(id) {
+            return;
+        }
+        if self.update_container(id, |container| container.set_pod_uid(uid)).is_none() {
+            if self.early_cgroups.len() == MOST_EARLY_CGROUPS {
+                self.early_cgroups.pop_front();
+            }
+            self.early_cgroups.push_back((id.into(), uid.into()));
+        }
     }
 
     pub fn remove_unassigned(&mut self, id: &str) {

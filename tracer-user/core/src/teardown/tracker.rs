@@ -4,16 +4,18 @@
 use std::collections::BTreeSet;
 
 use super::alarms::Alarms;
+use super::culprits::Blocker;
 use super::deadlines::Deadlines;
 use super::decide::Decision;
 use super::ending::{self, Progress, Retention};
-use super::looks::{Arrival, Examinations, Purpose, QuickScans};
+use super::looks::Arrival;
+use super::pacing::{Pacing, Situation};
 use super::view::View;
 use super::{Context, Output, PodStatus};
 use crate::diagnose;
 use crate::facts::{Container, Coverage, Pod, infer};
 use crate::model::cause::StepName;
-use crate::model::evidence::{Leftovers, PodState, Request};
+use crate::model::evidence::{Leftovers, PodState};
 use crate::model::report::Report;
 use crate::model::time::Nanos;
 use crate::runtime;
@@ -33,13 +35,10 @@ pub struct Verdict {
 pub struct Tracker {
     pub pod: Pod,
     alarms: Alarms,
-    examinations: Examinations,
-    quick_scans: QuickScans,
+    pacing: Pacing,
     /// The steps whose end has been reported. A `signal` can end twice, so it has its start too.
     reported_ends: BTreeSet<(StepId, Nanos)>,
     wake: Option<Nanos>,
-    wants_examination: bool,
-    has_examined_a_failure: bool,
     has_new_container: bool,
 }
 
@@ -55,12 +54,30 @@ impl Tracker {
 
     /// Has the node examined for signs of a teardown that no event has shown.
     pub fn examine_soon(&mut self) {
-        self.wants_examination = true;
+        self.pacing.examine_soon();
     }
 
     /// Something has happened that may have removed a part of the pod's remains.
     pub fn scan_soon(&mut self, at: Nanos) {
-        self.quick_scans.on_activity(at);
+        self.pacing.quick_scans.on_activity(at);
+    }
+
+    /// The proven culprit that it has waited for since its last look, with no event.
+    pub fn blocker(&self) -> Option<&Blocker> {
+        self.pacing.blocker()
+    }
+
+    /// Whether another pod with the same blocker is looked at in its place.
+    pub fn set_follower(&mut self, is_follower: bool) {
+        self.pacing.set_follower(is_follower);
+    }
+
+    /// Something has happened to it, or to the pod that was looked at in its place.
+    pub fn forget_blocker(&mut self, now: Nanos) {
+        if let Some(step) = self.pacing.followed_step() {
+            self.alarms.vouch_for(step, now);
+        }
+        self.pacing.forget_blocker(now);
     }
 
     /// `is_new` is false for a container that may have been there all along.
@@ -69,7 +86,7 @@ impl Tracker {
     }
 
     pub fn on_evidence(&mut self, at: Nanos, state: &PodState) {
-        self.examinations.on_answer(at, state);
+        self.pacing.examinations.on_answer(at, state);
         if !state.unreadable {
             infer::from_evidence(&mut self.pod, at, state);
         }
@@ -98,7 +115,7 @@ impl Tracker {
         };
         let runs = |container: &&Container| !container.is_sandbox() && !container.is_stopping();
         let mut draining = steps.iter().filter(|step| step.is_draining());
-        let evidence = self.examinations.latest().map(|sample| &sample.state);
+        let evidence = self.pacing.evidence();
         PodStatus {
             pod: self.pod.name().clone(),
             sandbox: self.pod.sandbox().id.clone(),
@@ -113,18 +130,21 @@ impl Tracker {
     }
 
     pub fn judge(&mut self, context: Context, out: &mut Output) -> Verdict {
-        self.wake = None;
-        let evidence = self.examinations.latest().map(|sample| (sample.at, &sample.state));
+        let evidence = self.pacing.examinations.latest().map(|sample| (sample.at, &sample.state));
         runtime::adapter(self.pod.runtime_kind()).settle(&mut self.pod, evidence);
         let mut steps = self.steps_after_losses(context);
 
-        self.examine_if_wanted(&steps, context, out);
+        let situation = Situation { pod: &self.pod, alarms: &self.alarms, steps: &steps, context };
+        self.pacing.examine_if_wanted(situation, &mut out.requests);
+        self.judge_ended_steps(&steps, context);
         let facts_changed = self.judge_late_steps(&steps, context, out);
-        self.plan_examination(&steps, context, out);
+        let situation = Situation { pod: &self.pod, alarms: &self.alarms, steps: &steps, context };
+        let next_look = self.pacing.plan_examination(situation, &mut out.requests);
+        let next_scan = self.pacing.plan_quick_scan(&self.pod, context.now, &mut out.requests);
+        self.wake = next_look.into_iter().chain(next_scan).min();
         if facts_changed {
             steps = self.steps(context);
         }
-        self.plan_quick_scan(context.now, out);
         let has_moved = self.is_teardown() && self.report_ends(&steps, out);
 
         match self.progress(&steps, context.now) {
@@ -153,10 +173,11 @@ impl Tracker {
         {
             self.pod.on_leftovers(at, &Leftovers::default());
         }
+        let steps = self.steps(context);
+        self.judge_ended_steps(&steps, context);
         if !self.is_teardown() {
             return;
         }
-        let steps = self.steps(context);
         self.report_ends(&steps, out);
         let is_over = if self.pod.sandbox_is_stopping() {
             self.progress(&steps, Nanos::MAX) == Progress::Over
@@ -175,19 +196,19 @@ impl Tracker {
     fn deadlines(&self, context: Context) -> Deadlines<'_> {
         Deadlines {
             pod: &self.pod,
-            examinations: &self.examinations,
+            examinations: &self.pacing.examinations,
             alarms: &self.alarms,
             context,
         }
     }
 
     fn view(&self, context: Context) -> View<'_> {
-        let evidence = self.examinations.latest().map(|sample| &sample.state);
+        let evidence = self.pacing.evidence();
         View { pod: &self.pod, alarms: &self.alarms, evidence, context }
     }
 
     fn progress(&self, steps: &[StepSpan], now: Nanos) -> Progress {
-        ending::progress(&self.pod, steps, self.quick_scans.last_activity(), now)
+        ending::progress(&self.pod, steps, self.pacing.quick_scans.last_activity(), now)
     }
 
     /// A container's stop counts only once the sandbox stops, the API says so, or it is stuck.
@@ -212,26 +233,9 @@ impl Tracker {
         self.steps(context)
     }
 
-    fn examine_if_wanted(&mut self, steps: &[StepSpan], context: Context, out: &mut Output) {
-        if std::mem::take(&mut self.wants_examination) {
-            let stalled = steps
-                .iter()
-                .any(|step| step.is_draining() || self.deadlines(context).is_late(step));
-            let purpose = if stalled { Purpose::Diagnosis } else { Purpose::Survey };
-            out.requests.push(self.examinations.ask(&self.pod, context.now, purpose));
-        }
-        // What is slow to learn, such as the runtime's version, is then known when the step is late.
-        if !self.has_examined_a_failure
-            && self.pod.containers().any(|container| container.calls.has_failure())
-        {
-            self.has_examined_a_failure = true;
-            out.requests.push(self.examinations.ask(&self.pod, context.now, Purpose::Diagnosis));
-        }
-    }
-
     /// Diagnoses the late steps, if evidence has come or has failed to. True if that changed a fact.
     fn judge_late_steps(&mut self, steps: &[StepSpan], context: Context, out: &mut Output) -> bool {
-        let arrival = self.examinations.take_arrival(context.now);
+        let arrival = self.pacing.examinations.take_arrival(context.now);
         let mut facts_changed = false;
         for step in steps {
             let deadlines = self.deadlines(context);
@@ -244,6 +248,9 @@ impl Tracker {
                 continue;
             }
             let (diagnosis, decision) = deadlines.assess(step);
+            let holds = matches!(decision, Decision::Raise | Decision::Confirm);
+            let blocker = Blocker::of(step.id.name, &diagnosis).filter(|_| holds);
+            self.pacing.on_diagnosis(&step.id, blocker);
             match decision {
                 Decision::Wait => continue,
                 Decision::AssumeSignalSent => {
@@ -269,38 +276,14 @@ impl Tracker {
         facts_changed
     }
 
-    fn plan_examination(&mut self, steps: &[StepSpan], context: Context, out: &mut Output) {
-        let (open, deadlines) =
-            (steps.iter().filter(|step| step.is_open()), self.deadlines(context));
-        let next_look =
-            open.map(|step| deadlines.next_look(step)).chain(deadlines.look_after_stop()).min();
-        let purpose = if steps.iter().any(|step| deadlines.is_late(step)) {
-            Purpose::Diagnosis
-        } else if steps.iter().any(|step| deadlines.is_nearly_late(step)) {
-            Purpose::Reserve
-        } else if steps.iter().any(StepSpan::is_draining) {
-            Purpose::Grace
-        } else {
-            Purpose::Diagnosis
-        };
-        let is_due = next_look.is_some_and(|at| at <= context.now);
-        if is_due && self.examinations.timeout().is_none() {
-            out.requests.push(self.examinations.ask(&self.pod, context.now, purpose));
-            if steps.iter().any(|step| step.id.name == StepName::ApiDelete) {
-                out.requests.push(Request::Confirm(self.pod.name().clone()));
+    /// A step that was stuck while nobody could look, and has ended since, was stuck all the same.
+    fn judge_ended_steps(&mut self, steps: &[StepSpan], context: Context) {
+        for step in steps {
+            if let Some(diagnosis) = self.deadlines(context).in_hindsight(step)
+                && let Some(end) = step.end
+            {
+                self.alarms.raise(step, diagnosis, end.at);
             }
-        }
-        if let Some(at) = self.examinations.timeout().or(next_look) {
-            self.wake_by(at);
-        }
-    }
-
-    fn plan_quick_scan(&mut self, now: Nanos, out: &mut Output) {
-        if let Some(dead) = self.pod.dead()
-            && self.pod.has_leftovers()
-        {
-            out.requests.extend(self.quick_scans.take_due(&self.pod, dead, now));
-            self.wake_by(self.quick_scans.next());
         }
     }
 

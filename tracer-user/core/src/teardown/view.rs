@@ -50,6 +50,8 @@ impl View<'_> {
             Outcome::Recovered
         } else if forced.is_some() {
             Outcome::Forced
+        } else if partial::may_hide_trouble(pod, steps, self.context.settings.stuck_after) {
+            Outcome::Unknown
         } else {
             Outcome::Clean
         };
@@ -64,7 +66,7 @@ impl View<'_> {
         let last_end = steps.iter().filter_map(|step| step.end).map(|end| end.at).max();
         let end = if is_over { last_end.unwrap_or(now) } else { now };
 
-        let partial = partial::is_partial(pod, steps, is_over);
+        let partial = outcome == Outcome::Unknown || partial::is_partial(pod, steps, is_over);
         let completed = !partial && self.ended_by_itself();
         let (trigger, trigger_detail) = trigger::of(pod, start, kubelet_started, completed);
         Teardown {

@@ -13,6 +13,7 @@ use termtrace_core::wire::{self, Blame, Name, Timestamp, words};
 pub enum Status {
     #[default]
     Clean,
+    Unknown,
     Running,
     Finished,
     Terminating,
@@ -124,6 +125,7 @@ impl Entry {
     pub fn of_teardown(teardown: &wire::Teardown, earlier: Option<Self>) -> Self {
         let status = match teardown.outcome {
             Name::Known(Outcome::Clean) => Status::Clean,
+            Name::Known(Outcome::Unknown) => Status::Unknown,
             Name::Known(Outcome::Forced) => Status::Forced,
             Name::Known(Outcome::Recovered) => Status::Recovered,
             _ if teardown.steps.iter().any(|step| step.state == StepState::Stuck) => Status::Stuck,

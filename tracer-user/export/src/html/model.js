@@ -3,7 +3,7 @@
 "use strict";
 
 /**
- * @typedef {"stuck" | "recovered" | "forced" | "unfinished" | "terminating" | "finished" | "running" | "clean"} Status
+ * @typedef {"stuck" | "recovered" | "forced" | "unfinished" | "terminating" | "finished" | "running" | "unknown" | "clean"} Status
  *
  * @typedef {[name: string, container: string, state: string, offsetMs: number | null,
  *   durationMs: number, attempts: number, detail: string]} Step
@@ -23,7 +23,7 @@
  */
 
 /** The worst first. @type {Status[]} */
-const STATUSES = ["stuck", "recovered", "forced", "unfinished", "terminating", "finished", "running", "clean"];
+const STATUSES = ["stuck", "recovered", "forced", "unfinished", "terminating", "finished", "running", "unknown", "clean"];
 
 const STEP_ORDER = [
   "pickup", "prestop", "signal", "grace", "exit", "report", "delete",

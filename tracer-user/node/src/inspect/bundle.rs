@@ -135,6 +135,7 @@ impl Reader<'_> {
             shim,
             runtime,
             virtualised,
+            is_from_events: false,
             pipes: ["fd/1", "fd/2"].into_iter().filter_map(pipe).collect(),
             cgroup: Some(pid.and_then(|pid| self.actual_cgroup(pid, id)).unwrap_or(configured)),
         })

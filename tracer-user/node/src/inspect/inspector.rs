@@ -9,7 +9,7 @@ use super::holders::Search;
 use super::logs::Logs;
 use super::procfs::{self, Table};
 use super::root::Root;
-use super::{Member, Runtimes, health};
+use super::{Member, Runtimes, hangs, health};
 use crate::clock;
 use termtrace_core::model::evidence::{PodState, Subject};
 use termtrace_core::model::observation::{Event, Observation};
@@ -64,11 +64,7 @@ impl Inspector {
             let table = Table::read();
             let runtimes = Runtimes::find(&table);
             let nodes = runtimes.nodes();
-            // A pod that only the API knows has no mount namespace.
-            let node_of = |subject: &Subject| match subject.sandbox.mount_ns {
-                0 => nodes.first().copied().unwrap_or(0),
-                inode => inode,
-            };
+            let node_of = |subject: &Subject| runtimes.node_of_pod(&subject.sandbox);
             let node = node_of(first);
             let root = runtimes.root(node);
             let mut examiner = None;
@@ -93,17 +89,9 @@ impl Inspector {
             while let [subject, rest @ ..] = subjects
                 && (node_of(subject), subject.is_urgent) == (node, first.is_urgent)
             {
-                let sandbox = subject.sandbox.id.clone();
                 let state = match &examiner {
-                    Some(examiner) => {
-                        let state = examiner.pod(subject);
-                        // Everything is read through one process: if that has gone, things only seemed absent.
-                        PodState {
-                            unreadable: procfs::namespace(examiner.root.pid, "mnt").is_none(),
-                            ..state
-                        }
-                    }
-                    None => PodState { sandbox, unreadable: root.is_some(), ..PodState::default() },
+                    Some(examiner) => examine_one(examiner, subject),
+                    None => nothing_of(subject, root.is_some()),
                 };
                 answer(Observation { at, event: Event::Evidence(Box::new(state)) });
                 subjects = rest;
@@ -113,6 +101,21 @@ impl Inspector {
             }
         }
     }
+}
+
+/// Where something could not be read, things only seemed absent.
+fn examine_one(examiner: &Examiner, subject: &Subject) -> PodState {
+    let state = examiner.pod(subject);
+    let gaps = hangs::take_refusals();
+    // Everything is read through one process, which may have gone.
+    if gaps.is_empty() && procfs::namespace(examiner.root.pid, "mnt").is_some() {
+        return state;
+    }
+    PodState { gaps, ..nothing_of(subject, true) }
+}
+
+fn nothing_of(subject: &Subject, unreadable: bool) -> PodState {
+    PodState { sandbox: subject.sandbox.id.clone(), unreadable, ..PodState::default() }
 }
 
 fn refresh(logs: &mut Logs, runtimes: &Runtimes, node: u64, root: Root) {

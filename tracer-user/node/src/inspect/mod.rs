@@ -6,15 +6,18 @@ mod cgroups;
 mod cni;
 mod containerd;
 mod examine;
+pub mod hangs;
 mod health;
 mod holders;
 mod inspector;
 mod kubelet_work;
+mod lane;
 mod layout;
 mod logs;
 mod mounts;
 mod processes;
 pub mod procfs;
+mod quick_scan;
 mod root;
 mod runtime_facts;
 mod runtimes;
@@ -26,20 +29,18 @@ mod volumes;
 mod waits;
 pub mod workers;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use cgroups::Cgroups;
 pub use inspector::Inspector;
 use layout::{Folder, crio};
 pub use logs::exec_journalctl;
-use mounts::Mounts;
 use procfs::Table;
 pub use runtime_facts::exec_for_version;
-pub use runtimes::{Member, Runtimes};
+pub use runtimes::{Member, Roster, Runtimes};
 pub use survey::Survey;
 use termtrace_core::model::Pid;
-use termtrace_core::model::evidence::Leftovers;
-use termtrace_core::model::identity::{Identity, PodName, Sandbox};
+use termtrace_core::model::identity::{Identity, PodName};
 use termtrace_core::model::observation::{Event, Observation};
 use termtrace_core::model::runtime::RuntimeKind;
 pub(crate) use waits::Syscall;
@@ -89,11 +90,8 @@ impl Runtimes {
         Self::find(&Table::read())
     }
 
-    /// When each kubelet started, except those that are `known`.
-    pub fn kubelet_starts(&self, known: &[Pid]) -> impl Iterator<Item = Observation> {
-        let new =
-            self.kubelets.iter().map(|kubelet| kubelet.pid).filter(|pid| !known.contains(pid));
-        new.filter_map(|pid| {
+    pub fn kubelet_starts(&self) -> impl Iterator<Item = Observation> {
+        self.kubelets.iter().filter_map(|&Member { pid, .. }| {
             Some(Observation { at: procfs::started(pid)?, event: Event::KubeletStarted { pid } })
         })
     }
@@ -135,30 +133,6 @@ impl Runtimes {
             bundle::Reader { root, mount_ns: daemon.mount_ns, cgroups: &Cgroups::of(root) }
                 .identify(&bundle, |id| now.shim_of(id))
         })
-    }
-
-    pub fn quick_scan(&self, sandboxes: &[Sandbox]) -> Vec<Leftovers> {
-        let mut views = BTreeMap::new();
-        let leftovers = |sandbox: &Sandbox| {
-            let view = views.entry(sandbox.mount_ns).or_insert_with(|| {
-                let root = self.root(sandbox.mount_ns)?;
-                let kubelet = self.kubelet(root).map(|kubelet| kubelet.pid);
-                Some((root, kubelet, Mounts::of(root.pid)?, Cgroups::of(root)))
-            });
-            let (root, kubelet, mounts, cgroups) = view.as_ref()?;
-            Some(Leftovers {
-                sandbox: sandbox.id.clone(),
-                netns: match &sandbox.netns {
-                    Some(path) => mounts.at_netns(path).next().is_some(),
-                    None => !cni::damaged(*root, |file| file.contains(&sandbox.id)).is_empty(),
-                },
-                volumes: volumes::mounts_of(mounts, &sandbox.pod.uid).count()
-                    + kubelet_work::count(*root, mounts, *kubelet, sandbox),
-                volumes_progressed: None,
-                cgroup: sandbox.cgroup.as_ref().is_some_and(|path| cgroups.exists(path)),
-            })
-        };
-        sandboxes.iter().filter_map(leftovers).collect()
     }
 
     pub fn bundle_folders(&self) -> BTreeSet<String> {

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::io::Read;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
@@ -16,6 +17,8 @@ use termtrace_core::model::time::{Nanos, SECOND};
 use termtrace_core::model::waits::Signals;
 use termtrace_core::model::{Pid, SIGKILL};
 
+/// With less room, a small file takes a system call for each doubling of the buffer.
+pub const FIRST_READ: usize = 8 << 10;
 const RISKY_READ: Duration = Duration::from_millis(250);
 
 /// A process or a thread.
@@ -216,7 +219,10 @@ pub fn exists(pid: Pid) -> bool {
 }
 
 pub fn text(path: &str) -> Option<String> {
-    fs::read(path).ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+    let mut bytes = Vec::with_capacity(FIRST_READ);
+    // `take` keeps it from asking for the file's size first, which is always 0 here.
+    fs::File::open(path).ok()?.take(u64::MAX).read_to_end(&mut bytes).ok()?;
+    Some(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 /// Reading a link names its target without touching the target's file system.

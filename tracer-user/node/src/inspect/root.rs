@@ -8,6 +8,8 @@ use std::time::SystemTime;
 
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 
+use super::hangs;
+use super::procfs::FIRST_READ;
 use termtrace_core::model::Pid;
 
 /// The largest file that is read. A `config.json` holds the environment, of up to 2 MiB or so.
@@ -43,22 +45,32 @@ impl Root {
             .ok()
     }
 
+    /// Every read goes through here, since any of them can hang.
+    fn with_handle<T>(
+        self,
+        path: &str,
+        flags: OFlags,
+        action: impl FnOnce(OwnedFd) -> Option<T>,
+    ) -> Option<T> {
+        hangs::guard(self.pid, path, || action(self.open(path, flags)?))
+    }
+
     /// Calls `action` with a path by which this process can reach `path`.
     pub fn with_path<T>(self, path: &str, action: impl FnOnce(&str) -> T) -> Option<T> {
-        let handle = self.open(path, OFlags::PATH)?;
-        Some(action(&format!("/proc/self/fd/{}", handle.as_raw_fd())))
+        self.with_handle(path, OFlags::PATH, |handle| {
+            Some(action(&format!("/proc/self/fd/{}", handle.as_raw_fd())))
+        })
     }
 
     pub fn exists(self, path: &str) -> bool {
-        self.open(path, OFlags::PATH).is_some()
+        self.with_handle(path, OFlags::PATH, |_| Some(())).is_some()
     }
 
     pub fn text(self, path: &str) -> Option<String> {
-        let mut bytes = Vec::new();
-        File::from(self.open(path, OFlags::RDONLY | OFlags::NONBLOCK)?)
-            .take(LARGEST_FILE)
-            .read_to_end(&mut bytes)
-            .ok()?;
+        let mut bytes = Vec::with_capacity(FIRST_READ);
+        self.with_handle(path, OFlags::RDONLY | OFlags::NONBLOCK, |handle| {
+            File::from(handle).take(LARGEST_FILE).read_to_end(&mut bytes).ok()
+        })?;
         Some(String::from_utf8_lossy(&bytes).into_owned())
     }
 
@@ -69,7 +81,7 @@ impl Root {
     pub fn is_cgroup2(self, path: &str) -> bool {
         const CGROUP2_SUPER_MAGIC: u64 = 0x6367_7270;
         let status =
-            self.open(path, OFlags::PATH).and_then(|handle| rustix::fs::fstatfs(handle).ok());
+            self.with_handle(path, OFlags::PATH, |handle| rustix::fs::fstatfs(handle).ok());
         status.is_some_and(|status| status.f_type as u64 == CGROUP2_SUPER_MAGIC)
     }
 

@@ -7,7 +7,9 @@ use super::layout::crio;
 use super::procfs::{self, Status, Table};
 use super::root::Root;
 use termtrace_core::model::Pid;
+use termtrace_core::model::identity::Sandbox;
 use termtrace_core::model::names;
+use termtrace_core::model::observation::Observation;
 
 const DAEMONS: [&str; 2] = ["containerd", crio::DAEMON];
 /// A process's name is cut to 15 bytes, so this is every containerd shim.
@@ -38,21 +40,20 @@ pub struct Runtimes {
     pub kubelets: Vec<Member>,
 }
 
+/// What the main loop needs of the runtimes, read beforehand so that it never waits for `/proc`.
+pub struct Roster {
+    pub trusted_namespaces: Vec<u64>,
+    pub daemons: Vec<Pid>,
+    pub shims: Vec<Pid>,
+    pub kubelet_starts: Vec<Observation>,
+}
+
 impl Runtimes {
-    /// A name is not enough: a process counts only if it is root's and in no pod's container.
     pub fn find(table: &Table) -> Self {
         let base = procfs::cgroups(1);
         let named = |wanted: &[&str]| -> Vec<Member> {
-            let in_container = |pid| {
-                procfs::cgroups(pid)
-                    .iter()
-                    .zip(&base)
-                    .any(|(own, base)| names::is_in_container(own, base))
-            };
-            let candidates = table
-                .all()
-                .filter(|status| status.is_root && wanted.contains(&status.name.as_str()));
-            candidates.filter(|status| !in_container(status.pid)).filter_map(member).collect()
+            let members = table.all().filter(|status| is_genuine(status, wanted, &base));
+            members.filter_map(member).collect()
         };
         let mut daemons = named(&DAEMONS);
         // A daemon's child has its name from the fork until the exec.
@@ -71,6 +72,23 @@ impl Runtimes {
             table.get(shim.member.pid).is_some_and(|status| !pids.contains(&status.parent))
         });
         Self { daemons, shims, kubelets: named(&KUBELETS) }
+    }
+
+    /// Whether the start or the end of this process may have changed the daemons or the kubelets.
+    pub fn is_changed_by(&self, pid: Pid) -> bool {
+        let is_one = |status: Status| {
+            is_genuine(&status, &[&DAEMONS[..], &KUBELETS].concat(), &procfs::cgroups(1))
+        };
+        self.daemons.iter().any(|daemon| daemon.pid == pid) || Status::read(pid).is_some_and(is_one)
+    }
+
+    pub fn roster(&self) -> Roster {
+        Roster {
+            trusted_namespaces: self.trusted_namespaces(),
+            daemons: self.daemons.iter().map(|daemon| daemon.pid).collect(),
+            shims: self.shims.iter().map(|shim| shim.member.pid).collect(),
+            kubelet_starts: self.kubelet_starts().collect(),
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -98,6 +116,14 @@ impl Runtimes {
             .collect()
     }
 
+    /// A pod that only the API or the events have shown names no mount namespace.
+    pub fn node_of_pod(&self, sandbox: &Sandbox) -> u64 {
+        match sandbox.mount_ns {
+            0 => self.nodes().first().copied().unwrap_or(0),
+            inode => inode,
+        }
+    }
+
     /// The mount namespace of a shim's daemon, which Kata's shim has left.
     pub fn node_of(&self, shim: Pid, mount_ns: u64) -> u64 {
         if self.daemon(mount_ns).is_some() || procfs::namespace(1, "mnt") == Some(mount_ns) {
@@ -122,11 +148,10 @@ impl Runtimes {
 
     /// `None` when no process is left in that namespace, and so none of its mounts.
     pub fn root(&self, mount_ns: u64) -> Option<Root> {
-        let known = [1].into_iter().chain(self.members().map(|member| member.pid));
-        let mut candidates = known.chain(procfs::numbers_in("/proc"));
-        candidates
-            .find(|pid| procfs::namespace(*pid, "mnt") == Some(mount_ns))
-            .map(|pid| Root { pid })
+        let is_in_it = |pid: &Pid| procfs::namespace(*pid, "mnt") == Some(mount_ns);
+        let mut known = [1].into_iter().chain(self.members().map(|member| member.pid));
+        let pid = known.find(is_in_it).or_else(|| procfs::numbers_in("/proc").find(is_in_it))?;
+        Some(Root { pid })
     }
 
     pub fn is_shim(&self, pid: Pid) -> bool {
@@ -155,6 +180,16 @@ pub fn is_at_work_for_one(status: &Status, parent: impl Fn(&Status) -> Option<St
     owner.is_some_and(|owner| {
         procfs::namespace(owner.pid, "mnt") == procfs::namespace(status.pid, "mnt")
     })
+}
+
+/// A name is not enough: a process counts only if it is root's and in no pod's container. `base`
+/// has the cgroups of pid 1.
+fn is_genuine(status: &Status, wanted: &[&str], base: &[String]) -> bool {
+    if !status.is_root || !wanted.contains(&status.name.as_str()) {
+        return false;
+    }
+    let cgroups = procfs::cgroups(status.pid);
+    !cgroups.iter().zip(base).any(|(own, base)| names::is_in_container(own, base))
 }
 
 fn member(status: &Status) -> Option<Member> {

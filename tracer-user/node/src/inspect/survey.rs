@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::cgroups::Cgroups;
+use super::kubelet_work::KubeletRoots;
 use super::layout::{self, Folder, crio};
 use super::logs::Logs;
 use super::mounts::{Entry, Mounts};
 use super::procfs::Table;
 use super::root::Root;
 use super::runtimes::Runtimes;
-use super::{bundle, cni, containerd, kubelet_work, volumes};
+use super::{bundle, cni, containerd, volumes};
 use termtrace_core::model::Pid;
 use termtrace_core::model::identity::{Identity, PodName, Sandbox};
 use termtrace_core::model::names;
@@ -197,7 +198,10 @@ impl Remains<'_> {
             });
             let has_volumes = volumes::mounts_of(&self.mounts, uid).next().is_some();
             // The log folder goes once the containers have, however long the volumes take.
-            let has_work = || kubelet_work::is_left(self.root, &self.mounts, kubelet, uid);
+            let has_work = || {
+                let roots = KubeletRoots::likely(&self.mounts, kubelet);
+                roots.has_work_after_running(self.root, uid) == Some(true)
+            };
             if logged.contains_key(uid) || occupied || has_volumes || has_work() {
                 let pod = logged
                     .get(uid)

@@ -149,9 +149,9 @@ impl Probes {
         Ok(unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) }?)
     }
 
-    /// Whether a runtime daemon or a kubelet has come or gone since the last call.
-    pub fn take_daemon_change(&mut self) -> bool {
-        std::mem::take(&mut self.translator.daemon_changed)
+    /// The processes with the name of a daemon or a kubelet that have come or gone since the last call.
+    pub fn take_hints(&mut self) -> Vec<Pid> {
+        std::mem::take(&mut self.translator.hints)
     }
 
     pub fn watch(&mut self, pid: Pid, role: Role) {

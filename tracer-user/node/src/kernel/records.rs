@@ -18,7 +18,8 @@ const TRACE_SIGNAL_IGNORED: u8 = 1;
 #[derive(Default)]
 pub struct Translator {
     pub ttrpc: ttrpc::Decoder,
-    pub daemon_changed: bool,
+    /// Processes with a daemon's name that have started or ended. One drain's records bound it.
+    pub hints: Vec<Pid>,
     /// Those whose start was passed on. The others, such as `runc exec`, would only be noise.
     helpers: BTreeSet<Pid>,
 }
@@ -52,14 +53,16 @@ impl Translator {
             kind::OOM_KILLED => Some(Event::OomKilled { pid }),
             kind::EXITED => {
                 let exit: &record::Exit = parse(bytes)?;
-                self.daemon_changed |= exit.role == u32::from(role::DAEMON);
+                if exit.role == u32::from(role::DAEMON) {
+                    self.hints.push(pid);
+                }
                 let wanted = exit.role == u32::from(role::SHIM) || self.helpers.remove(&pid);
                 wanted.then_some(Event::Exited { pid, status: ExitStatus(exit.status) })
             }
             kind::EXEC => helper_started(parse(bytes)?).inspect(|_| self.follow(pid)),
             kind::CNI_EXEC => plugin_started(parse(bytes)?).inspect(|_| self.follow(pid)),
             kind::DAEMON_HINT => {
-                self.daemon_changed = true;
+                self.hints.push(pid);
                 None
             }
             kind::CGROUP_MADE => cgroup().map(Event::CgroupMade),

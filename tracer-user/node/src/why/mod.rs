@@ -143,7 +143,7 @@ impl Node {
             .map(|object| Event::ApiPod { object: Box::new(object.clone()), watched: false });
         let present =
             self.survey.into_events().chain(objects).map(|event| Observation { at: now, event });
-        run.recall(self.runtimes.kubelet_starts(&[]).chain(present).collect());
+        run.recall(self.runtimes.kubelet_starts().chain(present).collect());
         let pods = sampling::sample(&mut run)?;
 
         let unexplained =

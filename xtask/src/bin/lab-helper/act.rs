@@ -58,6 +58,14 @@ fn child(actions: &[&str]) -> Result<Command> {
     Ok(command)
 }
 
+/// Starts processes that sleep, each with these many descriptors besides the standard ones.
+fn crowd(processes: usize, descriptors: usize) -> Result<()> {
+    let file = File::open(std::env::current_exe()?)?;
+    // Unlike the original, a duplicate stays open in a child.
+    let _copies = (0..descriptors).map(|_| nix::unistd::dup(&file)).collect::<Result<Vec<_>, _>>()?;
+    (0..processes).try_for_each(|_| Ok(Command::new("sleep").arg("9999").spawn().map(drop)?))
+}
+
 impl Actor {
     fn perform(&mut self, words: &[&str]) -> Result<()> {
         match *words {
@@ -120,6 +128,7 @@ impl Actor {
                 }
             }
 
+            ["crowd", processes, descriptors] => crowd(processes.parse()?, descriptors.parse()?)?,
             ["sleep"] => thread::sleep(Duration::from_secs(9999)),
             ["pause"] => nix::unistd::pause(),
             ["stop"] => raise(Signal::SIGSTOP)?,

@@ -1,6 +1,6 @@
 //! Calls to shims and their replies, which name a container by its id.
 
-use super::{pods, processes};
+use super::{pods, processes, unread};
 use crate::facts::{Container, Exchange, Shim};
 use crate::model::evidence::Request;
 use crate::model::identity::Identity;
@@ -42,10 +42,13 @@ pub fn on_reply(registry: &mut Registry, at: Nanos, reply: &Reply, requests: &mu
     // does a first reading of the bundle that failed.
     if let Some(pid) = reply.pid {
         registry.add_unassigned(id, Container::new(at));
-        requests.push(Request::Identify { container: id.clone(), shim: Some(reply.shim) });
+        let read = |known: &mut Container| known.identity().map(|identity| identity.pid);
+        let pid_in_bundle = registry.update_container(id, read).flatten();
+        if pid_in_bundle.flatten().is_none() {
+            requests.push(Request::Identify { container: id.clone(), shim: Some(reply.shim) });
+        }
         // This pid is in the shim's namespace, so it counts only until the bundle has been read.
-        let is_unidentified = registry.update_container(id, |known| known.identity().is_none());
-        if is_unidentified == Some(true) && registry.owners.get(pid).is_none() {
+        if pid_in_bundle.is_none() && registry.owners.get(pid).is_none() {
             processes::set_init(registry, id, pid);
         }
     }
@@ -54,7 +57,10 @@ pub fn on_reply(registry: &mut Registry, at: Nanos, reply: &Reply, requests: &mu
         container.exit.deleted().is_some()
     });
     if is_deleted == Some(true) {
-        registry.remove_unassigned(id);
+        match unread::identity(registry, id, reply.shim) {
+            Some(identity) => requests.push(Request::Adopt(Box::new(identity))),
+            None => registry.remove_unassigned(id),
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 mod calls;
 mod pods;
 mod processes;
+mod unread;
 
 use super::registry::Registry;
 use super::tracker::Tracker;
@@ -45,6 +46,7 @@ pub fn route(
         Event::CgroupMade(cgroup) => {
             // A new container in the cgroup of a pod whose sandbox has stopped is a new sandbox.
             if let Some(container) = &cgroup.container {
+                registry.on_container_cgroup(container, &cgroup.pod_uid);
                 pods::on_new_sandbox(registry, &cgroup.pod_uid, container);
             }
         }

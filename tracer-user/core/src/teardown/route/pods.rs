@@ -43,7 +43,7 @@ pub fn on_found(registry: &mut Registry, at: Nanos, identity: &Identity) {
 /// A container's bundle has been read, which names its pod, its shim and its first process.
 pub fn on_identified(registry: &mut Registry, at: Nanos, identity: &Identity) {
     let (id, key) = (&identity.id, &identity.sandbox.id);
-    if registry.is_unassigned(id) {
+    if registry.unassigned(id).is_some() {
         if !registry.assign(identity) {
             return;
         }
@@ -131,6 +131,7 @@ pub fn on_cgroup_removed(registry: &mut Registry, at: Nanos, cgroup: &PodCgroup)
         registry.update_container(container, |_| ());
         return;
     }
+    registry.give_up_on_unassigned(&cgroup.pod_uid);
     for key in registry.with_uid(&cgroup.pod_uid) {
         registry.update_pod(&key, |tracker| {
             let pod = &mut tracker.pod;

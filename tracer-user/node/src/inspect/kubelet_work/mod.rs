@@ -13,11 +13,11 @@ mod pod_folder;
 
 use std::time::Duration;
 
+use super::bounded;
 use super::cgroups::Cgroups;
 use super::examine::Examiner;
 use super::mounts::Mounts;
 use super::root::Root;
-use super::{bounded, volumes};
 pub use folders::is_plain_folder;
 use pod_folder::PodFolder;
 use termtrace_core::model::Pid;
@@ -28,25 +28,30 @@ use termtrace_core::model::kubelet_work::KubeletWork;
 const LIST_LIMIT: Duration = Duration::from_millis(250);
 const READ_LIMIT: Duration = Duration::from_secs(1);
 
-/// Above 0 if `describe` would find something. It reads no file while the pod has a mount left,
-/// which keeps the step open anyway, so a healthy teardown seldom pays for more than that check.
-pub fn count(root: Root, mounts: &Mounts, kubelet: Option<Pid>, sandbox: &Sandbox) -> usize {
-    let uid = &sandbox.pod.uid;
-    if volumes::mounts_of(mounts, uid).next().is_some() || has_gone_on(root, sandbox) {
-        return 0;
-    }
-    // What has once been found gone stays so. A folder that does not answer must therefore count.
-    let has_files = has_files(root, mounts, kubelet, uid).unwrap_or(true);
-    images::of(mounts, &sandbox.id).count() + usize::from(has_files)
-}
+/// Where the kubelet's root may be, best first.
+#[derive(Clone)]
+pub struct KubeletRoots(Vec<String>);
 
-/// Whether a pod that has run still has a claim, or a volume on disk.
-pub fn is_left(root: Root, mounts: &Mounts, kubelet: Option<Pid>, pod_uid: &str) -> bool {
-    let (roots, uid) = (pod_folder::likely_roots(mounts, kubelet), pod_uid.to_owned());
-    let read = move || {
-        PodFolder::find(root, roots, &uid).is_some_and(|pod| pod.has_run() && has_work(&pod))
-    };
-    bounded::within(LIST_LIMIT, "the kubelet's folder of pods".into(), read).unwrap_or(false)
+impl KubeletRoots {
+    pub fn likely(mounts: &Mounts, kubelet: Option<Pid>) -> Self {
+        Self(pod_folder::likely_roots(mounts, kubelet))
+    }
+
+    /// Whether a pod still has a claim, or a volume on disk. `None` if its folder does not answer.
+    pub fn has_work(self, root: Root, pod_uid: &str) -> Option<bool> {
+        self.ask(root, pod_uid, "the list of a pod's volumes", has_work)
+    }
+
+    /// The same for a pod that must also have run.
+    pub fn has_work_after_running(self, root: Root, pod_uid: &str) -> Option<bool> {
+        self.ask(root, pod_uid, "the kubelet's folder of pods", |pod| pod.has_run() && has_work(pod))
+    }
+
+    fn ask(self, root: Root, uid: &str, what: &str, test: fn(&PodFolder) -> bool) -> Option<bool> {
+        let uid = uid.to_owned();
+        let read = move || PodFolder::find(root, self.0, &uid).is_some_and(|pod| test(&pod));
+        bounded::within(LIST_LIMIT, what.into(), read)
+    }
 }
 
 pub fn describe(node: &Examiner, sandbox: &Sandbox) -> KubeletWork {
@@ -74,13 +79,6 @@ pub fn describe(node: &Examiner, sandbox: &Sandbox) -> KubeletWork {
 
 fn has_gone_on(root: Root, sandbox: &Sandbox) -> bool {
     sandbox.cgroup.as_ref().is_some_and(|path| !Cgroups::of(root).exists(path))
-}
-
-/// `None` if the kubelet's folder does not answer.
-fn has_files(root: Root, mounts: &Mounts, kubelet: Option<Pid>, pod_uid: &str) -> Option<bool> {
-    let (roots, uid) = (pod_folder::likely_roots(mounts, kubelet), pod_uid.to_owned());
-    let read = move || PodFolder::find(root, roots, &uid).is_some_and(|pod| has_work(&pod));
-    bounded::within(LIST_LIMIT, "the list of a pod's volumes".into(), read)
 }
 
 fn has_work(pod: &PodFolder) -> bool {

@@ -1,38 +1,41 @@
 //! The live loop: probes and the node in, reports out.
 
+mod pace;
+
 use std::os::fd::OwnedFd;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::time::ClockId;
-use termtrace_core::model::Pid;
 use termtrace_core::model::api::UNSEEN_WITHOUT_API;
 use termtrace_core::model::evidence::Request;
-use termtrace_core::model::health::Health;
+use termtrace_core::model::health::{Health, Trouble};
 use termtrace_core::model::identity::PodName;
 use termtrace_core::model::observation::{Event, Observation};
 use termtrace_core::model::report::Report;
-use termtrace_core::model::time::{MILLISECOND, Nanos, SECOND};
+use termtrace_core::model::time::{Nanos, SECOND};
 use tokio::io::unix::AsyncFd;
 use tokio::sync::mpsc;
 
-use crate::inspect::workers::{Answer, Workers};
-use crate::inspect::{self, NoRuntime, Runtimes, Survey, procfs};
+use crate::inspect::workers::{Answer, Quick, Workers};
+use crate::inspect::{NoRuntime, Roster, Runtimes, Survey, hangs, procfs};
 use crate::kernel::{self, Losses, Probes, Role, TtrpcHook};
 use crate::run::Run;
 use crate::signals::StopSignals;
 use crate::{Error, clock};
+use pace::Pace;
 
-/// The ring is polled, since a wake-up for each event would be most of the tracer's cost.
-const IDLE_POLL: Nanos = 250 * MILLISECOND;
-const BUSY_POLL: Nanos = 10 * MILLISECOND;
-const BUSY_FOR: Nanos = SECOND;
-/// Any process can hint at a new daemon by its name, so looking for one is rationed.
+/// A survey reads every process, and a daemon may be in a crash loop.
 const LEAST_BETWEEN_SURVEYS: Nanos = 2 * SECOND;
 /// A loss that is noticed late would count against a teardown that began after it.
 const LOSS_CHECK: Nanos = 3 * SECOND;
 const HOUSEKEEPING: Nanos = 60 * SECOND;
 /// Tracing does not wait longer than this for the API's first list.
 const API_WAIT: Duration = Duration::from_secs(5);
+
+/// Nor longer than this for the first survey. The pods are then taken up when it comes.
+const SURVEY_WAIT: Duration = Duration::from_secs(30);
+/// A worker that gives no answer for this long hangs, even on a starved node.
+const WORKER_PATIENCE: Duration = Duration::from_secs(15);
 
 /// The loop's ends of a watch of the API.
 pub struct ApiLink {
@@ -53,11 +56,16 @@ pub struct Live {
     api_connected: bool,
     /// As of the last housekeeping.
     watched_processes: usize,
-    kubelets: Vec<Pid>,
+    has_runtime: bool,
+    kubelet_starts: Vec<Event>,
     workers: Workers,
     answers: mpsc::Receiver<Answer>,
     stop_signals: StopSignals,
-    busy_until: Nanos,
+    is_told_to_stop: bool,
+    pace: Pace,
+    /// Some folder does not answer, and its pods may have been missed.
+    has_hung_folder: bool,
+    dropped_confirmations: u64,
     losses: Losses,
     losses_checked: Nanos,
     /// A look for new daemons is wanted and, if true, for all pods as well.
@@ -75,13 +83,17 @@ async fn next_of(api: &mut Option<ApiLink>) -> Option<Observation> {
 }
 
 impl Live {
+    /// It is an error if no runtime is running.
     pub fn start(probes: kernel::Options, run: Run) -> Result<Self, Error> {
+        let live = Self::start_even_without_runtime(probes, run)?;
+        if live.has_runtime { Ok(live) } else { Err(NoRuntime.into()) }
+    }
+
+    /// The probes tell of a runtime that starts later.
+    pub fn start_even_without_runtime(probes: kernel::Options, run: Run) -> Result<Self, Error> {
         let stop_signals = StopSignals::new()?;
         kernel::preflight::require_all()?;
         let runtimes = Runtimes::running();
-        if runtimes.is_empty() {
-            return Err(NoRuntime.into());
-        }
         let probes = Probes::attach(probes)?;
         if probes.ttrpc_hook == TtrpcHook::Syscall {
             log::warn!("{}", TtrpcHook::SYSCALL_COST);
@@ -94,11 +106,15 @@ impl Live {
             api: None,
             api_connected: false,
             watched_processes: 0,
-            kubelets: Vec::new(),
+            has_runtime: false,
+            kubelet_starts: Vec::new(),
             workers: Workers::start(runtimes.clone(), sender).map_err(Error::System)?,
             answers,
             stop_signals,
-            busy_until: 0,
+            is_told_to_stop: false,
+            pace: Pace::default(),
+            has_hung_folder: false,
+            dropped_confirmations: 0,
             losses: Losses::default(),
             losses_checked: 0,
             wanted_survey: None,
@@ -106,7 +122,7 @@ impl Live {
             last_housekeeping: 0,
         };
         // Before the survey, so that no pod falls between the two.
-        live.trust(&runtimes);
+        live.trust(&runtimes.roster());
         Ok(live)
     }
 
@@ -114,8 +130,10 @@ impl Live {
     pub async fn begin(&mut self, watch: Option<StartWatch>) {
         let at = clock::now();
         self.run.check_wall_clock(at);
-        let (runtimes, survey) = inspect::survey();
-        self.follow(&runtimes);
+        let survey = self.first_survey().await;
+        if !self.has_runtime {
+            log::warn!("{}. Waiting for one. {}", NoRuntime::PROBLEM, NoRuntime::FIX);
+        }
         self.api = watch.map(|start| start(survey.pods()));
         self.adopt(at, survey);
         let has_api = self.api.is_some();
@@ -138,17 +156,50 @@ impl Live {
         self.observe(at, Event::Ready { ttrpc_hook: self.probes.ttrpc_hook.to_string() });
     }
 
+    /// An empty one if it takes too long, or if it is time to stop.
+    async fn first_survey(&mut self) -> Survey {
+        self.workers.quick.add(Quick::Survey { all_pods: true });
+        let began = Instant::now();
+        while began.elapsed() < SURVEY_WAIT {
+            let answer = tokio::select! {
+                () = self.stop_signals.arrived() => {
+                    self.is_told_to_stop = true;
+                    return Survey::default();
+                }
+                answer = self.answers.recv() => answer,
+                () = tokio::time::sleep(Duration::from_millis(250)) => None,
+            };
+            match answer {
+                Some(Answer::Survey(_, survey)) => return survey,
+                Some(answer) => self.take(answer),
+                None => self.workers.supervise(),
+            }
+        }
+        log::warn!("the node's pods could not be listed in time; they are followed once they are");
+        Survey::default()
+    }
+
+    /// Whether a stop signal has come, or comes within `limit`.
+    pub async fn is_told_to_stop_within(&mut self, limit: Duration) -> bool {
+        self.is_told_to_stop |=
+            tokio::time::timeout(limit, self.stop_signals.arrived()).await.is_ok();
+        self.is_told_to_stop
+    }
+
     /// Waits for reports, or for a while. `None` once it is time to stop.
     pub async fn next(&mut self, until: Nanos) -> Option<Vec<Report>> {
         let now = clock::now();
-        if now >= until {
+        if now >= until || self.is_told_to_stop {
             return None;
         }
-        let poll = now + if now < self.busy_until { BUSY_POLL } else { IDLE_POLL };
+        let poll = self.pace.next_poll(now);
         let wake = self.run.engine.next_tick().map_or(poll, |tick| tick.min(poll)).min(until);
         let answer = tokio::select! {
             biased;
-            () = self.stop_signals.arrived() => return None,
+            () = self.stop_signals.arrived() => {
+                self.is_told_to_stop = true;
+                return None;
+            }
             Some(observation) = next_of(&mut self.api) => Some(Answer::Observation(observation)),
             answer = self.answers.recv() => answer,
             ready = self.doorbell.readable() => {
@@ -181,14 +232,9 @@ impl Live {
             )
             .collect();
         let now = clock::now();
+        self.pace.on_turn(now);
         let caught_up = self.read_ring(now);
-        for answer in answers {
-            match answer {
-                Answer::Observation(Observation { at, event }) => self.observe(at, event),
-                Answer::Runtimes(runtimes) => self.follow(&runtimes),
-                Answer::Survey(at, survey) => self.adopt(at, survey),
-            }
-        }
+        answers.into_iter().for_each(|answer| self.take(answer));
         if caught_up && self.run.engine.next_tick().is_some_and(|tick| tick <= now) {
             self.check_losses(now);
             self.run.check_wall_clock(now);
@@ -197,15 +243,27 @@ impl Live {
         self.keep_up_with_the_node(now);
     }
 
+    fn take(&mut self, answer: Answer) {
+        match answer {
+            Answer::Observation(mut observation) => {
+                self.pace.doubt_if_read_late(&mut observation);
+                self.observe(observation.at, observation.event);
+            }
+            Answer::DaemonChanged => drop(self.wanted_survey.get_or_insert(false)),
+            Answer::Roster(roster) => self.follow(roster),
+            Answer::Survey(at, survey) => self.adopt(at, survey),
+        }
+    }
+
     fn read_ring(&mut self, now: Nanos) -> bool {
         const MOST_ROUNDS: usize = 16;
         let mut observations = Vec::new();
         for _ in 0..MOST_ROUNDS {
             let (records, is_empty) = self.probes.drain(&mut observations);
-            if observations.iter().any(|observation| !observation.event.is_poll()) {
-                self.busy_until = now + BUSY_FOR;
-            }
             observations.drain(..).for_each(|Observation { at, event }| self.observe(at, event));
+            for pid in self.probes.take_hints() {
+                self.workers.quick.add(Quick::Hint(pid));
+            }
             if records > 0 {
                 self.check_ring_losses(now);
             }
@@ -217,39 +275,54 @@ impl Live {
     }
 
     fn observe(&mut self, at: Nanos, event: Event) {
-        if let Event::Found(identity) | Event::Identified(identity) = &event {
+        if let Event::Found(identity) | Event::Identified(identity) = &event
+            && !identity.is_from_events
+        {
             identity.pid.into_iter().for_each(|pid| self.probes.watch(pid, Role::Init));
             identity.shim.into_iter().for_each(|pid| self.probes.watch(pid, Role::Shim));
         }
         if let Event::ApiAccess { available } = event {
             self.api_connected = available;
         }
+        self.pace.on_event(at, &event);
         self.run.observe(at, event);
         for request in self.run.take_requests() {
-            match (request, &self.api) {
-                (Request::Confirm(pod), Some(api)) => {
-                    self.workers.dropped += u64::from(api.confirmations.try_send(pod).is_err())
-                }
-                (request, _) => self.workers.ask(request),
+            self.ask(at, request);
+        }
+    }
+
+    fn ask(&mut self, at: Nanos, request: Request) {
+        match request {
+            Request::Identify { container, shim } => {
+                self.workers.quick.add(Quick::Identify { container, shim });
+            }
+            Request::Adopt(identity) => self.observe(at, Event::Identified(identity)),
+            Request::QuickScan(sandbox) => self.workers.quick.add(Quick::Scan(sandbox)),
+            Request::Examine(subject) => self.workers.evidence.add(subject),
+            Request::Confirm(pod) => {
+                let api = self.api.as_ref();
+                let is_sent = api.is_some_and(|api| api.confirmations.try_send(pod).is_ok());
+                self.dropped_confirmations += u64::from(!is_sent);
             }
         }
     }
 
-    fn follow(&mut self, runtimes: &Runtimes) {
-        self.trust(runtimes);
-        let known = std::mem::replace(
-            &mut self.kubelets,
-            runtimes.kubelets.iter().map(|kubelet| kubelet.pid).collect(),
-        );
-        runtimes
-            .kubelet_starts(&known)
-            .for_each(|Observation { at, event }| self.observe(at, event));
+    fn follow(&mut self, roster: Roster) {
+        self.trust(&roster);
+        let known = std::mem::take(&mut self.kubelet_starts);
+        for Observation { at, event } in roster.kubelet_starts {
+            self.kubelet_starts.push(event.clone());
+            if !known.contains(&event) {
+                self.observe(at, event);
+            }
+        }
     }
 
-    fn trust(&mut self, runtimes: &Runtimes) {
-        self.probes.trust_namespaces(&runtimes.trusted_namespaces());
-        runtimes.daemons.iter().for_each(|daemon| self.probes.watch(daemon.pid, Role::Daemon));
-        runtimes.shims.iter().for_each(|shim| self.probes.watch(shim.member.pid, Role::Shim));
+    fn trust(&mut self, roster: &Roster) {
+        self.has_runtime = !roster.daemons.is_empty() || !roster.shims.is_empty();
+        self.probes.trust_namespaces(&roster.trusted_namespaces);
+        roster.daemons.iter().for_each(|pid| self.probes.watch(*pid, Role::Daemon));
+        roster.shims.iter().for_each(|pid| self.probes.watch(*pid, Role::Shim));
     }
 
     fn adopt(&mut self, at: Nanos, survey: Survey) {
@@ -279,14 +352,16 @@ impl Live {
     }
 
     fn keep_up_with_the_node(&mut self, now: Nanos) {
-        if self.probes.take_daemon_change() {
-            self.wanted_survey.get_or_insert(false);
+        self.workers.supervise();
+        if std::mem::replace(&mut self.has_hung_folder, hangs::any()) && !self.has_hung_folder {
+            log::info!("the node answers again");
+            self.wanted_survey = Some(true);
         }
         if now >= self.last_survey + LEAST_BETWEEN_SURVEYS
             && let Some(all_pods) = self.wanted_survey.take()
         {
             self.last_survey = now;
-            self.workers.survey(all_pods);
+            self.workers.quick.add(Quick::Survey { all_pods });
         }
         if now >= self.losses_checked + LOSS_CHECK {
             self.check_losses(now);
@@ -297,18 +372,38 @@ impl Live {
             self.watched_processes = self.probes.forget_unless(procfs::exists);
             self.run.check_wall_clock(now);
             self.run.flush();
+            if !self.has_runtime {
+                // A runtime that is built into another program gives no hint of its start.
+                self.wanted_survey.get_or_insert(false);
+            }
         }
     }
 
+    /// Cheap enough for each turn.
+    pub fn troubles(&self) -> Vec<Trouble> {
+        let node_hangs = self.has_hung_folder || self.workers.stalled_for() > WORKER_PATIENCE;
+        let all = [
+            (!self.has_runtime).then_some(Trouble::NoRuntime),
+            node_hangs.then_some(Trouble::Node),
+            (self.api.is_some() && !self.api_connected).then_some(Trouble::Api),
+        ];
+        all.into_iter().flatten().collect()
+    }
+
     pub fn health(&self) -> Health {
-        let own =
-            [("node-requests", self.workers.dropped), ("containers", self.run.engine.dropped())];
+        let own = [
+            ("node-requests", self.workers.dropped() + self.dropped_confirmations),
+            ("containers", self.run.engine.dropped()),
+            ("unidentified", self.run.engine.unidentified()),
+        ];
         let pages = procfs::text("/proc/self/statm")
             .and_then(|sizes| sizes.split(' ').nth(1)?.parse::<u64>().ok());
         Health {
             dropped: self.probes.losses().by_reason().into_iter().chain(own).collect(),
             cpu_time: clock::read(ClockId::ProcessCPUTime),
             probe_time: self.probes.run_time(),
+            held_up_time: self.pace.held_up_time,
+            troubles: self.troubles(),
             api_connected: self.api_connected,
             watched_processes: self.watched_processes,
             resident_bytes: pages.unwrap_or(0) * rustix::param::page_size() as u64,
