@@ -94,6 +94,7 @@ pub struct Metrics {
     pub(crate) started: SystemTime,
     pub(crate) health: Option<Health>,
     pub(crate) spans_dropped: u64,
+    pub(crate) data_points_rejected: u64,
     teardowns: BTreeMap<Labels, Histogram>,
     steps: BTreeMap<Labels, Histogram>,
     forced: BTreeMap<Labels, f64>,
@@ -110,6 +111,7 @@ impl Default for Metrics {
             started: SystemTime::now(),
             health: None,
             spans_dropped: 0,
+            data_points_rejected: 0,
             teardowns: BTreeMap::new(),
             steps: BTreeMap::new(),
             forced: BTreeMap::new(),
@@ -242,7 +244,8 @@ impl Metrics {
             ),
         ];
         if let Some(health) = &self.health {
-            let dropped = health.dropped.iter().copied().chain([("spans", self.spans_dropped)]);
+            let own = [("spans", self.spans_dropped), ("data-points", self.data_points_rejected)];
+            let dropped = health.dropped.iter().copied().chain(own);
             let dropped = dropped
                 .map(|(reason, count)| (vec![("termtrace.reason", reason.into())], count as f64))
                 .collect();

@@ -1,7 +1,8 @@
 //! A stand-in for an OTLP collector, on loopback: HTTP and gRPC on one port, with or without TLS.
 
 use std::convert::Infallible;
-use std::io::Read;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
 use std::path::Path;
 use std::process::Command;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -13,7 +14,9 @@ use hyper::{HeaderMap, Request, Response};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
 use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
-use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
+use opentelemetry_proto::tonic::collector::trace::v1::{
+    ExportTracePartialSuccess, ExportTraceServiceRequest, ExportTraceServiceResponse,
+};
 use opentelemetry_proto::tonic::common::v1::KeyValue;
 use opentelemetry_proto::tonic::common::v1::any_value::Value;
 use opentelemetry_proto::tonic::metrics::v1::Metric;
@@ -38,6 +41,8 @@ pub struct Received {
     /// While set, every request gets this HTTP status.
     pub refuse_with: Option<u16>,
     pub refused: usize,
+    /// While set, every answer says that this many spans or data points were rejected.
+    pub rejects: Option<i64>,
 }
 
 pub struct Collector {
@@ -75,6 +80,20 @@ impl Collector {
         Ok(Self { endpoint, received, _runtime: runtime })
     }
 
+    /// The address of a stand-in for a proxy, all of whose tunnels lead to this collector.
+    pub fn proxy(&self) -> Result<String> {
+        let listener = TcpListener::bind("127.0.0.1:0")?;
+        let address = listener.local_addr()?.to_string();
+        let collector = self.endpoint.split_once("://").context("no scheme")?.1.to_owned();
+        std::thread::spawn(move || {
+            for client in listener.incoming().flatten() {
+                let collector = collector.clone();
+                std::thread::spawn(move || tunnel(client, &collector));
+            }
+        });
+        Ok(address)
+    }
+
     pub fn received(&self) -> MutexGuard<'_, Received> {
         self.received.lock().expect("no request has panicked")
     }
@@ -82,6 +101,16 @@ impl Collector {
     pub fn wait<T>(&self, what: &str, find: impl Fn(&Received) -> Option<T>) -> Result<T> {
         wait_for(what, patience(), || find(&self.received()).context("not received"))
     }
+}
+
+fn tunnel(mut client: TcpStream, collector: &str) -> std::io::Result<u64> {
+    let (mut from_client, mut head) = (BufReader::new(client.try_clone()?), String::new());
+    while from_client.read_line(&mut head)? > "\r\n".len() {}
+    client.write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
+    let mut collector = TcpStream::connect(collector)?;
+    let mut from_collector = collector.try_clone()?;
+    std::thread::spawn(move || std::io::copy(&mut from_collector, &mut client));
+    std::io::copy(&mut from_client, &mut collector)
 }
 
 pub fn attribute<'a>(attributes: &'a [KeyValue], key: &str) -> Option<&'a str> {
@@ -163,11 +192,17 @@ async fn answer(
         _ => return Ok(Response::builder().status(404).body(Full::default().boxed())?),
     }
     received.headers = head.headers;
+    // The answer about metrics is encoded just as this one is.
+    let partial_success = received.rejects.map(|rejected_spans| ExportTracePartialSuccess {
+        rejected_spans,
+        error_message: "too old".into(),
+    });
+    let reply = ExportTraceServiceResponse { partial_success }.encode_to_vec();
     if !is_grpc {
-        return Ok(Response::new(Full::default().boxed()));
+        return Ok(Response::new(Full::from(reply).boxed()));
     }
+    let frame = [&[0][..], &u32::try_from(reply.len())?.to_be_bytes(), &reply].concat();
     let trailers = HeaderMap::from_iter([("grpc-status".parse()?, "0".parse()?)]);
-    let body = Full::new(Bytes::from_static(&[0; GRPC_PREFIX]))
-        .with_trailers(async { Some(Ok(trailers)) });
+    let body = Full::from(frame).with_trailers(async { Some(Ok(trailers)) });
     Ok(Response::builder().header("content-type", "application/grpc").body(body.boxed())?)
 }

@@ -188,6 +188,60 @@ fn an_outage_loses_nothing_and_a_refusal_is_not_retried() -> Result<()> {
     Ok(())
 }
 
+fn dropped(received: &Received, reason: &str) -> Option<f64> {
+    let Data::Sum(sum) = data(received, "termtrace.dropped")? else { return None };
+    let mut points = sum.data_points.iter();
+    let point =
+        points.find(|point| attribute(&point.attributes, "termtrace.reason") == Some(reason))?;
+    if let Value::AsDouble(value) = point.value? { Some(value) } else { None }
+}
+
+#[test]
+fn what_a_collector_rejects_is_told_once_and_counted() -> Result<()> {
+    let lab = Lab::start()?;
+    for protocol in ["grpc", "http/protobuf"] {
+        let collector = Collector::start(None)?;
+        collector.received().rejects = Some(2);
+        let tracer = exporting(&lab, &collector.endpoint, &[("PROTOCOL", protocol)])?;
+        delete(&lab, &tracer, &lab.run_pod(&healthy("web"))?)?;
+        collector.wait("the counts", |received| {
+            (dropped(received, "spans")? == 2.0 && dropped(received, "data-points")? >= 4.0)
+                .then_some(())
+        })?;
+        let log = tracer.stop()?.log;
+        for line in ["rejected 2 spans: too old", "data points: too old", " 2 spans did not reach"]
+        {
+            assert_eq!(log.matches(line).count(), 1, "{protocol}: {log}");
+        }
+        let received = collector.received();
+        assert_eq!(received.spans.iter().filter(|span| span.name == "teardown").count(), 1);
+    }
+    Ok(())
+}
+
+#[test]
+fn both_protocols_pass_through_a_proxys_tunnel() -> Result<()> {
+    let (lab, folder) = (Lab::start()?, tempfile::tempdir()?);
+    for protocol in ["grpc", "http/protobuf"] {
+        let collector = Collector::start(Some(folder.path()))?;
+        let mut command = termtrace(&lab)?;
+        command
+            .env("OTEL_EXPORTER_OTLP_ENDPOINT", "https://me:a%40b@collector.lab.test/v1/traces")
+            .env("OTEL_EXPORTER_OTLP_PROTOCOL", protocol)
+            .env("OTEL_EXPORTER_OTLP_CERTIFICATE", folder.path().join("cert.pem"))
+            .env("HTTPS_PROXY", format!("http://other:secret@{}", collector.proxy()?))
+            .env("NO_PROXY", "elsewhere.test");
+        let tracer = Tracer::start_with(command, &[])?;
+        delete(&lab, &tracer, &lab.run_pod(&healthy("web"))?)?;
+        let log = tracer.stop()?.log;
+        let received = collector.received();
+        assert!(named(&received, "teardown").is_some(), "{protocol}: {log}");
+        assert_eq!(received.headers["authorization"], "Basic bWU6YUBi");
+        assert!(!received.headers.contains_key("proxy-authorization"));
+    }
+    Ok(())
+}
+
 #[test]
 fn otel_tui_shows_the_trace() -> Result<()> {
     for protocol in ["http/protobuf", "http/json", "grpc"] {

@@ -3,11 +3,16 @@
 //! The SDK's reader of `OTEL_RESOURCE_ATTRIBUTES` does not percent-decode values, and drops a
 //! malformed pair in silence, so that variable is read here with the rest.
 
+use std::fmt;
 use std::time::Duration;
 
+use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 use opentelemetry_semantic_conventions::resource::SERVICE_NAME;
 use percent_encoding::percent_decode_str;
+
+use super::endpoint::Endpoint;
+use super::proxy::{Proxy, is_secure};
 
 #[derive(Debug, thiserror::Error)]
 #[error("{variable}: {problem}")]
@@ -69,7 +74,7 @@ impl Setting {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Destination {
     pub signal: Signal,
     pub uri: Uri,
@@ -80,6 +85,30 @@ pub struct Destination {
     pub certificate: Option<Setting>,
     pub client_certificate: Option<Setting>,
     pub client_key: Option<Setting>,
+    pub proxy: Option<Proxy>,
+}
+
+impl Destination {
+    /// Whether a proxy is given the requests themselves. That is so for plain HTTP, since many
+    /// proxies open a tunnel only to port 443.
+    pub fn is_forwarded(&self) -> bool {
+        self.proxy.is_some() && self.protocol != Protocol::Grpc && !is_secure(&self.uri)
+    }
+}
+
+/// Only the hosts, since a path or a query may hold a token.
+impl fmt::Display for Destination {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.uri.host().unwrap_or_default())?;
+        let Some(Proxy { variable, uri, .. }) = &self.proxy else { return Ok(()) };
+        write!(f, " (through {variable}, {})", uri.host().unwrap_or_default())
+    }
+}
+
+impl fmt::Debug for Destination {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:?} as {:?} to {self}", self.signal, self.protocol)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -132,8 +161,8 @@ impl<F: Fn(&str) -> Option<String>> Variables<F> {
 
     fn destination(&self, signal: Signal) -> Result<Option<Destination>, ConfigError> {
         let (name, path) = match signal {
-            Signal::Traces => ("TRACES", "v1/traces"),
-            Signal::Metrics => ("METRICS", "v1/metrics"),
+            Signal::Traces => ("TRACES", "/v1/traces"),
+            Signal::Metrics => ("METRICS", "/v1/metrics"),
         };
         let own = |option| self.get(&format!("OTEL_EXPORTER_OTLP_{name}_{option}"));
         let option =
@@ -160,22 +189,30 @@ impl<F: Fn(&str) -> Option<String>> Variables<F> {
                 other => Err(setting.invalid(format!("{other:?} is not gzip or none"))),
             }
         })?;
-        let url = match (protocol, &endpoint.1) {
-            (Protocol::Grpc, url) if url.contains("://") => url.clone(),
-            (Protocol::Grpc, url)
-                if option("INSECURE").is_some_and(|setting| setting.is_true()) =>
-            {
+        let url = match &endpoint.1 {
+            url if protocol != Protocol::Grpc || url.contains("://") => url.clone(),
+            url if option("INSECURE").is_some_and(|setting| setting.is_true()) => {
                 format!("http://{url}")
             }
-            (Protocol::Grpc, url) => format!("https://{url}"),
-            (_, url) if own("ENDPOINT").is_some() => url.clone(),
-            (_, url) => format!("{}/{path}", url.trim_end_matches('/')),
+            url => format!("https://{url}"),
         };
+        let parsed = Endpoint::parse(&url).and_then(|parsed| match protocol {
+            Protocol::Grpc => parsed.with_path(""),
+            _ if own("ENDPOINT").is_some() => Ok(parsed),
+            _ => parsed.with_path(path),
+        });
+        let Endpoint { uri, credentials } = parsed.map_err(|problem| endpoint.invalid(problem))?;
+        let mut headers =
+            option("HEADERS").map_or(Ok(HeaderMap::new()), |setting| headers(&setting))?;
+        if let Some(credentials) = credentials {
+            headers.entry(AUTHORIZATION).or_insert(credentials);
+        }
         Ok(Some(Destination {
             signal,
-            uri: uri(&url).map_err(|problem| endpoint.invalid(problem))?,
+            proxy: Proxy::for_collector(&uri, |name| self.get(name))?,
+            uri,
             protocol,
-            headers: option("HEADERS").map_or(Ok(HeaderMap::new()), |setting| headers(&setting))?,
+            headers,
             timeout: option("TIMEOUT")
                 .map_or(Ok(Duration::from_secs(10)), |setting| setting.milliseconds())?,
             gzip,
@@ -184,21 +221,6 @@ impl<F: Fn(&str) -> Option<String>> Variables<F> {
             client_key: option("CLIENT_KEY"),
         }))
     }
-}
-
-fn uri(url: &str) -> Result<Uri, &'static str> {
-    let uri = url
-        .parse::<Uri>()
-        .ok()
-        .filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")))
-        .ok_or("it must be a URL that starts with http:// or https://")?;
-    let host = uri.host().filter(|host| !host.is_empty()).ok_or("its URL has no host")?;
-    // `Uri` takes a bad port for none, and the export would go to port 80 or 443.
-    let ends_in_host = uri.authority().is_some_and(|authority| authority.as_str().ends_with(host));
-    if uri.port().is_none() && !ends_in_host {
-        return Err("its port must be a number up to 65535");
-    }
-    Ok(uri)
 }
 
 fn headers(setting: &Setting) -> Result<HeaderMap, ConfigError> {
@@ -211,167 +233,4 @@ fn headers(setting: &Setting) -> Result<HeaderMap, ConfigError> {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn read(variables: &[(&str, &str)]) -> Result<Option<Config>, ConfigError> {
-        let name_of = |short: &str| {
-            if short.starts_with("OTEL") {
-                short.to_owned()
-            } else {
-                format!("OTEL_EXPORTER_OTLP_{short}")
-            }
-        };
-        Config::read(|name| {
-            variables
-                .iter()
-                .find(|(short, _)| name_of(short) == name)
-                .map(|(_, value)| (*value).to_owned())
-        })
-    }
-
-    #[test]
-    fn export_is_on_only_with_an_endpoint() {
-        assert!(read(&[("PROTOCOL", "grpc"), ("ENDPOINT", "")]).unwrap().is_none());
-        assert!(
-            read(&[("ENDPOINT", "http://c"), ("OTEL_SDK_DISABLED", "TRUE")]).unwrap().is_none()
-        );
-        let config =
-            read(&[("ENDPOINT", "http://c"), ("OTEL_METRICS_EXPORTER", "none")]).unwrap().unwrap();
-        assert_eq!(
-            (config.traces.unwrap().protocol, config.metrics.is_none()),
-            (Protocol::HttpProtobuf, true)
-        );
-    }
-
-    #[test]
-    fn a_signals_own_endpoint_is_used_as_it_is_and_the_shared_one_gets_a_path() {
-        let config =
-            read(&[("ENDPOINT", "http://c:4318/otlp/"), ("METRICS_ENDPOINT", "https://m/push")])
-                .unwrap()
-                .unwrap();
-        assert_eq!(config.traces.unwrap().uri, "http://c:4318/otlp/v1/traces");
-        assert_eq!(config.metrics.unwrap().uri, "https://m/push");
-    }
-
-    #[test]
-    fn a_grpc_address_without_a_scheme_is_secure_unless_told_otherwise() {
-        let uri = |insecure| {
-            read(&[("ENDPOINT", "c:4317"), ("PROTOCOL", "grpc"), ("INSECURE", insecure)])
-                .unwrap()
-                .unwrap()
-                .traces
-                .unwrap()
-                .uri
-        };
-        assert_eq!([uri(""), uri("true")], ["https://c:4317", "http://c:4317"]);
-    }
-
-    #[test]
-    fn an_error_names_the_variable_and_never_a_headers_value() {
-        let error = read(&[("ENDPOINT", "http://c"), ("HEADERS", "Bearer hunter2")])
-            .unwrap_err()
-            .to_string();
-        assert_eq!(error, "OTEL_EXPORTER_OTLP_HEADERS: it must be key=value,key=value");
-        assert_eq!(
-            read(&[("ENDPOINT", "c:4318")]).unwrap_err().variable,
-            "OTEL_EXPORTER_OTLP_ENDPOINT"
-        );
-    }
-
-    #[test]
-    fn keywords_are_read_in_either_case() {
-        let variables = [
-            ("ENDPOINT", "http://c"),
-            ("PROTOCOL", "GRPC"),
-            ("COMPRESSION", "Gzip"),
-            ("OTEL_METRICS_EXPORTER", "None"),
-        ];
-        let config = read(&variables).unwrap().unwrap();
-        let traces = config.traces.unwrap();
-        assert_eq!(
-            (traces.protocol, traces.gzip, config.metrics.is_none()),
-            (Protocol::Grpc, true, true)
-        );
-    }
-
-    #[test]
-    fn an_endpoint_needs_a_host_and_a_port_that_exists() {
-        for url in ["http://", "http://:4318", "http://c:43180000", "http://c:port", "http://c:"] {
-            assert!(read(&[("ENDPOINT", url)]).is_err(), "{url}");
-        }
-        for url in ["http://c", "http://c:65535", "https://[fd00::1]", "http://[fd00::1]:4318"] {
-            assert!(read(&[("ENDPOINT", url)]).is_ok(), "{url}");
-        }
-    }
-
-    #[test]
-    fn any_attribute_survives_percent_encoding() {
-        use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-        let mut random = fastrand::Rng::with_seed(7);
-        for _ in 0..2000 {
-            let mut value = || -> String {
-                (0..random.usize(..8))
-                    .map(|_| random.choice(["a", ",", "=", " ", "%", "20", "+", "é"]).unwrap())
-                    .collect()
-            };
-            let pairs: Vec<(String, String)> =
-                (0..3).map(|key| (format!("k{key}"), value())).collect();
-            let text: String = pairs
-                .iter()
-                .map(|(key, value)| {
-                    format!(" {key} = {} ,", utf8_percent_encode(value, NON_ALPHANUMERIC))
-                })
-                .collect();
-            let config = read(&[("ENDPOINT", "http://c"), ("OTEL_RESOURCE_ATTRIBUTES", &text)]);
-            assert_eq!(config.unwrap().unwrap().resource, pairs);
-        }
-    }
-
-    #[test]
-    fn any_value_is_usable_or_refused_by_name_and_no_header_shows() {
-        let names = [
-            "ENDPOINT",
-            "TRACES_ENDPOINT",
-            "PROTOCOL",
-            "COMPRESSION",
-            "TIMEOUT",
-            "HEADERS",
-            "OTEL_METRIC_EXPORT_INTERVAL",
-            "OTEL_RESOURCE_ATTRIBUTES",
-        ];
-        let atoms = [
-            "http://",
-            "grpc",
-            "c",
-            ":",
-            "/",
-            "0",
-            "99999",
-            "-",
-            "k=",
-            "k=hunter2",
-            ",",
-            "%0a",
-            " ",
-            "é",
-        ];
-        let mut random = fastrand::Rng::with_seed(8);
-        for _ in 0..10_000 {
-            let name = random.choice(names).unwrap();
-            let value: String =
-                (0..random.usize(1..5)).map(|_| random.choice(atoms).unwrap()).collect();
-            let result = read(&[(name, &value), ("ENDPOINT", "http://c")]);
-            assert!(name != "HEADERS" || !format!("{result:?}").contains("hunter2"), "{value}");
-            match result {
-                Err(error) => assert!(error.variable.ends_with(name), "{name}={value}: {error}"),
-                Ok(None) => assert_eq!((name, value.trim()), ("ENDPOINT", "")),
-                Ok(Some(config)) => {
-                    let traces = config.traces.unwrap();
-                    assert!(!traces.uri.host().unwrap().is_empty(), "{name}={value}");
-                    assert!(!traces.timeout.is_zero() && !config.metric_interval.is_zero());
-                }
-            }
-        }
-    }
-}
+mod tests;

@@ -1,28 +1,35 @@
 //! OTLP export, on a thread of its own: a collector that is slow or down never holds up tracing.
 
+mod advice;
 mod answer;
 mod config;
+mod connect;
 mod encode;
+mod endpoint;
+mod notices;
+mod proxy;
 mod queue;
+mod reply;
+mod screen;
 pub mod spans;
 mod transport;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use opentelemetry_proto::tonic::resource::v1::Resource;
 use tokio::sync::{Notify, watch};
 
-use super::metrics::Metrics;
+use super::metrics::{Metric, Metrics, Points};
 pub use config::{Config, ConfigError};
+use notices::Notices;
 use queue::Queue;
 use spans::Traces;
 use termtrace_core::model::cause::Outcome;
 use termtrace_core::model::report::Report;
-use termtrace_core::model::text::printable;
 use termtrace_core::wire::Runbook;
-use transport::{Failure, Transport};
+use transport::{Failure, Receipt, Transport};
 
 /// How long an exit waits for the collector.
 const FLUSH_LIMIT: Duration = Duration::from_millis(3500);
@@ -136,7 +143,7 @@ impl Exporter {
         let is_crowded = |backlog: MutexGuard<Backlog>| {
             backlog.queue.len > queue::MOST_SPANS / 8 && !backlog.failing
         };
-        while is_crowded(lock(&self.shared.backlog)) {
+        while is_crowded(lock(&self.shared.backlog)) && !self.thread.is_finished() {
             std::thread::sleep(Duration::from_millis(2));
         }
     }
@@ -162,6 +169,7 @@ async fn stopped(stopping: &watch::Receiver<bool>) {
 impl Shared {
     async fn send_spans(&self, transport: Option<Transport>, stopping: &watch::Receiver<bool>) {
         let Some(transport) = transport else { return };
+        let mut notices = Notices::new(transport.destination());
         loop {
             let spans = lock(&self.backlog).queue.take_request();
             if spans.is_empty() {
@@ -173,9 +181,9 @@ impl Shared {
             }
             let count = spans.len();
             lock(&self.backlog).in_flight = count;
-            if !self.deliver(&transport, spans, stopping).await {
-                lock(&self.metrics).spans_dropped += count as u64;
-            }
+            let receipt = self.deliver(&transport, spans, &mut notices, stopping).await;
+            let lost = receipt.map_or(count as u64, |receipt| receipt.rejected);
+            lock(&self.metrics).spans_dropped += lost;
             lock(&self.backlog).in_flight = 0;
         }
     }
@@ -185,20 +193,30 @@ impl Shared {
         &self,
         transport: &Transport,
         spans: Vec<opentelemetry_proto::tonic::trace::v1::Span>,
+        notices: &mut Notices,
         stopping: &watch::Receiver<bool>,
-    ) -> bool {
+    ) -> Option<Receipt> {
+        let count = spans.len();
         let request = encode::traces(&self.resource, spans);
         let mut pause = FIRST_RETRY;
         loop {
-            let result = transport.send(&request).await;
-            note(&mut lock(&self.backlog).failing, "spans", transport, &result);
-            let Err(failure) = result else { return true };
-            let Some(asked) = failure.retry_after.filter(|_| !*stopping.borrow()) else {
-                return false;
+            let result = transport.send(&request, count).await;
+            note(notices, &result);
+            lock(&self.backlog).failing = result.is_err();
+            let asked = match result {
+                Ok(receipt) => return Some(receipt),
+                Err(failure) => failure.retry_after?,
             };
             // The jitter keeps a fleet from returning all at once.
             let wait = asked.min(LONGEST_THROTTLE).max(pause.mul_f64(0.5 + fastrand::f64() / 2.0));
-            let _ = tokio::time::timeout(wait, stopped(stopping)).await;
+            if !asked.is_zero() {
+                // An exit does not shorten the collector's own wait, and `FLUSH_LIMIT` still holds.
+                tokio::time::sleep(wait).await;
+            } else if *stopping.borrow() {
+                return None;
+            } else {
+                let _ = tokio::time::timeout(wait, stopped(stopping)).await;
+            }
             pause = (2 * pause).min(LONGEST_RETRY);
         }
     }
@@ -211,25 +229,38 @@ impl Shared {
         stopping: &watch::Receiver<bool>,
     ) {
         let Some(transport) = transport else { return };
-        let (mut failing, mut is_last) = (false, false);
+        let mut notices = Notices::new(transport.destination());
+        let (mut wait, mut is_last) = (interval, false);
         while !is_last {
-            is_last = tokio::time::timeout(interval, stopped(stopping)).await.is_ok();
-            let request = {
+            is_last = tokio::time::timeout(wait, stopped(stopping)).await.is_ok();
+            let (started, snapshot) = {
                 let metrics = lock(&self.metrics);
-                encode::metrics(&self.resource, metrics.started, metrics.snapshot())
+                (metrics.started, metrics.snapshot())
             };
-            note(&mut failing, "metrics", &transport, &transport.send(&request).await);
+            let count = snapshot.iter().map(count_points).sum();
+            let request = encode::metrics(&self.resource, started, snapshot);
+            let result = transport.send(&request, count).await;
+            note(&mut notices, &result);
+            wait = interval;
+            match result {
+                Ok(receipt) => lock(&self.metrics).data_points_rejected += receipt.rejected,
+                Err(Failure { retry_after, .. }) => {
+                    wait = wait.max(retry_after.unwrap_or_default().min(LONGEST_THROTTLE));
+                }
+            }
         }
     }
 }
 
-/// Logs when an outage begins and ends, and not for each attempt.
-fn note(failing: &mut bool, what: &str, transport: &Transport, result: &Result<(), Failure>) {
-    match (std::mem::replace(failing, result.is_err()), result) {
-        (false, Err(failure)) => {
-            log::warn!("cannot send {what} to {}: {}", transport.host(), printable(&failure.reason))
-        }
-        (true, Ok(())) => log::info!("sending {what} to {} again", transport.host()),
-        _ => {}
+fn count_points(metric: &Metric) -> usize {
+    match &metric.points {
+        Points::Histogram(points) => points.len(),
+        Points::Gauge(points) | Points::Counter(points) => points.len(),
+    }
+}
+
+fn note(notices: &mut Notices, result: &Result<Receipt, Failure>) {
+    for (level, line) in notices.about(result, Instant::now()) {
+        log::log!(level, "{line}");
     }
 }

@@ -5,27 +5,32 @@
 
 use std::error::Error;
 use std::io::Write;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use flate2::write::GzEncoder;
-use http::header::{CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER, USER_AGENT};
+use http::HeaderMap;
+use http::header::{
+    CONTENT_ENCODING, CONTENT_TYPE, DATE, PROXY_AUTHORIZATION, RETRY_AFTER, USER_AGENT,
+};
 use http::uri::PathAndQuery;
 use http_body_util::{BodyExt, Full, Limited};
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_rustls::HttpsConnector;
 use hyper_util::client::legacy::Client;
-use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ClientConfig, RootCertStore};
 use tonic::Code;
 use tonic::body::Body;
 use tonic::codec::CompressionEncoding;
 use tonic_types::StatusExt;
 
-use super::config::{ConfigError, Destination, Protocol, Setting, Signal};
+use super::advice;
+use super::config::{ConfigError, Destination, Protocol, Signal};
+use super::connect::{Route, connector};
+use super::reply::{Reply, reason_for_refusal};
+use super::screen::Screen;
 
+/// The same as tonic's limit for an answer over gRPC.
+const LONGEST_ANSWER: usize = 4 << 20;
 const AGENT: &str = concat!("termtrace/", env!("CARGO_PKG_VERSION"));
 
 #[derive(Debug)]
@@ -36,48 +41,43 @@ pub struct Failure {
 }
 
 impl Failure {
-    fn passing(error: &dyn Error) -> Self {
-        let causes: Vec<String> = std::iter::successors(Some(error), |error| (*error).source())
-            .map(ToString::to_string)
-            .collect();
-        Self { reason: causes.join(": "), retry_after: Some(Duration::ZERO) }
-    }
-
     fn lasting(reason: impl ToString) -> Self {
         Self { reason: reason.to_string(), retry_after: None }
     }
 }
 
+/// What the collector has said of a request that it took.
+pub struct Receipt {
+    /// Spans or data points.
+    pub rejected: u64,
+    /// Safe to show, and empty if it had nothing to say.
+    pub message: String,
+}
+
 pub struct Transport {
-    client: Client<HttpsConnector<HttpConnector>, Body>,
+    client: Client<HttpsConnector<Route>, Body>,
     destination: Destination,
+    screen: Screen,
 }
 
 impl Transport {
     pub fn new(destination: Destination) -> Result<Self, ConfigError> {
-        let is_grpc = destination.protocol == Protocol::Grpc;
-        let connector =
-            HttpsConnectorBuilder::new().with_tls_config(tls(&destination)?).https_or_http();
-        let connector = if is_grpc {
-            connector.enable_http2().build()
-        } else {
-            connector.enable_http1().build()
-        };
-        Ok(Self {
-            client: Client::builder(TokioExecutor::new()).http2_only(is_grpc).build(connector),
-            destination,
-        })
+        let client = Client::builder(TokioExecutor::new())
+            .http2_only(destination.protocol == Protocol::Grpc)
+            .build(connector(&destination)?);
+        Ok(Self { client, screen: Screen::of(&destination), destination })
     }
 
-    /// Without a path or a query, which may hold a token.
-    pub fn host(&self) -> &str {
-        self.destination.uri.host().unwrap_or_default()
+    pub fn destination(&self) -> &Destination {
+        &self.destination
     }
 
+    /// `count` is how many spans or data points the message has.
     pub async fn send<M: prost::Message + serde::Serialize + Clone + 'static>(
         &self,
         message: &M,
-    ) -> Result<(), Failure> {
+        count: usize,
+    ) -> Result<Receipt, Failure> {
         let sending = async {
             match self.destination.protocol {
                 Protocol::Grpc => self.call(message.clone()).await,
@@ -91,12 +91,41 @@ impl Transport {
                 }
             }
         };
-        tokio::time::timeout(self.destination.timeout, sending)
-            .await
-            .map_err(|error| Failure::passing(&error))?
+        let limit = self.destination.timeout;
+        let reply = tokio::time::timeout(limit, sending).await.map_err(|_| Failure {
+            reason: format!("no answer within {limit:?}"),
+            retry_after: Some(Duration::ZERO),
+        })??;
+        let partial = reply.partial_success.unwrap_or_default();
+        Ok(Receipt {
+            rejected: u64::try_from(partial.rejected).unwrap_or(0).min(count as u64),
+            message: self.screen.quote(&String::from_utf8_lossy(&partial.message)),
+        })
     }
 
-    async fn post(&self, content_type: &'static str, mut body: Vec<u8>) -> Result<(), Failure> {
+    /// Such as `HTTP 401 Unauthorized: the collector's words (what to check)`.
+    fn refusal(&self, status: String, words: &str, advice: Option<&str>) -> String {
+        let mut reason = status;
+        if !words.trim().is_empty() {
+            reason += &format!(": {}", self.screen.quote(words));
+        }
+        if let Some(advice) = advice {
+            reason += &format!(" ({advice})");
+        }
+        reason
+    }
+
+    /// A failure to get any answer.
+    fn broken(&self, error: &dyn Error) -> Failure {
+        let causes: Vec<String> = std::iter::successors(Some(error), |error| (*error).source())
+            .map(ToString::to_string)
+            .collect();
+        let causes = causes.join(": ");
+        let advice = advice::for_connection(&causes, self.destination.protocol);
+        Failure { reason: self.refusal(causes, "", advice), retry_after: Some(Duration::ZERO) }
+    }
+
+    async fn post(&self, content_type: &'static str, mut body: Vec<u8>) -> Result<Reply, Failure> {
         let mut request = http::Request::post(&self.destination.uri)
             .header(CONTENT_TYPE, content_type)
             .header(USER_AGENT, AGENT);
@@ -108,32 +137,34 @@ impl Transport {
                 .map_err(Failure::lasting)?;
             request = request.header(CONTENT_ENCODING, "gzip");
         }
+        // Within a tunnel this header would reach the collector.
+        if self.destination.is_forwarded()
+            && let Some(proxy) = &self.destination.proxy
+            && let Some(credentials) = &proxy.credentials
+        {
+            request = request.header(PROXY_AUTHORIZATION, credentials);
+        }
         let mut request =
             request.body(Body::new(Full::new(Bytes::from(body)))).map_err(Failure::lasting)?;
         request.headers_mut().extend(self.destination.headers.clone());
 
-        let (head, body) = self
-            .client
-            .request(request)
-            .await
-            .map_err(|error| Failure::passing(&error))?
-            .into_parts();
-        // Read only so that the connection can be used again.
-        let _ = Limited::new(body, 64 << 10).collect().await;
+        let (head, body) =
+            self.client.request(request).await.map_err(|error| self.broken(&error))?.into_parts();
+        let body = Limited::new(body, LONGEST_ANSWER).collect().await;
+        let body = body.map(|whole| whole.to_bytes()).unwrap_or_default();
         if head.status.is_success() {
-            return Ok(());
+            return Ok(Reply::read(&body));
         }
-        let asked = head
-            .headers
-            .get(RETRY_AFTER)
-            .and_then(|value| value.to_str().ok()?.parse().ok())
-            .map(Duration::from_secs);
         let retry_after = matches!(head.status.as_u16(), 429 | 502 | 503 | 504)
-            .then(|| asked.unwrap_or_default());
-        Err(Failure { reason: format!("HTTP {}", head.status), retry_after })
+            .then(|| asked_to_wait(&head.headers, SystemTime::now()).unwrap_or_default());
+        let (status, advice) = (format!("HTTP {}", head.status), advice::for_http(head.status));
+        Err(Failure {
+            reason: self.refusal(status, &reason_for_refusal(&body), advice),
+            retry_after,
+        })
     }
 
-    async fn call<M: prost::Message + 'static>(&self, message: M) -> Result<(), Failure> {
+    async fn call<M: prost::Message + 'static>(&self, message: M) -> Result<Reply, Failure> {
         let method = PathAndQuery::from_static(match self.destination.signal {
             Signal::Traces => "/opentelemetry.proto.collector.trace.v1.TraceService/Export",
             Signal::Metrics => "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export",
@@ -146,15 +177,14 @@ impl Transport {
         let mut request = tonic::Request::new(message);
         *request.metadata_mut() =
             tonic::metadata::MetadataMap::from_headers(self.destination.headers.clone());
-        grpc.ready().await.map_err(|error| Failure::passing(&error))?;
-        let Err(status) =
-            grpc.unary::<M, (), _>(request, method, tonic_prost::ProstCodec::default()).await
-        else {
-            return Ok(());
+        grpc.ready().await.map_err(|error| self.broken(&error))?;
+        let status = match grpc.unary(request, method, tonic_prost::ProstCodec::default()).await {
+            Ok(response) => return Ok(response.into_inner()),
+            Err(status) => status,
         };
         // A status with a source was made here, from a failure of the connection.
         if let Some(source) = status.source() {
-            return Err(Failure::passing(source));
+            return Err(self.broken(source));
         }
         let asked =
             status.get_details_retry_info().map(|info| info.retry_delay.unwrap_or_default());
@@ -168,56 +198,19 @@ impl Transport {
             Code::ResourceExhausted => asked,
             _ => None,
         };
-        Err(Failure {
-            reason: format!("gRPC {:?}: {}", status.code(), status.message()),
-            retry_after,
-        })
+        let (code, advice) = (format!("gRPC {:?}", status.code()), advice::for_grpc(status.code()));
+        Err(Failure { reason: self.refusal(code, status.message(), advice), retry_after })
     }
 }
 
-fn tls(destination: &Destination) -> Result<ClientConfig, ConfigError> {
-    let mut roots = RootCertStore::empty();
-    match &destination.certificate {
-        Some(file) => certificates(file)?
-            .into_iter()
-            .try_for_each(|certificate| roots.add(certificate))
-            .map_err(|error| file.invalid(error))?,
-        None if destination.uri.scheme_str() == Some("https") => {
-            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-        }
-        None => {}
-    }
-    #[allow(
-        deprecated,
-        reason = "only for its lack of post-quantum key exchange; aws-lc is far heavier to build"
-    )]
-    let builder =
-        ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
-    let builder = builder
-        .with_safe_default_protocol_versions()
-        .expect("ring supports them")
-        .with_root_certificates(roots);
-    match (&destination.client_certificate, &destination.client_key) {
-        (None, None) => Ok(builder.with_no_client_auth()),
-        (Some(chain), Some(key)) => {
-            let secret = PrivateKeyDer::from_pem_file(&key.1)
-                .map_err(|error| key.invalid(format!("{}: {error}", key.1)))?;
-            builder
-                .with_client_auth_cert(certificates(chain)?, secret)
-                .map_err(|error| key.invalid(error))
-        }
-        (Some(only), None) | (None, Some(only)) => {
-            Err(only.invalid("a client certificate and its key must be set together"))
-        }
-    }
-}
-
-fn certificates(file: &Setting) -> Result<Vec<CertificateDer<'static>>, ConfigError> {
-    match CertificateDer::pem_file_iter(&file.1).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
-        Ok(found) if found.is_empty() => {
-            Err(file.invalid(format!("{} holds no PEM certificate", file.1)))
-        }
-        found => found.map_err(|error| file.invalid(format!("{}: {error}", file.1))),
+/// `Retry-After` is a number of seconds or a date. A date is measured from the answer's own, if it
+/// has one, since the collector's clock may differ from the node's.
+fn asked_to_wait(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
+    let text = |name| headers.get(name)?.to_str().ok();
+    let date = |name| httpdate::parse_http_date(text(name)?).ok();
+    match text(RETRY_AFTER)?.parse() {
+        Ok(seconds) => Some(Duration::from_secs(seconds)),
+        Err(_) => date(RETRY_AFTER)?.duration_since(date(DATE).unwrap_or(now)).ok(),
     }
 }
 
@@ -230,5 +223,27 @@ fn drop_nulls(json: &mut serde_json::Value) {
         }
         serde_json::Value::Array(items) => items.iter_mut().for_each(drop_nulls),
         _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retry_after_is_seconds_or_a_date_on_the_collectors_clock() {
+        let at = |second: u32| format!("Sun, 27 Dec 2026 12:00:{second:02} GMT");
+        let now = httpdate::parse_http_date(&at(10)).unwrap();
+        for (asked, date, expected) in [
+            ("7".into(), String::new(), Some(7)),
+            (at(40), String::new(), Some(30)),
+            (at(40), at(35), Some(5)),
+            (at(5), String::new(), None),
+            ("soon".into(), at(0), None),
+        ] {
+            let headers = [(RETRY_AFTER, asked.parse().unwrap()), (DATE, date.parse().unwrap())];
+            let wait = asked_to_wait(&HeaderMap::from_iter(headers), now);
+            assert_eq!(wait, expected.map(Duration::from_secs), "{asked}");
+        }
     }
 }
