@@ -13,14 +13,26 @@ mod objects;
 pub mod plugin;
 mod pod;
 pub mod remote;
+#[cfg(test)]
+mod tests;
 pub mod watch;
 pub mod why;
+mod worker;
 
+use std::io::IsTerminal;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
+use kube::client::AuthError;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
+
+use termtrace_core::model::error_text::ErrorText;
+use worker::Worker;
+
+/// How long the kubeconfig and its credential plugin may take, when nobody is there to log in.
+const LONGEST_LOGIN: Duration = Duration::from_secs(30);
 
 /// How to reach the API. Each field means what kubectl's flag of that name does.
 #[derive(Clone, Default)]
@@ -47,6 +59,13 @@ pub enum Error {
     TurnedOff,
     #[error("the kubeconfig cannot be used: {0}")]
     Kubeconfig(String),
+    #[error(
+        "the kubeconfig's files or its credential plugin gave no answer within {}",
+        humantime::format_duration(*.0)
+    )]
+    LoginHangs(Duration),
+    #[error("cannot start the API's client: {0}")]
+    Thread(std::io::Error),
     #[error("the API server says: {}", .0.message)]
     Refused(Box<kube::core::Status>),
     #[error("the API server cannot be reached: {0}")]
@@ -65,7 +84,7 @@ impl From<kube::Error> for Error {
     fn from(error: kube::Error) -> Self {
         match error {
             kube::Error::Api(status) => Self::Refused(status),
-            other => Self::Unreachable(innermost(&other)),
+            other => Self::Unreachable(failed_plugin(&other).unwrap_or_else(|| innermost(&other))),
         }
     }
 }
@@ -80,17 +99,42 @@ fn innermost(error: &dyn std::error::Error) -> String {
     error.source().map_or_else(|| error.to_string(), innermost)
 }
 
+/// kube's own words for this quote what the plugin has printed, which may be a token.
+fn failed_plugin(error: &(dyn std::error::Error + 'static)) -> Option<String> {
+    let Some(AuthError::AuthExecRun { cmd, out }) = error.downcast_ref() else {
+        return failed_plugin(error.source()?);
+    };
+    let failure = format!("the credential plugin {cmd} failed ({})", out.status);
+    let words = ErrorText::shortened(String::from_utf8_lossy(&out.stderr).trim());
+    Some(if words.is_empty() { failure } else { format!("{failure}: {words}") })
+}
+
+/// The YAML parser goes on to quote the lines around a mistake, and a token may be among them.
+fn unusable(error: kube::config::KubeconfigError) -> Error {
+    let mut text = error.to_string();
+    if matches!(error, kube::config::KubeconfigError::Parse(_)) {
+        text.truncate(text.find(['\n', '"', '`']).unwrap_or(text.len()));
+    }
+    Error::Kubeconfig(text)
+}
+
 /// A connection whose requests are bounded in time.
 #[derive(Clone)]
 pub struct Cluster {
     client: Client,
     timeout: Duration,
+    worker: Arc<Worker>,
 }
 
 impl Cluster {
     /// The same connection, with another limit for each request.
     pub fn with_timeout(&self, timeout: Duration) -> Self {
-        Self { client: self.client.clone(), timeout }
+        Self { timeout, ..self.clone() }
+    }
+
+    /// Runs a task on the API's own thread, which lives as long as any clone of this does.
+    fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.worker.runtime.spawn(task);
     }
 
     async fn ask<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
@@ -103,9 +147,28 @@ impl Cluster {
 impl Access {
     /// Sends nothing yet.
     pub async fn connect(&self) -> Result<Cluster, Error> {
+        let may_prompt = std::io::stdin().is_terminal();
+        self.connect_within(if may_prompt { Duration::MAX } else { LONGEST_LOGIN }).await
+    }
+
+    async fn connect_within(&self, limit: Duration) -> Result<Cluster, Error> {
         if self.no_api {
             return Err(Error::TurnedOff);
         }
+        let worker = Arc::new(Worker::start().map_err(Error::Thread)?);
+        let access = self.clone();
+        // A client leaves a task on the runtime that it is made in.
+        let client = worker.runtime.spawn(async move { access.client().await });
+        let client = tokio::time::timeout(limit, client)
+            .await
+            .map_err(|_| Error::LoginHangs(limit))?
+            .map_err(|panic| Error::Thread(panic.into()))??;
+        let timeout = self.request_timeout.unwrap_or(Duration::from_secs(10));
+        Ok(Cluster { client, timeout, worker })
+    }
+
+    /// Blocks while it reads files and runs the credential plugin.
+    async fn client(&self) -> Result<Client, Error> {
         #[allow(deprecated, reason = "as for OTLP: aws-lc is far heavier to build")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let mut config = self.config().await?;
@@ -117,9 +180,9 @@ impl Access {
         if !self.as_group.is_empty() {
             auth.impersonate_groups = Some(self.as_group.clone());
         }
-        let client =
-            Client::try_from(config).map_err(|error| Error::Kubeconfig(error.to_string()))?;
-        Ok(Cluster { client, timeout: self.request_timeout.unwrap_or(Duration::from_secs(10)) })
+        Client::try_from(config).map_err(|error| {
+            Error::Kubeconfig(failed_plugin(&error).unwrap_or_else(|| error.to_string()))
+        })
     }
 
     /// As [`Self::connect`], but only a kubeconfig that was asked for by a flag has to work.
@@ -131,7 +194,6 @@ impl Access {
     }
 
     async fn config(&self) -> Result<Config, Error> {
-        let unusable = |error: kube::config::KubeconfigError| Error::Kubeconfig(format!("{error}"));
         let file = match &self.kubeconfig {
             Some(path) => Some(Kubeconfig::read_from(path).map_err(unusable)?),
             None => match Kubeconfig::read() {

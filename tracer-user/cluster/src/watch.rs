@@ -52,8 +52,13 @@ impl Watch {
         let (sender, observations) = mpsc::channel(MOST_QUEUED);
         let (confirmations, asked) = mpsc::channel(MOST_CONFIRMATIONS);
         let outbox = Outbox { sender, clock };
-        tokio::spawn(confirm(cluster.clone(), asked, outbox.clone()));
-        tokio::spawn(Watcher { cluster, outbox, known: HashMap::new(), available: None }.run(node));
+        cluster.spawn(confirm(cluster.clone(), asked, outbox.clone()));
+        let reader = outbox.sender.clone();
+        let watcher =
+            Watcher { cluster: cluster.clone(), outbox, known: HashMap::new(), available: None };
+        cluster.spawn(async move {
+            tokio::select! { () = watcher.run(node) => {} () = reader.closed() => {} }
+        });
         Self { observations, confirmations }
     }
 }

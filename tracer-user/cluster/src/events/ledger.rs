@@ -27,6 +27,13 @@ struct Posted {
     at: Nanos,
 }
 
+/// Names one entry of the ledger.
+pub struct Ticket {
+    sandbox: String,
+    shortage: Option<Culprit>,
+    at: Nanos,
+}
+
 /// A time in which the node itself holds pods up.
 #[derive(Default)]
 struct Episode {
@@ -61,12 +68,24 @@ impl Ledger {
         is_newly_proven || now >= posted.at + REPEAT_AFTER
     }
 
-    pub fn posted(&mut self, sandbox: &str, diagnosis: &Diagnosis, now: Nanos) {
+    pub fn posted(&mut self, sandbox: &str, diagnosis: &Diagnosis, now: Nanos) -> Ticket {
         let posted = Posted { cause: diagnosis.cause, certainty: diagnosis.certainty(), at: now };
         if let Some(shortage) = shortage(diagnosis) {
             self.episodes.entry(shortage.clone()).or_default().posted = Some(posted);
         } else {
             self.pods.insert(sandbox.into(), posted);
+        }
+        Ticket { sandbox: sandbox.into(), shortage: shortage(diagnosis).cloned(), at: now }
+    }
+
+    /// The Event never arrived, so its finding is news again, unless a later one has replaced it.
+    pub fn take_back(&mut self, ticket: &Ticket) {
+        if let Some(shortage) = &ticket.shortage {
+            if let Some(episode) = self.episodes.get_mut(shortage) {
+                episode.posted.take_if(|posted| posted.at == ticket.at);
+            }
+        } else if self.pods.get(&ticket.sandbox).is_some_and(|posted| posted.at == ticket.at) {
+            self.pods.remove(&ticket.sandbox);
         }
     }
 
@@ -111,6 +130,19 @@ mod tests {
             ("a", &other, 1505, true),
         ] {
             assert_eq!(posts(&mut ledger, sandbox, diagnosis, at), expected, "{sandbox} at {at}");
+        }
+    }
+
+    #[test]
+    fn an_event_that_is_taken_back_is_news_unless_another_has_followed() {
+        for culprit in [Culprit::process("agent", 812), Culprit::node("cpu")] {
+            let diagnosis = Diagnosis::new(Cause::Unknown, String::new(), "").proven(culprit);
+            let mut ledger = Ledger::default();
+            let [first, second] = [1, 2].map(|at| ledger.posted("a", &diagnosis, at));
+            ledger.take_back(&first);
+            assert!(!ledger.is_news("a", &diagnosis, 3));
+            ledger.take_back(&second);
+            assert!(ledger.is_news("a", &diagnosis, 3));
         }
     }
 

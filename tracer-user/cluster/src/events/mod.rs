@@ -2,6 +2,9 @@
 
 mod ledger;
 mod message;
+mod post;
+#[cfg(test)]
+mod stand_in_tests;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -10,19 +13,17 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
-use kube::Api;
 use kube::core::ObjectMeta;
 use tokio::sync::mpsc;
 
 use super::Cluster;
-use ledger::Ledger;
+use ledger::{Ledger, Ticket};
 use message::message;
+use post::{Poster, Queued};
 use termtrace_core::model::cause::Outcome;
 use termtrace_core::model::diagnosis::Diagnosis;
 use termtrace_core::model::identity::PodName;
-use termtrace_core::model::messages::Meaning;
 use termtrace_core::model::report::{Finding, Report, Teardown};
-use termtrace_core::model::text::printable;
 use termtrace_core::model::time::{Nanos, SECOND};
 use termtrace_core::wire::Runbook;
 
@@ -48,7 +49,8 @@ impl Ration {
 }
 
 pub struct Events {
-    queue: mpsc::Sender<Event>,
+    queue: mpsc::Sender<Queued>,
+    given_up: mpsc::Receiver<Ticket>,
     node: String,
     /// Apart, so that a rollout of pods that ignore SIGTERM cannot silence a stuck one.
     stuck_ration: Ration,
@@ -60,15 +62,29 @@ pub struct Events {
 
 impl Events {
     pub fn start(cluster: Cluster, node: String, runbook: Runbook) -> Self {
-        let (queue, events) = mpsc::channel(MOST_QUEUED);
-        let started = Self::new(queue, node, runbook);
-        tokio::spawn(post(cluster, events, Arc::clone(&started.dropped)));
+        Self::with_pause(cluster, node, runbook, post::FIRST_PAUSE)
+    }
+
+    fn with_pause(cluster: Cluster, node: String, runbook: Runbook, first_pause: Duration) -> Self {
+        let (queue, queued) = mpsc::channel(MOST_QUEUED);
+        let (given_up, tickets) = mpsc::channel(MOST_QUEUED + post::MOST_UNDER_WAY);
+        let started = Self::new(queue, tickets, node, runbook);
+        let (dropped, is_failing) = (Arc::clone(&started.dropped), false.into());
+        let poster =
+            Poster { cluster: cluster.clone(), first_pause, dropped, given_up, is_failing };
+        cluster.spawn(poster.run(queued));
         started
     }
 
-    fn new(queue: mpsc::Sender<Event>, node: String, runbook: Runbook) -> Self {
+    fn new(
+        queue: mpsc::Sender<Queued>,
+        given_up: mpsc::Receiver<Ticket>,
+        node: String,
+        runbook: Runbook,
+    ) -> Self {
         Self {
             queue,
+            given_up,
             node,
             stuck_ration: Ration::FULL,
             forced_ration: Ration::FULL,
@@ -83,6 +99,9 @@ impl Events {
     }
 
     pub fn add(&mut self, report: &Report, now: Nanos) {
+        while let Ok(ticket) = self.given_up.try_recv() {
+            self.ledger.take_back(&ticket);
+        }
         match report {
             Report::Stuck { teardown, .. } | Report::Progress(teardown) => {
                 self.stuck(teardown, now)
@@ -103,8 +122,8 @@ impl Events {
         if !self.stuck_ration.take(now) {
             return self.count_as_dropped();
         }
-        self.ledger.posted(sandbox, diagnosis, now);
-        self.send(teardown, "TeardownStuck", &format!("Stuck at {}", step.place()), diagnosis);
+        let lead = format!("Stuck at {}", step.place());
+        self.send(teardown, "TeardownStuck", &lead, diagnosis, now);
     }
 
     fn finished(&mut self, teardown: &Teardown, now: Nanos) {
@@ -118,8 +137,7 @@ impl Events {
         self.ledger.observe(sandbox, Some(diagnosis), now);
         if self.ledger.is_news(sandbox, diagnosis, now) {
             if self.forced_ration.take(now) {
-                self.ledger.posted(sandbox, diagnosis, now);
-                self.send(teardown, "TeardownForced", "Killed by force", diagnosis);
+                self.send(teardown, "TeardownForced", "Killed by force", diagnosis, now);
             } else {
                 self.count_as_dropped();
             }
@@ -127,9 +145,18 @@ impl Events {
         self.ledger.forget(sandbox, now);
     }
 
-    fn send(&self, teardown: &Teardown, reason: &str, lead: &str, diagnosis: &Diagnosis) {
+    fn send(
+        &mut self,
+        teardown: &Teardown,
+        reason: &str,
+        lead: &str,
+        diagnosis: &Diagnosis,
+        now: Nanos,
+    ) {
         let event = self.event(&teardown.pod, reason, message(lead, diagnosis, &self.runbook));
-        if self.queue.try_send(event).is_err() {
+        let ticket = self.ledger.posted(&teardown.sandbox, diagnosis, now);
+        if let Err(refused) = self.queue.try_send(Queued { event, ticket }) {
+            self.ledger.take_back(&refused.into_inner().ticket);
             self.count_as_dropped();
         }
     }
@@ -143,7 +170,8 @@ impl Events {
         Event {
             metadata: ObjectMeta {
                 namespace: Some(pod.namespace.clone()),
-                generate_name: Some("termtrace-".into()),
+                // Named here and not by the server, so that a second try cannot make a second Event.
+                name: Some(format!("termtrace-{:016x}", fastrand::u64(..))),
                 ..Default::default()
             },
             involved_object: ObjectReference {
@@ -169,37 +197,6 @@ impl Events {
     }
 }
 
-async fn post(cluster: Cluster, mut events: mpsc::Receiver<Event>, dropped: Arc<AtomicU64>) {
-    const TRIES: u32 = 4;
-    let mut is_failing = false;
-    while let Some(event) = events.recv().await {
-        let api = Api::<Event>::namespaced(
-            cluster.client.clone(),
-            event.metadata.namespace.as_deref().unwrap_or_default(),
-        );
-        for tries in 1..=TRIES {
-            let Err(error) = cluster.ask(api.create(&Default::default(), &event)).await else {
-                is_failing = false;
-                break;
-            };
-            if tries < TRIES && error.code().is_none_or(|code| code == 429 || code >= 500) {
-                tokio::time::sleep(Duration::from_secs(1 << tries)).await;
-                continue;
-            }
-            dropped.fetch_add(1, Ordering::Relaxed);
-            // A namespace that is being deleted takes no Event, which is nothing to mend.
-            let text = error.to_string();
-            if error.code() != Some(404)
-                && !Meaning::NamespaceTerminating.is_in(&text)
-                && !std::mem::replace(&mut is_failing, true)
-            {
-                log::warn!("cannot post an Event: {}", printable(&text));
-            }
-            break;
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use std::time::SystemTime;
@@ -213,7 +210,8 @@ mod tests {
     /// The reasons of the Events for three pods that get stuck on this culprit and are then killed.
     fn reasons(culprit: Culprit) -> Vec<String> {
         let (queue, mut queued) = mpsc::channel(MOST_QUEUED);
-        let mut events = Events::new(queue, "worker-3".into(), Runbook::default());
+        let mut events =
+            Events::new(queue, mpsc::channel(1).1, "worker-3".into(), Runbook::default());
         for sandbox in ["a", "b", "c"] {
             let step =
                 Step::stuck_since(StepName::Exit, SystemTime::UNIX_EPOCH, SystemTime::UNIX_EPOCH);
@@ -226,7 +224,7 @@ mod tests {
             events.add(&Report::Finished(Teardown { outcome: Outcome::Forced, ..stuck }), SECOND);
         }
         assert_eq!(events.dropped(), 0);
-        std::iter::from_fn(|| queued.try_recv().ok()?.reason).collect()
+        std::iter::from_fn(|| queued.try_recv().ok()?.event.reason).collect()
     }
 
     #[test]
