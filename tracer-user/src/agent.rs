@@ -126,12 +126,15 @@ impl Agent {
 
     /// True if they have changed.
     fn check_troubles(&mut self) -> bool {
-        let is_stopped = |spool: &Spool| spool.stalled_for() > WRITE_PATIENCE || spool.result().is_err();
+        let is_stopped =
+            |spool: &Spool| spool.stalled_for() > WRITE_PATIENCE || spool.result().is_err();
         let mut troubles = self.live.troubles();
+        troubles.extend(self.outlets.collector_is_failing().then_some(Trouble::Collector));
         troubles.extend(is_stopped(&self.output).then_some(Trouble::Output));
         troubles.extend(logging::spool().is_some_and(is_stopped).then_some(Trouble::Log));
         if troubles.contains(&Trouble::Output) && !self.troubles.contains(&Trouble::Output) {
-            let reason = self.output.result().err().unwrap_or(io::Error::other("nothing reads them"));
+            let reason =
+                self.output.result().err().unwrap_or(io::Error::other("nothing reads them"));
             log::warn!("{}; the tracing and the export go on", Error::Output(reason));
         }
         std::mem::replace(&mut self.troubles, troubles) != self.troubles

@@ -90,5 +90,9 @@ fn start(flags: &Common, is_tracing: bool) -> Result<Console, Error> {
 
 fn block_on(command: impl Future<Output = Result<ExitCode, Error>>) -> Result<ExitCode, Error> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    runtime.map_err(Error::System)?.block_on(command)
+    let runtime = runtime.map_err(Error::System)?;
+    let result = runtime.block_on(command);
+    // A name look-up may still hang on its thread.
+    runtime.shutdown_background();
+    result
 }

@@ -166,11 +166,13 @@ fn a_proxy_is_given_plain_requests_and_asked_for_a_tunnel_for_the_rest() {
 }
 
 #[test]
-fn a_socks_proxy_is_refused_by_name_unless_the_collector_is_on_loopback() {
+fn a_socks_proxy_is_named_and_left_out() {
     let server = StandIn::start(&[("200 OK", b"")]);
     let socks = format!("socks5://me:hunter2@{}", server.address);
-    let (code, log) = replay(&[(ENDPOINT, "http://c.test"), ("ALL_PROXY", &socks)]);
-    assert!(code == 2 && log.contains("ALL_PROXY: ") && log.contains("SOCKS"), "{log}");
+    // This address leads to loopback, but is not exempt from proxies as loopback's own are.
+    let endpoint = server.url().replace("127.0.0.1", "0.0.0.0");
+    let (code, log) = replay(&[(ENDPOINT, &endpoint), ("ALL_PROXY", &socks)]);
+    assert!(code == 0 && log.contains("ALL_PROXY: ") && log.contains("SOCKS"), "{log}");
     let (code, log) = replay(&[(ENDPOINT, &server.url()), ("ALL_PROXY", &socks)]);
-    assert!(code == 0 && !server.heads().is_empty(), "{log}");
+    assert!(code == 0 && !server.heads().is_empty() && !log.contains("SOCKS"), "{log}");
 }

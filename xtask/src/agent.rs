@@ -5,7 +5,7 @@ use std::net::TcpStream;
 use std::ops::Deref;
 use std::process::{Command, ExitStatus};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::feed::Feed;
 use crate::lab::{self, Signal};
@@ -13,7 +13,7 @@ use crate::tracer::{patience, stuck_after};
 
 pub struct Agent {
     feed: Feed,
-    address: String,
+    pub http: Http,
 }
 
 impl Agent {
@@ -24,9 +24,57 @@ impl Agent {
             command.args(["--stuck-after", stuck_after()]);
         }
         let feed = Feed::start(&mut command, patience())?;
-        let log = feed.log();
+        // The log has a thread of its own, and may be behind the results.
+        let http = lab::wait_for("its address", patience(), || Http::of(&feed.log()))?;
+        Ok(Self { feed, http })
+    }
+
+    /// The whole response.
+    pub fn get(&self, path: &str, accept: &str) -> Result<String> {
+        self.http.get(path, accept)
+    }
+
+    pub fn metric(&self, parts: &[&str]) -> Result<f64> {
+        self.http.metric(parts)
+    }
+
+    pub fn host_pid(&self) -> Result<u32> {
+        lab::host_pid(&self.child)
+    }
+
+    pub fn end_with(&mut self, signal: Signal) -> Result<ExitStatus> {
+        lab::signal(&self.child, signal)?;
+        self.feed.end()
+    }
+}
+
+/// An agent's routes.
+pub struct Http {
+    pub address: String,
+}
+
+impl Http {
+    /// From the line of its log that says where it listens.
+    pub fn of(log: &str) -> Result<Self> {
         let address = log.lines().find_map(|line| line.strip_prefix("termtrace: listening on "));
-        Ok(Self { address: address.context("it does not say where it listens")?.into(), feed })
+        Ok(Self { address: address.context("it does not say where it listens")?.into() })
+    }
+
+    /// Waits until `/healthz` passes and says these words.
+    pub fn wait_for_health(&self, words: &str) -> Result<()> {
+        lab::wait_for(words, patience(), || {
+            let response = self.get("/healthz", "*/*")?;
+            ensure!(response.starts_with("HTTP/1.1 200") && response.contains(words), "{response}");
+            Ok(())
+        })
+    }
+
+    /// Waits until something has been dropped for this reason.
+    pub fn wait_for_drop(&self, reason: &str) -> Result<()> {
+        lab::wait_for(reason, patience(), || {
+            ensure!(self.metric(&["dropped_total", &format!("\"{reason}\"")])? > 0.0, "none yet");
+            Ok(())
+        })
     }
 
     /// The whole response.
@@ -45,15 +93,6 @@ impl Agent {
             line.starts_with("termtrace_") && parts.iter().all(|part| line.contains(part))
         });
         series.map(|line| Ok(line.rsplit(' ').next().unwrap_or_default().parse::<f64>()?)).sum()
-    }
-
-    pub fn host_pid(&self) -> Result<u32> {
-        lab::host_pid(&self.child)
-    }
-
-    pub fn end_with(&mut self, signal: Signal) -> Result<ExitStatus> {
-        lab::signal(&self.child, signal)?;
-        self.feed.end()
     }
 }
 

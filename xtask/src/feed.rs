@@ -44,9 +44,12 @@ impl Feed {
     }
 
     pub fn wait(&self, what: &str, wanted: impl Fn(&Value) -> bool) -> Result<Value> {
+        let mut searched = 0;
         let found = wait_for(what, self.patience, || {
             let has_ended = self.reader.as_ref().is_none_or(JoinHandle::is_finished);
-            let found = lock(&self.objects).iter().find(|object| wanted(object)).cloned();
+            let objects = lock(&self.objects);
+            let found = objects[searched..].iter().find(|object| wanted(object)).cloned();
+            searched = objects.len();
             ensure!(found.is_some() || has_ended, "not yet");
             Ok(found)
         });

@@ -39,15 +39,21 @@ pub struct End {
 impl End {
     #[inline(always)]
     pub fn of(sock: u64) -> Option<Self> {
-        // An accepted socket shares the listener's address. A client has none of its own.
         let own: u64 = field(sock, Fact::UnixAddress);
         let address =
             if own != 0 { own } else { field(field(sock, Fact::UnixPeer), Fact::UnixAddress) };
+        Self::at(sock, address, own != 0)
+    }
+
+    /// An accepted socket shares the listener's `address`. A client has none of its own, and goes
+    /// by its peer's.
+    #[inline(always)]
+    pub fn at(sock: u64, address: u64, is_server: bool) -> Option<Self> {
         let wanted = address != 0
             && is_ttrpc_address(address)
             // Kata's shim makes a mount namespace of its own.
             && (Task::current().is_on_node() || role_of(current_pid()) == role::SHIM);
-        wanted.then_some(Self { sock, is_server: own != 0 })
+        wanted.then_some(Self { sock, is_server })
     }
 }
 

@@ -33,6 +33,13 @@ pub fn field<T: Pod>(base: u64, offset: Fact) -> T {
     read(base.wrapping_add(fact(offset)))
 }
 
+/// A pointer in a struct whose type the verifier knows.
+#[inline(always)]
+pub fn typed_field(base: u64, offset: Fact) -> u64 {
+    // SAFETY: the verifier checks the offset against the type, and makes a bad address give zero.
+    unsafe { core::ptr::read_volatile((base + fact(offset)) as *const u64) }
+}
+
 #[inline(always)]
 pub fn read_user<T: Pod>(address: u64) -> T {
     let mut value = T::zeroed();

@@ -1,6 +1,6 @@
 //! termtrace's probes. `cargo xtask build-ebpf` compiles them to `tracer-user/probes.o`.
 //!
-//! All are raw tracepoints or fexit programs: neither needs tracefs, and neither depends on the
+//! All are raw or BTF tracepoints or fexit programs: none needs tracefs, and none depends on the
 //! layout of a formatted record, which differs between kernels.
 //!
 //! A function that is not inlined is exported, and takes only numbers. The verifier checks such a

@@ -1,13 +1,15 @@
 //! The three hooks on the send side of a unix socket, cheapest first. The loader attaches one.
 //! All fire after the send, when it is known how many bytes went.
 
-use aya_ebpf::helpers::generated::{bpf_get_current_task_btf, bpf_task_pt_regs};
-use aya_ebpf::macros::{fexit, raw_tracepoint};
-use aya_ebpf::programs::{FExitContext, RawTracePointContext};
+use aya_ebpf::helpers::generated::{
+    bpf_get_current_task_btf, bpf_skc_to_unix_sock, bpf_task_pt_regs,
+};
+use aya_ebpf::macros::{btf_tracepoint, fexit, raw_tracepoint};
+use aya_ebpf::programs::{BtfTracePointContext, FExitContext, RawTracePointContext};
 use tracer_ebpf::config::{Fact, role};
 
 use crate::capture::{End, IOVEC, Sent, capture};
-use crate::kernel::{fact, field, read, read_user};
+use crate::kernel::{fact, field, read, read_user, typed_field};
 use crate::maps::role_of;
 use crate::task::{Task, current_pid};
 
@@ -27,6 +29,28 @@ pub fn unix_stream_sendmsg(ctx: FExitContext) -> u32 {
     0
 }
 
+/// This runs for every send on the node. The verifier knows the socket's type here, so most of
+/// the calls that read memory become plain loads.
+#[btf_tracepoint(function = "sock_send_length")]
+pub fn typed_sock_send_length(ctx: BtfTracePointContext) -> u32 {
+    // SAFETY: the verifier checks that this is a socket. The helper gives 0 unless it is a unix one.
+    let sock = unsafe { bpf_skc_to_unix_sock(ctx.arg::<u64>(0) as _) } as u64;
+    if sock == 0 {
+        return 0;
+    }
+    let own = typed_field(sock, Fact::UnixAddress);
+    let address =
+        if own != 0 { own } else { field(typed_field(sock, Fact::UnixPeer), Fact::UnixAddress) };
+    let len = ctx.arg::<u64>(1) as i32;
+    if len > 0
+        && let Some(end) = End::at(sock, address, own != 0)
+    {
+        capture_from_syscall(&end, len as u32);
+    }
+    0
+}
+
+/// For a kernel whose verifier refuses the typed one.
 #[raw_tracepoint(tracepoint = "sock_send_length")]
 pub fn sock_send_length(ctx: RawTracePointContext) -> u32 {
     let (sock, len) = (ctx.arg(0), ctx.arg::<u64>(1) as i32);
@@ -34,13 +58,19 @@ pub fn sock_send_length(ctx: RawTracePointContext) -> u32 {
         && field::<u16>(sock, Fact::SockFamily) == AF_UNIX
         && let Some(end) = End::of(sock)
     {
-        // SAFETY: the second helper takes exactly what the first returns.
-        let registers = unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) } as u64;
-        if let Some(sent) = syscall_buffer(registers, len as u32) {
-            capture(&end, &sent);
-        }
+        capture_from_syscall(&end, len as u32);
     }
     0
+}
+
+/// The tracepoint does not have the bytes, but the system call's registers do.
+#[inline(always)]
+fn capture_from_syscall(end: &End, len: u32) {
+    // SAFETY: the second helper takes exactly what the first returns.
+    let registers = unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) } as u64;
+    if let Some(sent) = syscall_buffer(registers, len) {
+        capture(end, &sent);
+    }
 }
 
 #[raw_tracepoint(tracepoint = "sys_exit")]

@@ -107,9 +107,10 @@ impl Journals {
         let mut forgotten = Vec::new();
         for mark in trail {
             match mark {
-                Trail::Unassigned(_) | Trail::Container { stopping: false, .. }
+                Trail::Unassigned { stopping: false, .. }
+                | Trail::Container { stopping: false, .. }
                     if observation.event.is_poll() => {}
-                Trail::Unassigned(id) => self.hold(entry(Some(id))),
+                Trail::Unassigned { id, .. } => self.hold(entry(Some(id))),
                 Trail::Container { pod, id, .. } => self.push(&pod, entry(Some(id))),
                 Trail::Pod(pod) => self.push(&pod, entry(None)),
                 Trail::Judged { pod, name, is_under_way } => {

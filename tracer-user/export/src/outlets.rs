@@ -97,6 +97,10 @@ impl Outlets {
         self.exporter.is_some()
     }
 
+    pub fn collector_is_failing(&self) -> bool {
+        self.exporter.as_ref().is_some_and(Exporter::is_failing)
+    }
+
     /// Goes on from an earlier run, which has sent the spans of `reports` with ids from `seed`.
     pub fn resume(&mut self, seed: impl FnOnce() -> u64, reports: &[Report]) {
         if let Some(exporter) = &mut self.exporter {

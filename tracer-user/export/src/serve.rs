@@ -172,7 +172,10 @@ mod tests {
         };
         assert_eq!(answers(), (200, 503, "starting".into()));
         routes.beat(vec![Trouble::NoRuntime]);
-        assert_eq!(answers(), (200, 503, "degraded\nruntime: no container runtime is running".into()));
+        assert_eq!(
+            answers(),
+            (200, 503, "degraded\nruntime: no container runtime is running".into())
+        );
         routes.beat(vec![Trouble::Node]);
         assert_eq!(answers(), (200, 200, "degraded\nnode: a read of the node hangs".into()));
         routes.beat(Vec::new());

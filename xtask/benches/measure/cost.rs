@@ -57,16 +57,20 @@ pub fn hook() -> Result<()> {
     for round in 0..ROUNDS {
         let (mut bystander, mut times) = (Bystander::start()?, BTreeMap::new());
         for at in (0..observers.len()).map(|turn| (turn + round) % observers.len()) {
-            let start = |binary| Agent::start(on_the_host(binary), &["--no-api", "--state-size", "0"]);
+            let start =
+                |binary| Agent::start(on_the_host(binary), &["--no-api", "--state-size", "0"]);
             let _agent = observers[at].map(start).transpose()?;
             times.insert(at, bystander.times()?);
         }
         rounds.push(times);
     }
-    println!("\n| Time, as a ratio to no observer | Control | termtrace | Baseline |\n|---|---|---|---|");
+    println!(
+        "\n| Time, as a ratio to no observer | Control | termtrace | Baseline |\n|---|---|---|---|"
+    );
     for name in rounds[0][&0].keys() {
-        let ratio =
-            |at| median_with_interval(rounds.iter().map(|round| round[&at][name] / round[&0][name]));
+        let ratio = |at| {
+            median_with_interval(rounds.iter().map(|round| round[&at][name] / round[&0][name]))
+        };
         println!("| {name} | {} |", Vec::from_iter((1..observers.len()).map(ratio)).join(" | "));
     }
     Ok(())

@@ -13,7 +13,9 @@ const DESCRIPTORS_EACH: usize = 40;
 
 pub fn why() -> Result<()> {
     let (lab, mut processes) = (Lab::start()?, 0);
-    println!("\n| Processes | Descriptors | Binary | `why` takes | CPU | Names the holder |\n|---|---|---|---|---|---|");
+    println!(
+        "\n| Processes | Descriptors | Binary | `why` takes | CPU | Names the holder |\n|---|---|---|---|---|---|"
+    );
     for wanted in [1250, 2500, 5000] {
         faults::crowd(&lab, wanted - std::mem::replace(&mut processes, wanted), DESCRIPTORS_EACH)?;
         // Its holder is the youngest process, and so the last that a search comes to.

@@ -30,7 +30,7 @@ fn main() -> Result<()> {
         "replay" => replay::run(),
         "drain" => soak::drain(),
         "starved" => starved::drain(),
-        "soak" => soak::churn(),
+        "soak" => soak::soak(),
         other => bail!("there is no part named {other}"),
     })
 }

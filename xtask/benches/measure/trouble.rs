@@ -150,7 +150,8 @@ pub fn stuck() -> Result<()> {
     let lab = lab_with_api()?;
     let holder = faults::actor(&lab, "lock:flock:/run/shared.lock", "holder", "sleep")?;
     eprintln!("starting {PODS} pods");
-    let pods = side_by_side(PODS, |number| lab.run_pod(&create_in_api(&lab, &format!("pod-{number}"))?))?;
+    let pods =
+        side_by_side(PODS, |number| lab.run_pod(&create_in_api(&lab, &format!("pod-{number}"))?))?;
     let agents = Agents::start(&lab)?;
 
     print_head("Pods stuck on one lock");
@@ -188,6 +189,10 @@ pub fn namesake() -> Result<()> {
     print_row("Idle", "millicores", &agents.millicores_over(WINDOW / 3)?);
     lab.run_pod(&faults::namesake("namesake", "1"))?;
     thread::sleep(SETTLE);
-    print_row("A pod runs `containerd` each second", "millicores", &agents.millicores_over(WINDOW / 3)?);
+    print_row(
+        "A pod runs `containerd` each second",
+        "millicores",
+        &agents.millicores_over(WINDOW / 3)?,
+    );
     Ok(())
 }

@@ -32,13 +32,17 @@ impl Lab {
 
     /// Kills containerd, if it still runs, and starts it again. Shims and pods live on.
     pub fn restart_containerd(&self) -> Result<()> {
+        self.kill_containerd()?;
+        self.start_containerd()
+    }
+
+    pub fn kill_containerd(&self) -> Result<()> {
         let pid = self.containerd_pid();
         self.sh(&format!("kill -KILL {pid} || true"))?;
         wait_for("containerd to end", PATIENCE, || {
             ensure!(!self.path(format!("/proc/{pid}")).exists(), "it still runs");
             Ok(())
-        })?;
-        self.start_containerd()
+        })
     }
 
     pub fn containerd_log(&self) -> Result<String> {

@@ -84,7 +84,7 @@ fn lost_events_are_counted_and_raise_no_false_alarm() -> Result<()> {
     tracer.signal(Signal::SIGCONT)?;
 
     for pod in &pods {
-        assert_eq!(verdict(&tracer.teardown(pod)?), "clean partial");
+        assert_eq!(verdict(&tracer.teardown(pod)?), "unknown partial");
     }
     fault.verify(&tracer.stuck(&fault.pod)?)?;
     std::thread::sleep(LONG_ENOUGH_TO_ALARM);

@@ -186,6 +186,7 @@ impl Deadlines<'_> {
                 && api_last_heard < self.late_at(step),
             awaits_the_search: state.search_is_cut
                 && now < self.late_at(step).saturating_add(LONGEST_SEARCH),
+            may_have_ended: self.pod.cgroup_removed().is_some() && self.pod.dead().is_some(),
             awaits_a_stop_signal: step.id.name == StepName::Signal && may_assume_signal,
             echoes_a_shortage: self.alarms.diagnosis(step).is_some_and(|alarm| {
                 matches!(alarm.cause, Cause::LimitReached | Cause::DiskUnwritable)

@@ -61,6 +61,8 @@ pub struct LateStep {
     pub awaits_the_api: bool,
     /// The search for holders has been cut short, and goes on in the next look.
     pub awaits_the_search: bool,
+    /// Only a look can end it, and the events show that the kubelet has gone on.
+    pub may_have_ended: bool,
     /// It waits for a stop signal, which leaves no trace in the process once it has been taken.
     pub awaits_a_stop_signal: bool,
     /// Its alarm is for a limit or a full disk, and the last error is still the one that this caused.
@@ -97,7 +99,8 @@ pub fn decide(step: LateStep) -> Decision {
             return Decision::Wait;
         }
         // An event that was missed looks like a step that never happened.
-        if !step.coverage.is_whole() && step.support == Support::EventsOnly {
+        let may_have_ended = step.may_have_ended || !step.coverage.is_whole();
+        if may_have_ended && step.support == Support::EventsOnly {
             return Decision::Wait;
         }
         let has_lost_events = matches!(step.coverage, Coverage::Skipped | Coverage::Lost);
@@ -165,6 +168,7 @@ mod tests {
             is_excused: false,
             awaits_the_api: false,
             awaits_the_search: false,
+            may_have_ended: false,
             awaits_a_stop_signal: false,
             echoes_a_shortage: false,
             alarm: None,
@@ -214,6 +218,8 @@ mod tests {
             (signal(Whole, UNKNOWN), Raise),
             (signal(JoinedLate, UNKNOWN), Raise),
             (LateStep { support: EventsOnly, ..signal(Lost, UNKNOWN) }, Wait),
+            (LateStep { may_have_ended: true, ..step(Whole, UNKNOWN, EventsOnly) }, Wait),
+            (LateStep { may_have_ended: true, ..seen(Whole, BUSY) }, Raise),
             (aged(2, 1), Raise),
             (aged(9, 10), Wait),
             (aged(10, 10), Raise),

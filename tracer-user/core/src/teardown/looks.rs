@@ -108,11 +108,12 @@ impl Examinations {
         if std::mem::take(&mut self.latest_is_new) {
             return Arrival::Evidence;
         }
-        if self.timeout().is_some_and(|timeout| now >= timeout) {
-            self.is_pending = false;
-            return Arrival::TimedOut;
-        }
-        Arrival::Nothing
+        let Some(timeout) = self.timeout().filter(|timeout| now >= *timeout) else {
+            return Arrival::Nothing;
+        };
+        self.is_pending = false;
+        // A tick that is this late shows that the tracer was held up, and its look with it.
+        if now > timeout + EVIDENCE_WAIT { Arrival::Nothing } else { Arrival::TimedOut }
     }
 }
 

@@ -66,7 +66,10 @@ pub struct Output {
 #[derive(Debug)]
 pub enum Trail {
     /// A container whose pod is not known yet.
-    Unassigned(String),
+    Unassigned {
+        id: String,
+        stopping: bool,
+    },
     /// `stopping` says that the container or its pod is on its way out.
     Container {
         pod: String,

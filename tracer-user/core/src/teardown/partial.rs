@@ -33,7 +33,8 @@ pub fn may_hide_trouble(pod: &Pod, steps: &[StepSpan], stuck_after: Nanos) -> bo
                 && belongs_to(pod, step, container)
                 && step.end.is_some_and(|end| end.at < step.deadline)
         };
-        (!is_seen && !steps.iter().any(is_in_time)) || (!container.coverage().is_whole() && missed_a_kill_request(container))
+        (!is_seen && !steps.iter().any(is_in_time))
+            || (!container.coverage().is_whole() && missed_a_kill_request(container))
     };
     let may_have_been_stuck = |step: &StepSpan| {
         let late_at = step.deadline.saturating_add(stuck_after).max(step.excused_until);

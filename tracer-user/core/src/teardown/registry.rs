@@ -125,8 +125,9 @@ impl Registry {
         change: impl FnOnce(&mut Container) -> T,
     ) -> Option<T> {
         let Some(key) = self.pod_of.get(id) else {
-            let result = change(self.unassigned.get_mut(id)?);
-            self.add_to_trail(|| Trail::Unassigned(id.into()));
+            let container = self.unassigned.get_mut(id)?;
+            let (result, stopping) = (change(container), container.is_stopping());
+            self.add_to_trail(|| Trail::Unassigned { id: id.into(), stopping });
             return Some(result);
         };
         let tracker = self.pods.get_mut(key)?;
@@ -180,7 +181,7 @@ impl Registry {
             container.set_pod_uid(uid);
         }
         self.unassigned.insert(id.into(), container);
-        self.add_to_trail(|| Trail::Unassigned(id.into()));
+        self.add_to_trail(|| Trail::Unassigned { id: id.into(), stopping: false });
     }
 
     pub fn unassigned(&self, id: &str) -> Option<&Container> {

@@ -209,7 +209,11 @@ impl<F: Fn(&str) -> Option<String>> Variables<F> {
         }
         Ok(Some(Destination {
             signal,
-            proxy: Proxy::for_collector(&uri, |name| self.get(name))?,
+            // These variables are set for a whole node, so a bad one must not end the tracing.
+            proxy: Proxy::for_collector(&uri, |name| self.get(name)).unwrap_or_else(|error| {
+                log::warn!("{error}; the collector is tried without a proxy");
+                None
+            }),
             uri,
             protocol,
             headers,

@@ -138,6 +138,11 @@ impl Exporter {
         self.shared.more.notify_one();
     }
 
+    /// Whether the last attempt to send spans has failed.
+    pub fn is_failing(&self) -> bool {
+        lock(&self.shared.backlog).failing
+    }
+
     /// Blocks while the queue is crowded, unless the collector is failing.
     pub fn wait_for_room(&self) {
         let is_crowded = |backlog: MutexGuard<Backlog>| {

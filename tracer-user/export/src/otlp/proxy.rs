@@ -38,8 +38,7 @@ impl Proxy {
                 Ok(Some(Self { variable: setting.0, uri, credentials }))
             }
             Err(BadUrl::Scheme) => Err(setting.invalid(
-                "OTLP export can use only an http:// or https:// proxy, and not SOCKS or another \
-                 kind; to go around it, add the collector's host to NO_PROXY",
+                "OTLP export can use only an http:// or https:// proxy, and not SOCKS or another kind",
             )),
             Err(problem) => Err(setting.invalid(problem)),
         }

@@ -33,12 +33,17 @@ pub enum Answer {
 
 #[derive(Clone)]
 pub enum Quick {
-    Identify { container: String, shim: Option<Pid> },
+    Identify {
+        container: String,
+        shim: Option<Pid>,
+    },
     Scan(Sandbox),
     /// A process with a daemon's name has started or ended. Any process can take such a name.
     Hint(Pid),
     /// Looks for daemons, and then for pods if `all_pods` is set or a daemon is new.
-    Survey { all_pods: bool },
+    Survey {
+        all_pods: bool,
+    },
 }
 
 /// One thread for quick reads and one for evidence, so that a slow examination cannot make
@@ -52,7 +57,8 @@ impl Workers {
     pub fn start(runtimes: Runtimes, answers: Sender<Answer>) -> io::Result<Self> {
         let evidence = answers.clone();
         let answer_quickly = move |inbox: &Inbox<Quick>| {
-            let mut worker = QuickWorker { runtimes: runtimes.clone(), scanner: Scanner::default() };
+            let mut worker =
+                QuickWorker { runtimes: runtimes.clone(), scanner: Scanner::default() };
             worker.work(inbox, &answers);
         };
         Ok(Self {
@@ -133,6 +139,7 @@ impl QuickWorker {
     }
 
     fn survey(&mut self, all_pods: bool, mut send: impl FnMut(Answer)) {
+        log::debug!("looking for daemons");
         let earlier = std::mem::replace(&mut self.runtimes, Runtimes::running());
         send(Answer::Roster(self.runtimes.roster()));
         let is_new = |pid: Pid| earlier.daemons.iter().all(|known| known.pid != pid);

@@ -1,11 +1,12 @@
 //! Loads the embedded object and attaches it. Hooks are chosen by trying, never by version.
 
+use std::cell::LazyCell;
 use std::error::Error as StdError;
 use std::fmt;
 use std::os::unix::fs::MetadataExt;
 
 use aya::maps::{Map, MapError};
-use aya::programs::{FExit, RawTracePoint};
+use aya::programs::{BtfTracePoint, FExit, RawTracePoint};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 
@@ -116,11 +117,16 @@ fn attach_ttrpc_hook(
     programs: &mut Ebpf,
     only: Option<TtrpcHook>,
 ) -> Result<(TtrpcHook, Vec<(TtrpcHook, String)>), Error> {
-    let mut refused = Vec::new();
+    let (mut refused, types) = (Vec::new(), LazyCell::new(aya::Btf::from_sys_fs));
     for hook in TtrpcHook::ALL.into_iter().filter(|hook| only.is_none_or(|only| only == *hook)) {
         let attached = match hook {
-            TtrpcHook::Fexit => attach_fexit(programs, "unix_stream_sendmsg"),
-            TtrpcHook::SockSend => attach_tracepoint(programs, "sock_send_length"),
+            TtrpcHook::Fexit => attach_fexit(programs, "unix_stream_sendmsg", &types),
+            TtrpcHook::SockSend => {
+                attach_typed(programs, "sock_send_length", &types).or_else(|error| {
+                    log::debug!("the typed form of the hook does not attach: {}", explain(&*error));
+                    attach_tracepoint(programs, "sock_send_length")
+                })
+            }
             TtrpcHook::Syscall => attach_tracepoint(programs, "sys_exit"),
         };
         match attached {
@@ -141,9 +147,19 @@ fn attach_tracepoint(programs: &mut Ebpf, name: &str) -> Result<(), Box<dyn StdE
     Ok(())
 }
 
-fn attach_fexit(programs: &mut Ebpf, name: &str) -> Result<(), Box<dyn StdError>> {
+type Types = Result<aya::Btf, aya::BtfError>;
+
+fn attach_fexit(programs: &mut Ebpf, name: &str, types: &Types) -> Result<(), Box<dyn StdError>> {
     let program: &mut FExit = programs.program_mut(name).ok_or("not in the object")?.try_into()?;
-    program.load(name, &aya::Btf::from_sys_fs()?)?;
+    program.load(name, types.as_ref().map_err(ToString::to_string)?)?;
+    program.attach()?;
+    Ok(())
+}
+
+fn attach_typed(programs: &mut Ebpf, name: &str, types: &Types) -> Result<(), Box<dyn StdError>> {
+    let program = programs.program_mut(&format!("typed_{name}")).ok_or("not in the object")?;
+    let program: &mut BtfTracePoint = program.try_into()?;
+    program.load(name, types.as_ref().map_err(ToString::to_string)?)?;
     program.attach()?;
     Ok(())
 }

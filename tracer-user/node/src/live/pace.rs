@@ -54,7 +54,10 @@ impl Pace {
         self.held_up_time += pause;
         if now >= self.next_warning {
             self.next_warning = now + LEAST_BETWEEN_WARNINGS;
-            log::warn!("termtrace was held up for {}, and could not look at the node", human(pause));
+            log::warn!(
+                "termtrace was held up for {}, and could not look at the node",
+                human(pause)
+            );
         }
     }
 

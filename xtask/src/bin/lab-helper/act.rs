@@ -62,7 +62,8 @@ fn child(actions: &[&str]) -> Result<Command> {
 fn crowd(processes: usize, descriptors: usize) -> Result<()> {
     let file = File::open(std::env::current_exe()?)?;
     // Unlike the original, a duplicate stays open in a child.
-    let _copies = (0..descriptors).map(|_| nix::unistd::dup(&file)).collect::<Result<Vec<_>, _>>()?;
+    let _copies =
+        (0..descriptors).map(|_| nix::unistd::dup(&file)).collect::<Result<Vec<_>, _>>()?;
     (0..processes).try_for_each(|_| Ok(Command::new("sleep").arg("9999").spawn().map(drop)?))
 }
 

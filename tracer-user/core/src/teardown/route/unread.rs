@@ -33,5 +33,9 @@ fn sandbox(registry: &Registry, uid: &str, shim: Pid) -> Option<Sandbox> {
     }
     // A sandbox is its pod's first container. CNI DEL or the API gives the pod's name later.
     let id = registry.unassigned_in(uid).into_iter().next()?;
-    Some(Sandbox { id, pod: PodName { uid: uid.into(), ..PodName::default() }, ..Sandbox::default() })
+    Some(Sandbox {
+        id,
+        pod: PodName { uid: uid.into(), ..PodName::default() },
+        ..Sandbox::default()
+    })
 }

@@ -44,7 +44,9 @@ impl KubeletRoots {
 
     /// The same for a pod that must also have run.
     pub fn has_work_after_running(self, root: Root, pod_uid: &str) -> Option<bool> {
-        self.ask(root, pod_uid, "the kubelet's folder of pods", |pod| pod.has_run() && has_work(pod))
+        self.ask(root, pod_uid, "the kubelet's folder of pods", |pod| {
+            pod.has_run() && has_work(pod)
+        })
     }
 
     fn ask(self, root: Root, uid: &str, what: &str, test: fn(&PodFolder) -> bool) -> Option<bool> {
