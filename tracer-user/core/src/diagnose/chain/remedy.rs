@@ -2,17 +2,16 @@
 
 use super::{Chain, End, Hop, START_SLACK};
 use crate::diagnose::shell::quoted;
+use crate::facts::REQUEST_TIMEOUT;
 use crate::model::SIGTERM;
 use crate::model::diagnosis::Diagnosis;
 use crate::model::identity::short;
 use crate::model::time::{Nanos, SECOND};
 use crate::model::waits::{Condition, Effect, Limit, Manner, Role, Task, Wait, WaitKind};
 
-/// The kubelet gives a request this long.
-const KUBELETS_PATIENCE: Nanos = 120 * SECOND;
 /// A sleep between these is work that will end by itself. A shorter one is a turn of a loop, and
 /// a longer one outlasts the kubelet's patience.
-const PASSING_SLEEP: std::ops::RangeInclusive<Nanos> = 3 * SECOND..=KUBELETS_PATIENCE;
+const PASSING_SLEEP: std::ops::RangeInclusive<Nanos> = 3 * SECOND..=REQUEST_TIMEOUT;
 
 impl Chain<'_> {
     pub(super) fn advice(&self) -> String {
@@ -97,7 +96,7 @@ impl Chain<'_> {
     /// Whether ending the last task would interrupt no progress.
     pub fn ends_at_rest(&self) -> bool {
         // Short turns are how a program works as much as how it idles, so they get their time.
-        let has_had_its_time = self.read_at.saturating_sub(self.since) > KUBELETS_PATIENCE;
+        let has_had_its_time = self.read_at.saturating_sub(self.since) > REQUEST_TIMEOUT;
         match (self.end, &self.last().task.condition) {
             (End::Loop, _) | (End::Condition, Condition::Idle | Condition::Asleep(None)) => true,
             (End::Series, _) | (End::Condition, Condition::Asleep(Some(0))) => has_had_its_time,
