@@ -31,13 +31,9 @@ pub fn plugin_output_held(case: &Case) -> Option<Diagnosis> {
     if !chain.is_own_doing_of(0) || !chain.ends_at_rest() {
         return Some(diagnosis);
     }
-    let pids: Vec<String> = chain.hops().iter().map(|hop| hop.task.pid.to_string()).collect();
     let advice = "Have the plugin redirect the output of what it leaves running.";
-    Some(diagnosis.advising(advice).proven(task.into()).forced_by(
-        "To free this pod now",
-        format!("kill {}", pids.join(" ")),
-        &format!("the work of {task}"),
-    ))
+    let diagnosis = diagnosis.advising(advice).proven_if(chain.is_sure, task.into());
+    Some(chain.add_ending(diagnosis, "To free this pod now", &format!("the work of {task}")))
 }
 
 /// A plugin runs, and no attempt before it has failed.

@@ -105,6 +105,12 @@ impl Chain<'_> {
         }
     }
 
+    /// Adds the commands that end every task of the chain.
+    pub fn add_ending(&self, diagnosis: Diagnosis, lead: &str, loses: &str) -> Diagnosis {
+        let tasks: Vec<&Task> = self.hops.iter().map(|hop| hop.task).collect();
+        end(diagnosis, lead, &tasks, loses)
+    }
+
     /// The holder of what is waited for, and the children that it waits for in turn, if ending them
     /// frees that. One that was started for the step would only be started again by the retry.
     fn lasting_holders(&self) -> Option<Vec<&Task>> {
