@@ -1,16 +1,19 @@
 //! Recordings: JSON Lines, a header and then every observation of a run.
 
+mod unpack;
+
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 
 use flate2::Compression;
-use flate2::read::MultiGzDecoder;
 use flate2::write::GzEncoder;
+use memchr::memmem::Finder;
 use serde::{Deserialize, Serialize};
 
 use crate::model::identity::PodName;
 use crate::model::observation::Observation;
 use crate::model::time::{Nanos, SECOND};
 use crate::teardown::Settings;
+use unpack::Unpacked;
 
 const FORMAT: &str = "termtrace-recording";
 /// Raise this for a change that an older termtrace would misread. Every older version must still open.
@@ -23,7 +26,8 @@ const DEEPEST_NESTING: usize = 64;
 const LONGEST_REASON: usize = 200;
 /// Times count from the node's boot. The core adds them up, and within this no sum overflows.
 const LATEST_TIME: Nanos = 100 * 365 * 86_400 * SECOND;
-const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+/// How a header begins. No string can hold this, as its quotes would be escaped there.
+const OPENING: &[u8] = br#"{"format":"termtrace-recording""#;
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 /// The settings that decide what a run reports.
@@ -84,6 +88,11 @@ pub enum ReadError {
     Newer { version: u64, writer: String },
     #[error("line {line} is damaged: {reason}")]
     Damaged { line: u64, reason: String },
+    /// A reader that takes several goes on with [`Reader::begin_next`].
+    #[error("a second recording begins at line {line}")]
+    Another { line: u64 },
+    #[error("the recording that begins at line {line} cannot be read: {source}")]
+    Later { line: u64, source: Box<ReadError> },
 }
 
 pub struct Writer {
@@ -130,9 +139,12 @@ impl Writer {
 }
 
 pub struct Reader {
-    input: BufReader<Box<dyn Read + Send>>,
+    input: BufReader<Unpacked>,
+    opening: Finder<'static>,
     line: Vec<u8>,
     line_number: u64,
+    /// The next recording's header, once that has ended this one.
+    next_header: Option<Vec<u8>>,
     pub settings: RunSettings,
 }
 
@@ -148,24 +160,53 @@ impl Reader {
                 " in UTF-8: it is UTF-16, as PowerShell's `>` writes. Convert it, or copy the original",
             ));
         }
-        let input: Box<dyn Read + Send> = match start.starts_with(&GZIP_MAGIC) {
-            true => Box::new(MultiGzDecoder::new(input)),
-            false => Box::new(input),
+        let mut reader = Self {
+            input: BufReader::with_capacity(1 << 16, Unpacked::new(Box::new(input))),
+            opening: Finder::new(OPENING),
+            line: Vec::new(),
+            line_number: 0,
+            next_header: None,
+            settings: RunSettings::default(),
         };
-        let input = BufReader::with_capacity(1 << 16, input);
-        let mut reader =
-            Self { input, line: Vec::new(), line_number: 0, settings: RunSettings::default() };
-        reader.settings = reader.header()?;
+        reader.settings = reader.first_whole_header()?;
         Ok(reader)
     }
 
-    fn header(&mut self) -> Result<RunSettings, ReadError> {
-        match self.next_line() {
-            Ok(true) => {}
-            Ok(false) => return Err(ReadError::NoHeader),
-            Err(ReadError::Damaged { .. }) => return Err(ReadError::NotARecording("")),
-            Err(error) => return Err(error),
+    /// After [`ReadError::Another`], takes that recording's settings and goes on with its
+    /// observations. False if the input ends within its header.
+    pub fn begin_next(&mut self) -> Result<bool, ReadError> {
+        let line = self.line_number;
+        match self.first_whole_header() {
+            Ok(settings) => self.settings = settings,
+            Err(ReadError::NoHeader) => return Ok(false),
+            Err(error) => return Err(ReadError::Later { line, source: Box::new(error) }),
         }
+        Ok(true)
+    }
+
+    /// A recording that is cut short within its header holds nothing, and must not hide the next.
+    fn first_whole_header(&mut self) -> Result<RunSettings, ReadError> {
+        loop {
+            match self.header() {
+                Err(ReadError::NoHeader) if self.next_header.is_some() => {}
+                other => return other,
+            }
+        }
+    }
+
+    fn header(&mut self) -> Result<RunSettings, ReadError> {
+        match self.next_header.take() {
+            Some(header) => self.line = header,
+            None => match self.any_next_line() {
+                Ok(true) => {}
+                Ok(false) => return Err(ReadError::NoHeader),
+                Err(ReadError::Damaged { .. }) => return Err(ReadError::NotARecording("")),
+                Err(error) => return Err(error),
+            },
+        }
+        // Where the line's text starts, its own opening stands.
+        let own = self.line.iter().position(|byte| *byte == b'{');
+        self.split_off_header(own.map_or(0, |at| at + 1));
         let header = match serde_json::from_slice::<Header<serde_json::Value>>(self.text()) {
             Ok(header) if header.format == FORMAT => header,
             Ok(_) => return Err(ReadError::NotARecording("")),
@@ -180,12 +221,12 @@ impl Reader {
     }
 
     fn explain_first_line(&self, error: &serde_json::Error) -> ReadError {
-        let (line, opening) = (self.text(), format!(r#"{{"format":"{FORMAT}""#));
-        let is_ours = line.starts_with(opening.as_bytes());
+        let line = self.text();
+        let is_ours = line.starts_with(OPENING);
         let is_cut = error.is_eof() && !self.line.ends_with(b"\n");
         let is_output = serde_json::from_slice::<serde_json::Value>(line)
             .is_ok_and(|first| first["type"] == "ready");
-        if is_cut && (is_ours || opening.as_bytes().starts_with(line)) {
+        if is_cut && (is_ours || OPENING.starts_with(line)) {
             ReadError::NoHeader
         } else if is_ours {
             self.damaged(reason(error))
@@ -201,17 +242,34 @@ impl Reader {
     /// `None` at the end, which includes a last line or a gzip stream that is cut short.
     pub fn read(&mut self) -> Result<Option<Observation>, ReadError> {
         if !self.next_line()? {
-            return Ok(None);
+            return self.end();
         }
         match serde_json::from_slice::<Observation>(self.text()) {
             Ok(observation) => self.check_time(observation.at).map(|()| Some(observation)),
+            // A tool may have written the header again in its own way.
+            Err(_) if self.is_header() => {
+                self.next_header = Some(std::mem::take(&mut self.line));
+                self.end()
+            }
             Err(error) => {
                 let damage = self.damaged(reason(&error));
                 // An editor may have ended a cut line, and a crash may have padded it with zeros.
                 let is_cut = error.is_eof() || (error.is_syntax() && !self.line.ends_with(b"\n"));
-                if is_cut && !self.next_line()? { Ok(None) } else { Err(damage) }
+                if is_cut && !self.next_line()? { self.end() } else { Err(damage) }
             }
         }
+    }
+
+    fn end(&self) -> Result<Option<Observation>, ReadError> {
+        match self.next_header {
+            Some(_) => Err(ReadError::Another { line: self.line_number }),
+            None => Ok(None),
+        }
+    }
+
+    fn is_header(&self) -> bool {
+        serde_json::from_slice::<Header<serde_json::Value>>(self.text())
+            .is_ok_and(|header| header.format == FORMAT)
     }
 
     /// Whether [`Self::read`] has no need of more input.
@@ -220,9 +278,26 @@ impl Reader {
         ahead.starts_with(b"{") && memchr::memchr(b'\n', ahead).is_some()
     }
 
+    /// False at the end of this recording.
+    fn next_line(&mut self) -> Result<bool, ReadError> {
+        if self.next_header.is_some() || !self.any_next_line()? {
+            return Ok(false);
+        }
+        self.split_off_header(0);
+        Ok(!self.text().is_empty())
+    }
+
+    /// After a recording that is cut short, the next one's header starts in the middle of a line.
+    fn split_off_header(&mut self, from: usize) {
+        let Some(at) = self.opening.find(&self.line[from..]) else { return };
+        self.next_header = Some(self.line.split_off(from + at));
+        let own = self.line.strip_suffix(BYTE_ORDER_MARK).unwrap_or(&self.line).len();
+        self.line.truncate(own);
+    }
+
     /// Skips blank lines. They count towards the length of the next, since a small gzip file can
     /// hold gigabytes of them.
-    fn next_line(&mut self) -> Result<bool, ReadError> {
+    fn any_next_line(&mut self) -> Result<bool, ReadError> {
         let mut room = LONGEST_LINE + 1;
         loop {
             self.line.clear();
@@ -230,7 +305,6 @@ impl Reader {
             match self.input.by_ref().take(room).read_until(b'\n', &mut self.line) {
                 Ok(0) => return Ok(false),
                 Ok(len) => room -= len as u64,
-                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(false),
                 Err(error) => return Err(error.into()),
             }
             if room == 0 {
