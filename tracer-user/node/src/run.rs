@@ -10,7 +10,7 @@ use termtrace_core::model::time::{Nanos, SECOND, WallClock, nanos};
 use termtrace_core::teardown::{Engine, Output, Settings};
 use termtrace_core::wire::recording::{RunSettings, Writer};
 
-use crate::store::{self, Store, Stored};
+use crate::store::{self, Store};
 use crate::{Error, clock};
 
 pub struct Run {
@@ -59,11 +59,10 @@ impl Run {
     /// Takes up the teardowns that were under way when the last agent ended, and gives what that
     /// agent has reported of them.
     pub fn resume(&mut self, store: &Store) -> Vec<Report> {
-        let open = store.left_open();
-        let going_on = open.iter().filter(|stored| stored.can_go_on());
-        let earlier = self.recall(journal::merge(going_on.map(Stored::observations)));
-        for stored in open {
-            self.observe(clock::now(), Event::Resumed { sandbox: stored.subject.sandbox });
+        let (sandboxes, recordings): (Vec<_>, Vec<_>) = store.left_open().into_iter().unzip();
+        let earlier = self.recall(journal::merge(recordings));
+        for sandbox in sandboxes {
+            self.observe(clock::now(), Event::Resumed { sandbox });
         }
         earlier
     }

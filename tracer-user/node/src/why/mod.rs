@@ -99,8 +99,10 @@ impl Node {
         if let Some(name) = &question.target {
             return target::resolve(name, question.namespace.as_deref(), &all);
         }
-        let pods = all.iter().filter(|(pod, _)| question.is_in_namespace(pod));
-        Ok(pods.map(|(pod, _)| pod.uid.clone()).collect())
+        match &question.namespace {
+            Some(namespace) => target::in_namespace(namespace, &all),
+            None => Ok(all.iter().map(|(pod, _)| pod.uid.clone()).collect()),
+        }
     }
 
     fn candidates(&self) -> impl Iterator<Item = Candidate<'_>> {
@@ -124,15 +126,15 @@ impl Node {
         self.survey.containers.retain(|known| selected.contains(&known.sandbox.pod.uid));
         self.survey.remains.retain(|sandbox| selected.contains(&sandbox.pod.uid));
         self.objects.retain(|object| selected.contains(&object.pod.uid));
-        let is_present = |uid: &str| self.candidates().any(|(pod, _)| pod.uid == uid);
-        let (open, past) = history.of(selected, is_present);
+        let on_node: BTreeSet<String> = self.candidates().map(|(pod, _)| pod.uid.clone()).collect();
+        let (mut open, mut past) = history.of(selected, |uid| on_node.contains(uid));
         let settings = RunSettings {
             stuck_after_ns: nanos(question.stuck_after),
             undated_after_ns: Some(SECOND),
             node: self.name.clone(),
             ..RunSettings::default()
         };
-        let mut run = recall(&open, history.is_kept);
+        let mut run = recall(&open, history);
         run.engine.change_settings(settings.for_the_core());
 
         let now = clock::now();
@@ -144,7 +146,12 @@ impl Node {
         let present =
             self.survey.into_events().chain(objects).map(|event| Observation { at: now, event });
         run.recall(self.runtimes.kubelet_starts(&[]).chain(present).collect());
-        let pods = sampling::sample(&mut run)?;
+        let mut pods = sampling::sample(&mut run)?;
+        // A pod that only the flight recorder knows of does not run: it is being torn down, or has gone.
+        pods.retain(|status| status.teardown.is_some() || on_node.contains(&status.pod.uid));
+        past.extend(open.extract_if(.., |stored| {
+            pods.iter().all(|status| status.pod.uid != stored.subject.pod.uid)
+        }));
 
         let unexplained =
             pods.iter().filter(|pod| pod.teardown.as_ref().is_none_or(|it| it.findings.is_empty()));
@@ -210,12 +217,15 @@ fn answer(question: &Question, pods: Vec<PodStatus>, objects: &[ApiPod]) -> (Ans
 }
 
 /// Begins from what the agent has seen of the pods that are being torn down.
-fn recall(open: &[&Stored], is_current: bool) -> Run {
+fn recall(open: &[&Stored], history: &History) -> Run {
     let settings =
         open.first().map_or(Settings::tracing(0), |stored| stored.settings.for_the_core());
     let mut run = Run::with_journals(settings);
     run.recall(journal::merge(open.iter().map(|stored| stored.observations())));
     for status in run.engine.pods() {
+        let is_current = open
+            .iter()
+            .all(|stored| stored.subject.sandbox != status.sandbox || history.is_current(stored));
         // What the agent has not found stuck may have moved on since it last wrote.
         if !is_current || status.teardown.is_none_or(|teardown| teardown.findings.is_empty()) {
             run.observe(clock::now(), Event::Resumed { sandbox: status.sandbox });
