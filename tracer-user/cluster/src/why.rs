@@ -32,6 +32,9 @@ pub async fn ask(
 ) -> Result<Found, Error> {
     let mut search = Search::new(Catalog::new(cluster, Kinds::all(cluster).await?), stuck_after);
     let Some(target) = target else {
+        if let Some(namespace) = namespace {
+            require_namespace(&search.catalog, namespace).await?;
+        }
         search.everything(namespace).await?;
         return Ok(Found { outcome: search.finish(), named: None, node: None });
     };
@@ -57,17 +60,46 @@ pub async fn ask(
     Ok(Found { outcome, named: Some(named), node })
 }
 
+/// Anything else would be another path on the API server.
+fn is_name(text: &str) -> bool {
+    !text.contains(['/', '%', '?', '#', ' ']) && !matches!(text, "" | "." | "..")
+}
+
+/// The API lists nothing for a namespace that does not exist, which would pass for an all-clear.
+async fn require_namespace(catalog: &Catalog, namespace: &str) -> Result<(), Error> {
+    if !is_name(namespace) {
+        return Err(Error::NoSuchObject(format!("{namespace:?} is not a namespace's name")));
+    }
+    let (namespaces, pods) = (catalog.kind("namespaces")?, catalog.kind("pods")?);
+    let is_missing = match catalog.get(&namespaces, None, namespace).await {
+        Ok(Some(_)) => return Ok(()),
+        Ok(None) => true,
+        Err(error) if error.code() == Some(403) => false,
+        Err(error) => return Err(error),
+    };
+    // Pods outlive a namespace whose finalizer was removed by force.
+    if !catalog.list(&pods, Some(namespace), |_| true).await?.0.is_empty() {
+        return Ok(());
+    }
+    if !is_missing {
+        log::warn!("namespace {namespace} has no pod, and you may not ask whether it exists");
+        return Ok(());
+    }
+    let (others, _) = catalog.list(&namespaces, None, |_| true).await.unwrap_or_default();
+    let names = others.iter().filter_map(|other| other.metadata.name.as_deref());
+    let advice = target::did_you_mean(&target::near_names(namespace, names));
+    Err(Error::NoSuchObject(format!("the cluster has no namespace {namespace}{advice}")))
+}
+
 /// `A/B` is first a pod B in namespace A, then a kind and a name. A bare name is a pod's, then a namespace's.
 async fn find(catalog: &Catalog, target: &str, namespace: Option<&str>) -> Result<Object, Error> {
     let here = namespace.unwrap_or(catalog.cluster.client.default_namespace());
     let (first, name) = target.split_once('/').unwrap_or(("", target));
-    // Anything else would be another path on the API server.
-    let is_name =
-        |text: &str| !text.contains(['/', '%', '?', '#', ' ']) && !matches!(text, "" | "." | "..");
     let readings = match (first, namespace) {
         _ if !is_name(name) || !is_name(here) => vec![],
         ("", _) => vec![("pods", here), ("namespaces", "")],
         (first, None) if is_name(first) => vec![("pods", first), (first, here)],
+        (first, _) if first == here => vec![(first, here), ("pods", here)],
         (first, _) => vec![(first, here)],
     };
     let mut refusal = None;
@@ -89,6 +121,11 @@ async fn find(catalog: &Catalog, target: &str, namespace: Option<&str>) -> Resul
     }) else {
         return Err(if readings.is_empty() {
             Error::NoSuchObject(format!("{target} is not a name"))
+        } else if namespace.is_some() && catalog.gaps.is_empty() {
+            Error::NoSuchObject(format!(
+                "{}, and as a namespace that contradicts -n {here}",
+                catalog.missing_kind(first)
+            ))
         } else {
             catalog.missing_kind(first)
         });
@@ -103,13 +140,9 @@ async fn find(catalog: &Catalog, target: &str, namespace: Option<&str>) -> Resul
         .map(|other| PodName { name: other.name().name, ..other.name().as_pod() })
         .collect();
     let near = target::near_matches(name, &names.iter().map(|name| (name, "")).collect::<Vec<_>>());
-    let near: Vec<&str> = near.iter().map(|name| name.trim_start_matches('/')).collect();
+    let near: Vec<String> = near.iter().map(|name| name.trim_start_matches('/').into()).collect();
     let place = if kind.namespaced { format!(" in namespace {namespace}") } else { String::new() };
-    let advice = if near.is_empty() {
-        String::new()
-    } else {
-        format!(". Did you mean {}?", near.join(" or "))
-    };
+    let advice = target::did_you_mean(&near);
     Err(Error::NoSuchObject(format!("the cluster has no {target}{place}{advice}")))
 }
 

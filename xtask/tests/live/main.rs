@@ -24,6 +24,8 @@ mod look_alikes;
 mod otlp;
 mod runtimes;
 mod secrets;
+mod state;
+mod targets;
 mod teardowns;
 mod volumes;
 mod why;

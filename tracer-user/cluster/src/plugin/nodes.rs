@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
+use termtrace_core::why::target::{NO_POD_IN_NAMESPACE, means_pod};
 use termtrace_core::wire::Line;
 
 use super::Sessions;
@@ -47,12 +48,12 @@ impl Nodes<'_> {
     }
 
     /// A pod that has left the API is in the flight recorder of some agent. If it was deleted by
-    /// force, it may also still hang on its node.
+    /// force, it may also still hang on its node, as may the pods of a namespace that has gone.
     pub async fn ask_about_a_gone_pod(&self) -> Vec<Line> {
-        let target = self.question.target.clone().unwrap_or_default();
+        let target = self.question.target.as_deref();
         let names_its_namespace = target
-            .split_once('/')
-            .is_some_and(|(first, _)| !matches!(first, "pod" | "pods" | "po"));
+            .and_then(|target| target.split_once('/'))
+            .is_some_and(|(first, _)| !means_pod(first));
         let mut scope = Vec::new();
         match &self.question.namespace {
             Some(namespace) => scope.push(format!("--namespace={namespace}")),
@@ -60,7 +61,8 @@ impl Nodes<'_> {
             None => scope
                 .push(format!("--namespace={}", self.sessions.cluster.client.default_namespace())),
         }
-        scope.extend(["--no-api".into(), "--".into(), target]);
+        scope.extend(["--no-api".into(), "--".into()]);
+        scope.extend(target.map(Into::into));
 
         let answers =
             self.ask_each(self.agents.keys().map(|node| (node, scope.clone())).collect()).await;
@@ -139,7 +141,8 @@ impl Nodes<'_> {
         let limit = ANSWER_WAIT + wait.unwrap_or_default();
         let ending =
             self.sessions.run(node, self.agents.get(node), &command, limit, &mut keep).await?;
-        if ending.code > 1 {
+        // Most nodes have no pod in any one namespace, which is an error only for who asks one node.
+        if ending.code > 1 && !ending.log.starts_with(NO_POD_IN_NAMESPACE) {
             return Err(Error::Failed(ending.log));
         }
         if printed.len() == MOST_LINES_FROM_A_NODE {
