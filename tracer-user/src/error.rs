@@ -10,6 +10,7 @@ use termtrace_core::wire::recording::ReadError;
 use termtrace_export::runbook::NoSection;
 
 use crate::cli::runbook_url::BadUrl;
+use crate::files::Clash;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -29,6 +30,8 @@ pub enum Error {
     Section(#[from] NoSection),
     #[error("--runbook-url (or TERMTRACE_RUNBOOK_URL) cannot be used: {0}")]
     RunbookUrl(#[from] BadUrl),
+    #[error(transparent)]
+    Clash(#[from] Clash),
     #[error("cannot replay {}: {source}", path.display())]
     Replay { path: PathBuf, source: ReadError },
     #[error("cannot listen on {address}: {source}")]
@@ -48,7 +51,7 @@ impl Error {
             self,
             Self::Output(_)
                 | Self::Node(termtrace_node::Error::Record { .. })
-                | Self::Replay { source: ReadError::Damaged { .. }, .. }
+                | Self::Replay { source: ReadError::Damaged { .. } | ReadError::Later { .. }, .. }
         )
     }
 }

@@ -9,6 +9,7 @@ mod check;
 mod cli;
 mod error;
 mod explain;
+mod files;
 mod page;
 mod plugin;
 mod read_ahead;
@@ -28,6 +29,7 @@ use termtrace_node::signals::StopSignals;
 use cli::shared::Common;
 use cli::{Cli, Command, manual, runbook_url};
 use error::Error;
+use files::Files;
 use page::with_page;
 
 const FAILURE: u8 = 2;
@@ -51,13 +53,17 @@ fn run(cli: Cli) -> Result<ExitCode, Error> {
     let console = start(&cli.common)?;
     match cli.command {
         Command::Trace { args, html } => {
+            Files::written(&html, args.record.as_deref()).reading_kubeconfig(&args.api).check()?;
             let title = format!("Teardowns on {}", termtrace_node::name());
             with_page(console, html, &title, |console| block_on(trace::run(args, console)))
         }
         Command::Why { args, html } => {
+            let files = Files::written(&html, args.record.as_deref());
+            files.reading_kubeconfig(&args.api).reading_state(&args.state_dir).check()?;
             with_page(console, html, why::TITLE, |console| block_on(why::run(args, console)))
         }
         Command::Replay { args, html } => {
+            Files::written(&html, None).reading_recording(&args.file).check()?;
             with_page(console, html, replay::TITLE, |console| replay::run(args, console))
         }
         Command::Agent(args) => block_on(agent::run(args, console)),

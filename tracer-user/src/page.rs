@@ -1,7 +1,7 @@
 //! The file behind `--html`.
 
 use std::fs::{self, File};
-use std::io::BufWriter;
+use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::process::ExitCode;
 
@@ -17,8 +17,11 @@ pub fn with_page(
     title: &str,
     command: impl FnOnce(Console) -> Result<ExitCode, Error>,
 ) -> Result<ExitCode, Error> {
-    let Some(path) = wanted.html else { return command(console) };
-    let failed = |source| Error::Page { path: path.clone(), source };
+    if wanted.is_for_standard_output() {
+        return as_only_output(console, title, command);
+    }
+    let Some(path) = wanted.file() else { return command(console) };
+    let failed = |source| Error::Page { path: path.into(), source };
     // It is opened first, so that a bad path does not cost a long trace, and emptied only at the end.
     let is_new = !path.exists();
     let file = File::options()
@@ -26,18 +29,37 @@ pub fn with_page(
         .create(true)
         .truncate(false)
         .mode(0o600)
-        .open(&path)
+        .open(path)
         .map_err(failed)?;
     let console = console.with_page();
     let result = command(console.clone());
     if result.as_ref().is_err_and(|error| !error.leaves_results()) {
         if is_new {
-            let _ = fs::remove_file(&path);
+            let _ = fs::remove_file(path);
         }
         return result;
     }
     // Not every path is a file that can be emptied.
     let _ = file.set_len(0);
-    console.write_page(&mut BufWriter::new(file), title).map_err(failed)?;
+    write(&console, file, title).map_err(failed)?;
     result
+}
+
+fn as_only_output(
+    console: Console,
+    title: &str,
+    command: impl FnOnce(Console) -> Result<ExitCode, Error>,
+) -> Result<ExitCode, Error> {
+    let console = console.with_only_a_page();
+    let result = command(console.clone());
+    if result.as_ref().err().is_none_or(Error::leaves_results) {
+        write(&console, io::stdout(), title).map_err(Error::Output)?;
+    }
+    result
+}
+
+fn write(console: &Console, output: impl Write, title: &str) -> io::Result<()> {
+    let mut output = BufWriter::new(output);
+    console.write_page(&mut output, title)?;
+    output.flush()
 }

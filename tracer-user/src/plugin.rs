@@ -9,6 +9,8 @@ use termtrace_export::console::{Console, Format};
 use termtrace_node::signals::StopSignals;
 
 use crate::cli::plugin::{Cli, Command, OneOff, Trace, Why};
+use crate::cli::shared;
+use crate::files::Files;
 use crate::page::with_page;
 use crate::{Error, block_on, explain, replay, start};
 
@@ -16,11 +18,13 @@ pub fn run(cli: Cli) -> Result<ExitCode, Error> {
     let console = start(&cli.common)?.for_plugin();
     match cli.command {
         Command::Why { args, html } => {
+            Files::written(&html, None).reading_kubeconfig(&args.api).check()?;
             with_page(console, html, crate::why::TITLE, |console| block_on(why(args, console)))
         }
         Command::Trace(args) => block_on(trace(args, console)),
         Command::Explain(args) => explain::run(args, console),
         Command::Replay { args, html } => {
+            Files::written(&html, None).reading_recording(&args.file).check()?;
             with_page(console, html, replay::TITLE, |console| replay::run(args, console))
         }
     }
@@ -35,7 +39,7 @@ async fn connect(access: &Access, one_off: OneOff) -> Result<Sessions, Error> {
 async fn why(args: Why, console: Console) -> Result<ExitCode, Error> {
     let access = Access::from(args.api);
     let question = plugin::why::Question {
-        target: args.target,
+        target: shared::target(args.target, args.name),
         namespace: args.namespace,
         all_namespaces: args.all_namespaces,
         wait: args.wait.then_some(args.timeout),

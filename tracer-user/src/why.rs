@@ -7,11 +7,12 @@ use termtrace_cluster::why::Found;
 use termtrace_cluster::{Access, Cluster};
 use termtrace_core::model::text::printable;
 use termtrace_core::why::Answer;
+use termtrace_core::why::target::NotFound;
 use termtrace_core::wire::Line;
 use termtrace_export::console::Console;
 use termtrace_node::why::{History, Node, Question};
 
-use crate::cli::commands;
+use crate::cli::{commands, shared};
 use crate::{Error, api};
 
 pub const TITLE: &str = "What is stuck";
@@ -22,7 +23,7 @@ pub async fn run(mut args: commands::Why, console: Console) -> Result<ExitCode, 
     use termtrace_node::Error::{NoRuntime, Unmet};
 
     let question = Question {
-        target: args.target.take(),
+        target: shared::target(args.target.take(), args.name.take()),
         namespace: args.namespace.take(),
         stuck_after: args.stuck_after,
         record: args.record.take(),
@@ -44,7 +45,11 @@ pub async fn run(mut args: commands::Why, console: Console) -> Result<ExitCode, 
                 let reason = printable(&reason.to_string());
                 log::info!("{reason}; away from a node, `why` needs --kubeconfig or $KUBECONFIG");
             }
-            History::read(&args.state_dir).alone(&question).unwrap_or(Err(no_node))?
+            let history = History::read(&args.state_dir);
+            if let Some(contradiction) = history.contradiction(&question) {
+                return Err(contradiction.into());
+            }
+            history.alone(&question).unwrap_or(Err(no_node))?
         }
     };
     let lines = answer.lines();
@@ -111,7 +116,9 @@ async fn on_node(
     // A target that is no pod of this node may be any object, which may wait for pods that are.
     let (selected, in_api) = match (node.select(question, &history), &cluster) {
         (Ok(selected), _) => (selected, None),
-        (Err(missing), None) => return Err(missing.into()),
+        (Err(missing @ NotFound::Namespace { .. }), _) | (Err(missing), None) => {
+            return Err(missing.into());
+        }
         (Err(missing), Some(cluster)) => match ask_the_api(question, cluster).await {
             Ok(found) => (found.pods_on(node.name()), Some(found)),
             Err(_) if missing.has_suggestions() => return Err(missing.into()),

@@ -15,6 +15,8 @@ use crate::text::{Style, Told};
 pub enum Format {
     Text,
     Json,
+    /// Nothing is printed, as standard output is kept for the page.
+    Silent,
 }
 
 /// Every result goes through here, and is flushed at once. Clones share one page and one memory.
@@ -55,6 +57,10 @@ impl Console {
         Self { page: Some(Rc::default()), ..self }
     }
 
+    pub fn with_only_a_page(self) -> Self {
+        Self { format: Format::Silent, ..self.with_page() }
+    }
+
     pub fn write_page(&self, out: &mut impl Write, title: &str) -> io::Result<()> {
         match &self.page {
             Some(page) => page.borrow().write(out, title),
@@ -82,7 +88,7 @@ impl Console {
             return self.say(|_| printable(otherwise));
         }
         let lines = self.show_as_data(lines)?;
-        if self.format == Format::Json {
+        if self.format != Format::Text {
             return Ok(());
         }
         self.style.answer(&findings(&lines)).into_iter().try_for_each(print)?;
@@ -127,7 +133,7 @@ impl Console {
     pub(crate) fn say(&self, text: impl FnOnce(Style) -> String) -> io::Result<()> {
         match self.format {
             Format::Text => print(text(self.style)),
-            Format::Json => Ok(()),
+            Format::Json | Format::Silent => Ok(()),
         }
     }
 
@@ -151,6 +157,7 @@ impl Console {
         match self.format {
             Format::Text => text(self.style).map_or(Ok(()), print),
             Format::Json => print(line.to_string()),
+            Format::Silent => Ok(()),
         }
     }
 }

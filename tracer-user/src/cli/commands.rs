@@ -4,10 +4,11 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use termtrace_core::model::api::ApiPod;
 use termtrace_node::store;
 
-use super::shared::{Api, Probes, Sampling, duration};
+use super::shared::{Api, Probes, Sampling, duration, recording_path};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -25,7 +26,7 @@ pub struct Trace {
     #[arg(long, value_name = "D", value_parser = duration, default_value = "10s")]
     pub stuck_after: Duration,
     /// Save the run for `termtrace replay`; compressed if the name ends in .gz
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = PathBufValueParser::new().try_map(recording_path))]
     pub record: Option<PathBuf>,
     /// Run for the kubectl plugin: export nothing, and stop when standard input gives anything
     #[arg(long, hide = true)]
@@ -41,6 +42,8 @@ pub struct Trace {
 pub struct Why {
     /// NAMESPACE/POD, KIND/NAME, a pod's name or UID, or the start of a container id. Without it, every stuck pod
     pub target: Option<String>,
+    /// The name, if TARGET is only a kind, as in `why pod web-0`
+    pub name: Option<String>,
     /// Only this namespace
     #[arg(short, long, value_name = "NS")]
     pub namespace: Option<String>,
@@ -57,7 +60,7 @@ pub struct Why {
     #[arg(long, value_name = "DIR", default_value = store::DEFAULT_FOLDER)]
     pub state_dir: PathBuf,
     /// Save what the answer rests on, for `termtrace replay` or a bug report
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = PathBufValueParser::new().try_map(recording_path))]
     pub record: Option<PathBuf>,
     /// What the API says of this node's pods, from the kubectl plugin for a pod with no access
     #[arg(long, hide = true, value_parser = |text: &str| serde_json::from_str::<ApiPod>(text))]
@@ -99,7 +102,7 @@ pub struct Agent {
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Replay {
-    /// A file from `trace --record`, compressed or not; - for standard input
+    /// A file from `trace --record`, compressed or not, or several joined; - for standard input
     pub file: PathBuf,
 }
 

@@ -45,6 +45,8 @@ pub enum Command {
 pub struct Why {
     /// pod/NAME, any KIND/NAME, or NAMESPACE/POD. Without it, everything in the namespace
     pub target: Option<String>,
+    /// The name, if TARGET is only a kind, as in `why pod web-0`
+    pub name: Option<String>,
     /// The namespace; by default, the context's
     #[arg(short, long, value_name = "NS")]
     pub namespace: Option<String>,

@@ -1,10 +1,11 @@
 //! The flags that several commands have, and the options of the crates that they stand for.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::ValueEnum;
 use termtrace_cluster::Access;
+use termtrace_core::why::target;
 use termtrace_export::{console, outlets};
 use termtrace_node::kernel;
 
@@ -44,9 +45,34 @@ impl From<Format> for console::Format {
 
 #[derive(clap::Args)]
 pub struct Html {
-    /// Also write the results as one self-contained web page
+    /// Also write the results as one self-contained web page; - writes only that, to standard output
     #[arg(long, value_name = "FILE")]
-    pub html: Option<PathBuf>,
+    html: Option<PathBuf>,
+}
+
+impl Html {
+    pub fn is_for_standard_output(&self) -> bool {
+        self.html.as_ref().is_some_and(|path| matches!(path.to_str(), Some("-" | "/dev/stdout")))
+    }
+
+    pub fn file(&self) -> Option<&Path> {
+        self.html.as_deref().filter(|_| !self.is_for_standard_output())
+    }
+}
+
+/// A target that may be given as kubectl's two words, `KIND NAME`.
+pub fn target(first: Option<String>, second: Option<String>) -> Option<String> {
+    match (first, second) {
+        (Some(kind), Some(name)) => Some(target::of_words(&kind, &name)),
+        (first, _) => first,
+    }
+}
+
+pub fn recording_path(path: PathBuf) -> Result<PathBuf, &'static str> {
+    if path == Path::new("-") {
+        return Err("standard output has the results, so a recording needs a file: give its name");
+    }
+    Ok(path)
 }
 
 #[derive(clap::Args, Clone, Copy)]
@@ -135,6 +161,15 @@ pub struct Api {
     /// Do not use the API, even if there is a way to
     #[arg(long, conflicts_with_all = ["kubeconfig", "context", "server"])]
     no_api: bool,
+}
+
+impl Api {
+    /// Every file that is a kubeconfig by a flag, by the environment or by its place.
+    pub fn kubeconfigs(&self) -> Vec<PathBuf> {
+        let listed = std::env::var_os("KUBECONFIG").unwrap_or_default();
+        let usual = std::env::home_dir().map(|home| home.join(".kube/config"));
+        self.kubeconfig.iter().cloned().chain(std::env::split_paths(&listed)).chain(usual).collect()
+    }
 }
 
 impl From<Api> for Access {

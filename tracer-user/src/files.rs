@@ -1,0 +1,156 @@
+//! Refuses a command whose output would replace one of its inputs, or another of its outputs.
+
+use std::ffi::OsString;
+use std::fs::{self, File, Metadata};
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use termtrace_core::wire::recording::{ReadError, Reader};
+use termtrace_node::why::History;
+
+use crate::cli::shared::{Api, Html};
+
+/// As many as Linux follows.
+const MOST_LINKS: usize = 40;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Clash {
+    #[error("{output} is the same file as {other}, and would overwrite it: name another file")]
+    SameFile { output: String, other: String },
+    #[error("--html {} would overwrite a recording: name another file", .0.display())]
+    PageOverRecording(PathBuf),
+}
+
+/// What stays the same however a file is named.
+#[derive(PartialEq)]
+enum Identity {
+    Existing {
+        device: u64,
+        inode: u64,
+    },
+    /// The name that it will have in a folder.
+    Coming {
+        device: u64,
+        folder: u64,
+        name: OsString,
+    },
+}
+
+impl Identity {
+    /// `None` for a terminal, `/dev/null` and their like, which any number of outputs may share.
+    fn of(file: &Metadata) -> Option<Self> {
+        let is_exclusive = file.is_file() || file.file_type().is_fifo();
+        is_exclusive.then(|| Self::Existing { device: file.dev(), inode: file.ino() })
+    }
+
+    fn of_stream(stream: impl AsFd) -> Option<Self> {
+        Self::of(&File::from(stream.as_fd().try_clone_to_owned().ok()?).metadata().ok()?)
+    }
+
+    fn of_path(path: &Path) -> Option<Self> {
+        if let Ok(file) = fs::metadata(path) {
+            return Self::of(&file);
+        }
+        // Writing to a link that dangles makes the file at its end.
+        let mut path = std::path::absolute(path).ok()?;
+        for _ in 0..MOST_LINKS {
+            let Ok(target) = fs::read_link(&path) else { break };
+            path = path.parent()?.join(target);
+        }
+        let folder = fs::metadata(path.parent()?).ok()?;
+        let name = path.file_name()?.into();
+        Some(Self::Coming { device: folder.dev(), folder: folder.ino(), name })
+    }
+}
+
+/// A file, with the words for it in an error.
+struct Named {
+    words: String,
+    identity: Option<Identity>,
+}
+
+impl Named {
+    fn path(role: &str, path: &Path) -> Self {
+        Self { words: format!("{role} {}", path.display()), identity: Identity::of_path(path) }
+    }
+
+    fn stream(words: &str, stream: impl AsFd) -> Self {
+        Self { words: words.into(), identity: Identity::of_stream(stream) }
+    }
+
+    fn must_spare<'a>(&self, others: impl IntoIterator<Item = &'a Self>) -> Result<(), Clash> {
+        let is_same = |other: &&Self| self.identity.is_some() && self.identity == other.identity;
+        match others.into_iter().find(is_same) {
+            Some(other) => {
+                Err(Clash::SameFile { output: self.words.clone(), other: other.words.clone() })
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+/// The files of one command.
+pub struct Files<'a> {
+    page: Option<&'a Path>,
+    inputs: Vec<Named>,
+    outputs: Vec<Named>,
+}
+
+impl<'a> Files<'a> {
+    pub fn written(html: &'a Html, record: Option<&Path>) -> Self {
+        let page = html.file();
+        let flags = [("--record", record), ("--html", page)];
+        let outputs = flags.into_iter().filter_map(|(flag, path)| Some(Named::path(flag, path?)));
+        Self { page, inputs: Vec::new(), outputs: outputs.collect() }
+    }
+
+    pub fn reading_recording(mut self, path: &Path) -> Self {
+        self.inputs.push(match path.to_str() {
+            Some("-") => Named::stream("the recording on standard input", io::stdin()),
+            _ => Named::path("the recording", path),
+        });
+        self
+    }
+
+    pub fn reading_kubeconfig(mut self, api: &Api) -> Self {
+        // A home folder may be on the very mount that hangs, so it is not looked at for nothing.
+        if !self.outputs.is_empty() {
+            let paths = api.kubeconfigs();
+            self.inputs.extend(paths.iter().map(|path| Named::path("the kubeconfig", path)));
+        }
+        self
+    }
+
+    pub fn reading_state(mut self, folder: &Path) -> Self {
+        // The folder may hold thousands of files, so it is listed only if it could be harmed.
+        if !self.outputs.is_empty() {
+            let paths = History::files(folder);
+            self.inputs.extend(paths.iter().map(|path| Named::path("the flight recorder's", path)));
+        }
+        self
+    }
+
+    /// Touches no file.
+    pub fn check(self) -> Result<(), Clash> {
+        let results = Named::stream("standard output", io::stdout());
+        let log = Named::stream("standard error", io::stderr());
+        results.must_spare(&self.inputs)?;
+        for (index, output) in self.outputs.iter().enumerate() {
+            output.must_spare(self.inputs.iter().chain(&self.outputs[..index]))?;
+            output.must_spare([&results, &log])?;
+        }
+        // In `cat F | termtrace replay - --html F`, only its content shows that F is the input.
+        match self.page {
+            Some(path) if is_a_recording(path) => Err(Clash::PageOverRecording(path.into())),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn is_a_recording(path: &Path) -> bool {
+    let read = || File::open(path).map_err(ReadError::from).and_then(Reader::new);
+    path.is_file()
+        && matches!(read(), Ok(_) | Err(ReadError::Newer { .. } | ReadError::Damaged { .. }))
+}
