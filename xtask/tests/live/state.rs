@@ -115,3 +115,18 @@ fn a_folder_that_stops_answering_holds_up_neither_tracing_nor_the_exit() -> Resu
     assert!(agent.log().contains("the last recordings may be lost"), "{}", agent.log());
     Ok(())
 }
+
+#[test]
+fn the_folder_never_fills_a_small_disk_by_itself() -> Result<()> {
+    let lab = Lab::start()?;
+    lab.sh(&format!("mkdir {STATE}; mount -t tmpfs -o size=32k tmpfs {STATE}"))?;
+    let agent = Agent::start(termtrace(&lab)?, &[])?;
+    // More than its eight blocks could hold.
+    for number in 0..9 {
+        let pod = lab.run_pod(&healthy(&format!("web-{number}")))?;
+        lab.delete_pod(&pod).wait(patience())?;
+        until(&lab, &format!("ls {STATE}/clean/{}-*", pod.sandbox_id))?;
+    }
+    assert!(!agent.log().contains("No space left"), "{}", agent.log());
+    Ok(())
+}
