@@ -129,6 +129,8 @@ impl Agent {
         let is_stopped =
             |spool: &Spool| spool.stalled_for() > WRITE_PATIENCE || spool.result().is_err();
         let mut troubles = self.live.troubles();
+        let write = self.store.as_ref().and_then(Store::stalled_for);
+        troubles.extend((write > Some(WRITE_PATIENCE)).then_some(Trouble::Recorder));
         troubles.extend(self.outlets.collector_is_failing().then_some(Trouble::Collector));
         troubles.extend(is_stopped(&self.output).then_some(Trouble::Output));
         troubles.extend(logging::spool().is_some_and(is_stopped).then_some(Trouble::Log));

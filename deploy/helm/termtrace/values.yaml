@@ -81,9 +81,11 @@ serviceAccount:
   name: ""
 
 # The limit also covers `why` and `trace`, which the kubectl plugin runs in this container.
-# There is no CPU limit, since a throttled agent loses events.
+# There is no CPU limit, since a throttled agent loses events. The CPU request is far above what the
+# agent uses: it sets the agent's share of a saturated node, and at a few millicores that is too
+# little to answer a probe.
 resources:
-  requests: {cpu: 5m, memory: 32Mi}
+  requests: {cpu: 100m, memory: 48Mi}
   limits: {memory: 256Mi}
 
 # Pods get stuck on tainted, full and draining nodes too.

@@ -25,6 +25,8 @@ mod look_alikes;
 mod otlp;
 mod runtimes;
 mod secrets;
+mod state;
+mod targets;
 mod stress;
 mod teardowns;
 mod volumes;

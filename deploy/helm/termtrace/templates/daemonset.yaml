@@ -90,21 +90,22 @@ spec:
           ports:
             - name: metrics
               containerPort: {{ $agent.port }}
+          # Not /readyz, which fails for as long as the agent waits for a runtime.
           startupProbe:
-            httpGet: {path: /readyz, port: metrics}
+            httpGet: {path: /healthz, port: metrics}
             periodSeconds: 2
-            timeoutSeconds: 5
+            timeoutSeconds: 20
             failureThreshold: 150
           readinessProbe:
             httpGet: {path: /readyz, port: metrics}
-            periodSeconds: 30
-            timeoutSeconds: 5
+            periodSeconds: 10
+            timeoutSeconds: 20
           # Patient, since a node in trouble is slow, and that is when the agent is needed.
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 30
-            timeoutSeconds: 5
-            failureThreshold: 5
+            timeoutSeconds: 20
+            failureThreshold: 10
           terminationMessagePolicy: FallbackToLogsOnError
           {{- with .Values.resources }}
           resources: {{- toYaml . | nindent 12 }}
