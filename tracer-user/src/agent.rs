@@ -66,13 +66,15 @@ pub async fn run(args: commands::Agent, console: Console) -> Result<ExitCode, Er
         outlets.resume(|| store.span_seed(), &earlier);
     }
     live.begin(cluster.map(api::watch)).await;
-    Agent { live, outlets, store, events, routes, output, troubles: Vec::new() }.work().await
+    let (wants_store, troubles) = (args.state_size > 0, Vec::new());
+    Agent { live, outlets, store, wants_store, events, routes, output, troubles }.work().await
 }
 
 struct Agent {
     live: Live,
     outlets: Outlets,
     store: Option<Store>,
+    wants_store: bool,
     events: Option<Events>,
     routes: Arc<Routes>,
     output: Spool,
@@ -129,8 +131,11 @@ impl Agent {
         let is_stopped =
             |spool: &Spool| spool.stalled_for() > WRITE_PATIENCE || spool.result().is_err();
         let mut troubles = self.live.troubles();
-        let write = self.store.as_ref().and_then(Store::stalled_for);
-        troubles.extend((write > Some(WRITE_PATIENCE)).then_some(Trouble::Recorder));
+        let cannot_record = match &self.store {
+            Some(store) => store.is_failing() || store.stalled_for() > Some(WRITE_PATIENCE),
+            None => self.wants_store,
+        };
+        troubles.extend(cannot_record.then_some(Trouble::Recorder));
         troubles.extend(self.outlets.collector_is_failing().then_some(Trouble::Collector));
         troubles.extend(is_stopped(&self.output).then_some(Trouble::Output));
         troubles.extend(logging::spool().is_some_and(is_stopped).then_some(Trouble::Log));

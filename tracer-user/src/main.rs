@@ -53,6 +53,9 @@ fn main() -> ExitCode {
 
 fn run(cli: Cli) -> Result<ExitCode, Error> {
     let is_tracing = matches!(cli.command, Command::Agent(_) | Command::Trace { .. });
+    if is_tracing {
+        termtrace_node::kernel::share_one_heap();
+    }
     let console = start(&cli.common, is_tracing)?;
     match cli.command {
         Command::Trace { args, html } => {

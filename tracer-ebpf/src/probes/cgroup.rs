@@ -8,26 +8,25 @@ use crate::kernel::copy_text;
 use crate::maps::{Then, emit, within_budget};
 use crate::task::{Task, current_pid};
 
-/// Wakes the reader: a new container's bundle must be read before the container is gone again.
 #[raw_tracepoint(tracepoint = "cgroup_mkdir")]
 pub fn cgroup_mkdir(ctx: RawTracePointContext) -> u32 {
-    report(kind::CGROUP_MADE, ctx.arg(1), Then::Wake);
+    report(kind::CGROUP_MADE, ctx.arg(1));
     0
 }
 
 #[raw_tracepoint(tracepoint = "cgroup_rmdir")]
 pub fn cgroup_rmdir(ctx: RawTracePointContext) -> u32 {
-    report(kind::CGROUP_REMOVED, ctx.arg(1), Then::Queue);
+    report(kind::CGROUP_REMOVED, ctx.arg(1));
     0
 }
 
 #[inline(always)]
-fn report(kind: u32, path: u64, then: Then) {
+fn report(kind: u32, path: u64) {
     let pid = current_pid();
     if pid != 0 && (Task::current().is_on_node() || within_budget()) {
         emit(kind, pid, |record: &mut Cgroup| {
             copy_text(&mut record.path, path);
-            then
+            Then::Queue
         });
     }
 }

@@ -70,9 +70,17 @@ pub fn sched_process_exec(ctx: RawTracePointContext) -> u32 {
         copy_text(&mut record.program, program);
         record.arguments_len =
             copy_user(&mut record.arguments, start, end - start).unwrap_or(0) as u16;
-        Then::Queue
+        // A new container's bundle must be read before the container is gone again.
+        if starts_a_container(end) { Then::Wake } else { Then::Queue }
     });
     0
+}
+
+/// Whether the arguments that end at this address end in `start` and a container's id.
+#[inline(always)]
+fn starts_a_container(end: u64) -> bool {
+    const ID_AND_NUL: u64 = 65;
+    read_user::<u64>(end - ID_AND_NUL - 8) >> 8 == u64::from_le_bytes(*b"\0start\0\0")
 }
 
 /// A plugin has no arguments, and may be gone before user space could read its environment.

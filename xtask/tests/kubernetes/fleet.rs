@@ -35,6 +35,35 @@ fn import_image(node: &Node) -> Result<()> {
     node.sh("ctr images import --local /run/termtrace-image.tar").map(drop)
 }
 
+fn helm(node: &Node, args: &[&str]) -> Result<()> {
+    let target = ["--namespace=termtrace", "--kubeconfig"];
+    run(chart::helm()?.args(args).args(target).arg(node.kubeconfig())).map(drop)
+}
+
+fn install(node: &Node, values: &str) -> Result<()> {
+    import_image(node)?;
+    let labels = json!({"pod-security.kubernetes.io/enforce": "privileged"});
+    node.apply(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "termtrace", "labels": labels}}).to_string())?;
+    let folder = chart::folder().display().to_string();
+    helm(
+        node,
+        &["upgrade", "--install", "termtrace", &folder, values, "--disable-openapi-validation"],
+    )
+}
+
+fn in_its_namespace(node: &Node, arguments: &str) -> Result<String> {
+    node.kubectl(&Vec::from_iter(arguments.split(' ').chain(["--namespace=termtrace"])))
+}
+
+fn wait_for_the_agent(node: &Node) -> Result<()> {
+    in_its_namespace(node, "rollout status daemonset/termtrace --timeout=300s").map(drop)
+}
+
+fn uninstall(node: &Node) -> Result<()> {
+    helm(node, &["uninstall", "termtrace"])?;
+    in_its_namespace(node, "wait pods --all --for=delete --timeout=300s").map(drop)
+}
+
 fn one_off_pods(node: &Node) -> Result<String> {
     node.kubectl(&[
         "get",
@@ -51,37 +80,15 @@ fn a_hung_pod_shows_its_cause_with_the_chart_and_without_it() -> Result<()> {
     let (node, _turn) = shared()?;
     let (collector, folder) = (Collector::start(None)?, tempfile::tempdir()?);
     forward(node, collector.endpoint.rsplit(':').next().unwrap().parse()?)?;
-    import_image(node)?;
-    let helm = |args: &[&str]| {
-        run(chart::helm()?
-            .args(args)
-            .args(["--namespace=termtrace", "--kubeconfig"])
-            .arg(node.kubeconfig()))
-    };
-    let labels = json!({"pod-security.kubernetes.io/enforce": "privileged"});
-    node.apply(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "termtrace", "labels": labels}}).to_string())?;
     // The node's network, since the collector is on its loopback.
     let values = format!(
         "--set=hostNetwork=true,otlp.endpoint={},agent.stuckAfter={STUCK_AFTER}",
         collector.endpoint
     );
-    helm(&[
-        "upgrade",
-        "--install",
-        "termtrace",
-        chart::folder().to_str().unwrap(),
-        &values,
-        "--disable-openapi-validation",
-    ])?;
+    install(node, &values)?;
     let pod = node.run("fleet", launcher(Some("runc-old")))?;
     let fix = format!("rmdir {}", pod.isolate_a_thread()?);
-    node.kubectl(&[
-        "rollout",
-        "status",
-        "--namespace=termtrace",
-        "daemonset/termtrace",
-        "--timeout=300s",
-    ])?;
+    wait_for_the_agent(node)?;
     pod.delete()?;
 
     node.patiently("the marker", || {
@@ -151,15 +158,7 @@ fn a_hung_pod_shows_its_cause_with_the_chart_and_without_it() -> Result<()> {
     );
     assert_eq!(one_off_pods(node)?, "");
 
-    helm(&["uninstall", "termtrace"])?;
-    node.kubectl(&[
-        "wait",
-        "pods",
-        "--namespace=termtrace",
-        "--all",
-        "--for=delete",
-        "--timeout=300s",
-    ])?;
+    uninstall(node)?;
     why()?;
     assert_eq!(one_off_pods(node)?, "");
     node.sh(&fix).map(drop)
@@ -168,6 +167,45 @@ fn a_hung_pod_shows_its_cause_with_the_chart_and_without_it() -> Result<()> {
 mod more {
     use super::*;
     use crate::node::{alone, spec};
+
+    /// Busy loops have requested nearly all of the node's CPU, so the agent gets only its share.
+    #[test]
+    fn the_chart_keeps_the_agent_alive_and_tracing_on_a_saturated_node() -> Result<()> {
+        let (node, _turn) = alone()?;
+        install(node, &format!("--set=agent.output=json,agent.stuckAfter={STUCK_AFTER}"))?;
+        wait_for_the_agent(node)?;
+        let victim = node.run("victim", spec(json!({}), json!({})))?;
+        let cpus: u32 = node.sh("nproc")?.parse()?;
+        let script =
+            "trap 'exit 0' TERM; for n in 1 2 3 4 5 6; do while :; do :; done & done; wait";
+        let requests = json!({"cpu": format!("{}m", 1000 * cpus - 200)});
+        let loops = json!({"command": ["sh", "-c", script], "resources": {"requests": requests}});
+        let loops = node.run("loops", spec(loops, json!({})))?;
+
+        let earlier = in_its_namespace(
+            node,
+            "get events --field-selector=reason=Unhealthy -o jsonpath={..count}",
+        )?;
+        victim.delete()?;
+        // Four periods of the liveness probe, and twelve of the readiness probe.
+        std::thread::sleep(std::time::Duration::from_secs(120));
+        let log = in_its_namespace(node, "logs daemonset/termtrace");
+        let failures = in_its_namespace(
+            node,
+            "get events --field-selector=reason=Unhealthy -o jsonpath={..count}",
+        );
+        let restarts = in_its_namespace(node, "get pods -o jsonpath={..restartCount}");
+        loops.delete()?;
+        loops.teardown()?;
+        uninstall(node)?;
+
+        let log = log?;
+        assert_eq!((failures?, restarts?), (earlier, "0".into()), "{log}");
+        let is_it =
+            |line: &str| line.contains(r#""type":"teardown""#) && line.contains(&victim.uid);
+        assert!(log.lines().any(is_it) && !log.contains("was held up"), "{log}");
+        Ok(())
+    }
 
     #[test]
     fn a_node_whose_kubelet_is_the_fault_is_said_to_be() -> Result<()> {

@@ -27,6 +27,15 @@ impl Blocker {
     }
 }
 
+/// What a group's change means for the pods that followed its leader.
+#[derive(Default)]
+pub struct Change {
+    /// It is now the one that is looked at.
+    pub new_leader: Option<String>,
+    /// They must be looked at themselves again.
+    pub released: BTreeSet<String>,
+}
+
 struct Group {
     leader: String,
     followers: BTreeSet<String>,
@@ -46,13 +55,13 @@ impl Groups {
         group.is_some_and(|group| group.leader != pod)
     }
 
-    /// Notes what holds a pod now. If it led a group for something else, that group ends, and
-    /// this gives the pods that must be looked at again themselves.
-    pub fn place(&mut self, pod: &str, blocker: Option<&Blocker>) -> BTreeSet<String> {
+    /// Notes what holds a pod now. If a look at a leader has shown something else, its group ends.
+    /// If it has only had an event, such as a retry, another pod leads in its place.
+    pub fn place(&mut self, pod: &str, blocker: Option<&Blocker>, was_looked_at: bool) -> Change {
         if self.blocker_of.get(pod) == blocker {
-            return BTreeSet::new();
+            return Change::default();
         }
-        let released = self.remove(pod);
+        let change = self.remove(pod, was_looked_at);
         if let Some(blocker) = blocker {
             self.blocker_of.insert(pod.into(), blocker.clone());
             if let Some(group) = self.groups.get_mut(blocker) {
@@ -62,19 +71,24 @@ impl Groups {
                 self.groups.insert(blocker.clone(), group);
             }
         }
-        released
+        change
     }
 
-    fn remove(&mut self, pod: &str) -> BTreeSet<String> {
-        let Some(blocker) = self.blocker_of.remove(pod) else { return BTreeSet::new() };
-        let Some(mut group) = self.groups.remove(&blocker) else { return BTreeSet::new() };
+    fn remove(&mut self, pod: &str, was_looked_at: bool) -> Change {
+        let mut change = Change::default();
+        let Some(blocker) = self.blocker_of.remove(pod) else { return change };
+        let Some(mut group) = self.groups.remove(&blocker) else { return change };
         if group.followers.remove(pod) {
             self.groups.insert(blocker, group);
-            return BTreeSet::new();
+        } else if was_looked_at {
+            for follower in &group.followers {
+                self.blocker_of.remove(follower);
+            }
+            change.released = group.followers;
+        } else if let Some(leader) = group.followers.pop_last() {
+            change.new_leader = Some(leader.clone());
+            self.groups.insert(blocker, Group { leader, ..group });
         }
-        for follower in &group.followers {
-            self.blocker_of.remove(follower);
-        }
-        group.followers
+        change
     }
 }

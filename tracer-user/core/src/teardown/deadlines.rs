@@ -21,6 +21,12 @@ const LONGEST_LEAD: Nanos = 3 * SECOND;
 /// than a finding waits for it, and then this one stands in.
 const EARLY_LOOK: Nanos = 2 * SECOND;
 
+/// A time from `at` on, and within about `slack` of it. Such times fall together, so that the looks
+/// at several pods share one reading of the node.
+pub fn on_grid(at: Nanos, slack: Nanos) -> Nanos {
+    at.next_multiple_of(SECOND << (slack / SECOND).max(1).ilog2())
+}
+
 /// What is known about one pod, for judging its open steps.
 pub struct Deadlines<'a> {
     pub pod: &'a Pod,
@@ -82,9 +88,7 @@ impl Deadlines<'_> {
         if alarm.is_none() {
             return last_look + pause;
         }
-        // Pods whose looks fall on the same second share one reading of the node.
-        let grid = SECOND << (pause / SECOND).ilog2();
-        (last_look + pause / 2).next_multiple_of(grid)
+        on_grid(last_look + pause / 2, pause)
     }
 
     /// The diagnosis of a step that has ended with no alarm, though its own times show that it was

@@ -10,8 +10,6 @@ pub const EVIDENCE_WAIT: Nanos = 1800 * MILLISECOND;
 /// A healthy teardown goes from one event to the next within this, and so is scanned only at its end.
 const SCAN_PAUSE: Nanos = 250 * MILLISECOND;
 const LONGEST_SCAN_PAUSE: Nanos = 30 * SECOND;
-/// A CNI plugin that runs for longer may have exited unseen.
-const PLUGIN_WAIT: Nanos = 500 * MILLISECOND;
 
 /// The answer to an examination.
 pub struct Sample {
@@ -144,10 +142,6 @@ impl QuickScans {
     /// nothing happens.
     pub fn take_due(&mut self, pod: &Pod, dead: Mark, now: Nanos) -> Option<Request> {
         self.next = self.next.max(dead.at + SCAN_PAUSE);
-        // The netns stays while a plugin runs, and the plugin's exit brings the next scan forward.
-        if let Some(plugin) = pod.plugins.iter().rfind(|run| run.ended.is_none()) {
-            self.next = self.next.max(plugin.started + PLUGIN_WAIT);
-        }
         // The kubelet removes the cgroup last, so there is nothing more to wait for.
         let has_just_gone = pod.cgroup_removed().is_some_and(|at| at > self.last_asked);
         if now < self.next && !has_just_gone {

@@ -299,16 +299,20 @@ impl Engine {
         }
         let verdict = tracker.judge(self.context, out);
         let blocker = tracker.blocker().filter(|_| !verdict.pod_is_gone);
-        let released = self.groups.place(&key, blocker);
-        tracker.set_follower(self.groups.is_follower(&key));
+        let change = self.groups.place(&key, blocker, verdict.was_looked_at);
+        tracker.set_follower(self.groups.is_follower(&key), self.context.now);
         if let Some(at) = tracker.wake()
             && !verdict.pod_is_gone
         {
             self.agenda.insert((at, key.clone()));
         }
         self.registry.on_judged(self.context.now, &key, verdict);
-        for follower in released {
-            self.registry.release(self.context.now, follower);
+        let now = self.context.now;
+        if let Some(leader) = change.new_leader {
+            self.registry.reschedule(leader, |tracker| tracker.set_follower(false, now));
+        }
+        for follower in change.released {
+            self.registry.reschedule(follower, |tracker| tracker.forget_blocker(now));
         }
     }
 }

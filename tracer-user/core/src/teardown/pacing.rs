@@ -3,7 +3,7 @@
 use super::Context;
 use super::alarms::Alarms;
 use super::culprits::Blocker;
-use super::deadlines::Deadlines;
+use super::deadlines::{Deadlines, on_grid};
 use super::looks::{Examinations, Purpose, QuickScans};
 use crate::facts::Pod;
 use crate::model::cause::StepName;
@@ -15,6 +15,7 @@ use crate::steps::{StepId, StepSpan};
 const BETWEEN_FOLLOWERS_LOOKS: Nanos = 600 * SECOND;
 /// When a shared culprit lets go, its pods move on within this, and then need no look.
 const RELEASE_PAUSE: Nanos = SECOND;
+const LONGEST_PAUSE: Nanos = 16 * SECOND;
 
 /// What a pod's looks are planned from.
 #[derive(Clone, Copy)]
@@ -56,15 +57,17 @@ impl Pacing {
         self.blocked = blocker.map(|blocker| (step.clone(), blocker));
     }
 
-    pub fn set_follower(&mut self, is_follower: bool) {
+    pub fn set_follower(&mut self, is_follower: bool, now: Nanos) {
+        if self.followed_step().is_some() && !is_follower {
+            // Its look is overdue. But its kin are set free at about the same time, and can share one.
+            let unseen_for = now.saturating_sub(self.examinations.last_asked());
+            self.paused_until = on_grid(now + RELEASE_PAUSE, (unseen_for / 4).min(LONGEST_PAUSE));
+        }
         self.is_follower = is_follower;
     }
 
     /// The last look no longer tells how the pod stands.
-    pub fn forget_blocker(&mut self, now: Nanos) {
-        if self.followed_step().is_some() {
-            self.paused_until = now + RELEASE_PAUSE;
-        }
+    pub fn forget_blocker(&mut self) {
         self.blocked = None;
     }
 
@@ -130,7 +133,11 @@ impl Pacing {
         requests: &mut Vec<Request>,
     ) -> Option<Nanos> {
         let dead = pod.dead()?;
-        if !pod.has_leftovers() || self.followed_step().is_some() {
+        // The netns stays while a plugin runs, and the plugin's exit brings a scan.
+        let plugin_runs =
+            pod.coverage().is_whole() && pod.plugins.iter().any(|run| run.ended.is_none());
+        let awaits_an_event = plugin_runs || self.followed_step().is_some();
+        if !pod.has_leftovers() || (awaits_an_event && pod.cgroup_removed().is_none()) {
             return None;
         }
         requests.extend(self.quick_scans.take_due(pod, dead, now));

@@ -86,10 +86,10 @@ impl Registry {
         self.news = at;
     }
 
-    /// No other pod is looked at in this one's place any more.
-    pub fn release(&mut self, now: Nanos, key: String) {
+    /// Changes when a pod is looked at, which is no fact and so no part of its trail.
+    pub fn reschedule(&mut self, key: String, change: impl FnOnce(&mut Tracker)) {
         if let Some(tracker) = self.pods.get_mut(&key) {
-            tracker.forget_blocker(now);
+            change(tracker);
             self.changed.insert(key);
         }
     }

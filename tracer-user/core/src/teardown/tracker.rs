@@ -25,6 +25,8 @@ use crate::steps::{self, Scope, StepId, StepSpan};
 #[derive(Default)]
 pub struct Verdict {
     pub pod_is_gone: bool,
+    /// Evidence has come since the last judgement.
+    pub was_looked_at: bool,
     /// Something of it is stopping.
     pub is_under_way: bool,
     pub removed_containers: Vec<(String, Container)>,
@@ -68,16 +70,17 @@ impl Tracker {
     }
 
     /// Whether another pod with the same blocker is looked at in its place.
-    pub fn set_follower(&mut self, is_follower: bool) {
-        self.pacing.set_follower(is_follower);
-    }
-
-    /// Something has happened to it, or to the pod that was looked at in its place.
-    pub fn forget_blocker(&mut self, now: Nanos) {
+    pub fn set_follower(&mut self, is_follower: bool, now: Nanos) {
         if let Some(step) = self.pacing.followed_step() {
             self.alarms.vouch_for(step, now);
         }
-        self.pacing.forget_blocker(now);
+        self.pacing.set_follower(is_follower, now);
+    }
+
+    /// Something has happened to it, or a look at the pod in its place has shown a change.
+    pub fn forget_blocker(&mut self, now: Nanos) {
+        self.set_follower(false, now);
+        self.pacing.forget_blocker();
     }
 
     /// `is_new` is false for a container that may have been there all along.
@@ -137,7 +140,8 @@ impl Tracker {
         let situation = Situation { pod: &self.pod, alarms: &self.alarms, steps: &steps, context };
         self.pacing.examine_if_wanted(situation, &mut out.requests);
         self.judge_ended_steps(&steps, context);
-        let facts_changed = self.judge_late_steps(&steps, context, out);
+        let arrival = self.pacing.examinations.take_arrival(context.now);
+        let facts_changed = self.judge_late_steps(&steps, arrival, context, out);
         let situation = Situation { pod: &self.pod, alarms: &self.alarms, steps: &steps, context };
         let next_look = self.pacing.plan_examination(situation, &mut out.requests);
         let next_scan = self.pacing.plan_quick_scan(&self.pod, context.now, &mut out.requests);
@@ -160,6 +164,7 @@ impl Tracker {
         self.remind(&steps, has_moved, context, out);
         Verdict {
             pod_is_gone: false,
+            was_looked_at: arrival == Arrival::Evidence,
             is_under_way: steps.iter().any(StepSpan::is_open) || self.is_teardown(),
             removed_containers: self.forget_restarts(&steps, context, out),
         }
@@ -234,8 +239,13 @@ impl Tracker {
     }
 
     /// Diagnoses the late steps, if evidence has come or has failed to. True if that changed a fact.
-    fn judge_late_steps(&mut self, steps: &[StepSpan], context: Context, out: &mut Output) -> bool {
-        let arrival = self.pacing.examinations.take_arrival(context.now);
+    fn judge_late_steps(
+        &mut self,
+        steps: &[StepSpan],
+        arrival: Arrival,
+        context: Context,
+        out: &mut Output,
+    ) -> bool {
         let mut facts_changed = false;
         for step in steps {
             let deadlines = self.deadlines(context);

@@ -20,6 +20,7 @@ const MOST_DESCRIPTORS: usize = 1 << 20;
 const MOST_PATHS: usize = 1 << 16;
 /// For this long, a finished pass vouches that there is no other holder.
 const FRESH_FOR: Duration = Duration::from_secs(15);
+const RECENT_FOR: Duration = Duration::from_secs(60);
 
 /// How a process holds something.
 #[derive(Clone, Copy)]
@@ -165,6 +166,16 @@ impl Search {
     /// `pipe:[7]` or a file's name.
     pub fn descriptors_like(&mut self, table: &Table, target: &str) -> Vec<(Pid, u32)> {
         self.search_descriptors(table);
+        self.found_like(target)
+    }
+
+    /// The same from a search of the last minute, with no new one. `None` if there was none.
+    pub fn recent_descriptors_like(&self, target: &str) -> Option<Vec<(Pid, u32)>> {
+        let finished = self.open.current.finished?;
+        (finished.elapsed() < RECENT_FOR).then(|| self.found_like(target))
+    }
+
+    fn found_like(&self, target: &str) -> Vec<(Pid, u32)> {
         let wanted = key(target);
         let all = self.open.both().flat_map(|pass| &pass.descriptors);
         let mut found: Vec<(Pid, u32)> =

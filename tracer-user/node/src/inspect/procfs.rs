@@ -170,7 +170,7 @@ impl DescriptorInfo {
 }
 
 /// What makes two descriptors the same file.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct FileId {
     device: (u32, u32),
     pub inode: u64,

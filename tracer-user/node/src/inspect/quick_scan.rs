@@ -60,7 +60,10 @@ impl Scanner {
         let has_gone_on = cgroup == Some(false);
 
         let netns = match &sandbox.netns {
-            Some(path) => root.exists(path) && known.mounts(root)?.at_netns(path).next().is_some(),
+            Some(path) => match root.is_mount_point(path) {
+                Some(is_mounted) => is_mounted,
+                None => known.mounts(root)?.at_netns(path).next().is_some(),
+            },
             None => !has_gone_on && !cni::damaged(root, |it| it.contains(&sandbox.id)).is_empty(),
         };
         let uid = &sandbox.pod.uid;

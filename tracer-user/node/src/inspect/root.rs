@@ -6,7 +6,7 @@ use std::io::Read;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::time::SystemTime;
 
-use rustix::fs::{Mode, OFlags, ResolveFlags};
+use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags, StatxAttributes, StatxFlags};
 
 use super::hangs;
 use super::procfs::FIRST_READ;
@@ -76,6 +76,20 @@ impl Root {
 
     pub fn modified(self, path: &str) -> Option<SystemTime> {
         self.with_path(path, |path| fs::metadata(path)?.modified())?.ok()
+    }
+
+    /// `None` on a kernel that cannot tell. It asks for nothing that a server would have to answer.
+    pub fn is_mount_point(self, path: &str) -> Option<bool> {
+        let ask = |handle| {
+            let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
+            rustix::fs::statx(handle, "", flags, StatxFlags::empty()).ok()
+        };
+        let Some(file) = self.with_handle(path, OFlags::PATH, |handle| Some(ask(handle))) else {
+            return Some(false);
+        };
+        let file =
+            file.filter(|it| it.stx_attributes_mask.contains(StatxAttributes::MOUNT_ROOT))?;
+        Some(file.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
     }
 
     pub fn is_cgroup2(self, path: &str) -> bool {

@@ -21,6 +21,11 @@ pub fn mounts_of<'a>(mounts: &'a Mounts, pod_uid: &'a str) -> impl Iterator<Item
     mounts.all().filter(of_pod)
 }
 
+pub fn outline(mounts: &Mounts, pod_uid: &str) -> Vec<Volume> {
+    let volume = |entry| Volume { mount: mounts.describe(entry), ..Volume::default() };
+    mounts_of(mounts, pod_uid).take(MOST_VOLUMES).map(volume).collect()
+}
+
 /// With who holds each, and who waits on it.
 pub fn describe(node: &Examiner, pod_uid: &str) -> Vec<Volume> {
     // Of mounts that are stacked on one path, only the top one can be held or unmounted.

@@ -20,8 +20,10 @@ use termtrace_core::model::time::Nanos;
 const SEARCH_LIMIT: Duration = Duration::from_millis(600);
 /// Longer than the time between two looks at a pod that is stuck.
 const REST_AFTER: Duration = Duration::from_secs(90);
-/// Requests that come within this of a look wait for each other, and share the next.
-const LEAST_BETWEEN_LOOKS: Duration = Duration::from_millis(400);
+/// Requests that come soon after a look wait for each other, and share the next. The dearer the
+/// look was, the longer they wait, up to what still leaves a finding time for its evidence.
+const LEAST_BETWEEN_LOOKS: Duration = Duration::from_millis(250);
+const MOST_BETWEEN_LOOKS: Duration = Duration::from_secs(1);
 
 pub enum Answer {
     Observation(Observation),
@@ -169,10 +171,12 @@ fn examine(inbox: &Inbox<Subject>, answers: &Sender<Answer>) {
         }
         inbox.wait(next_look.saturating_duration_since(Instant::now()), |it| it.is_urgent);
         let Some(subjects) = inbox.take() else { return };
-        (has_work_left, next_look) = (true, Instant::now() + LEAST_BETWEEN_LOOKS);
+        let began = Instant::now();
         inspector.examine(&each_pod_once(subjects), |observation| {
             send(inbox, answers, Answer::Observation(observation));
         });
+        has_work_left = true;
+        next_look = began + (20 * began.elapsed()).clamp(LEAST_BETWEEN_LOOKS, MOST_BETWEEN_LOOKS);
     }
 }
 

@@ -3,10 +3,12 @@
 use std::cell::LazyCell;
 use std::error::Error as StdError;
 use std::fmt;
+use std::fs::File;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::MetadataExt;
 
 use aya::maps::{Map, MapError};
-use aya::programs::{BtfTracePoint, FExit, RawTracePoint};
+use aya::programs::{BtfTracePoint, FExit, Program, RawTracePoint};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 
@@ -83,7 +85,8 @@ impl Probes {
             watched: take_map(&mut programs, "WATCHED")?,
             namespaces: take_map(&mut programs, "NODE_NAMESPACES")?,
             counters: take_map(&mut programs, "LOSSES")?,
-            programs,
+            statistics: programs.programs().filter_map(|(_, it)| statistics(it)).collect(),
+            _programs: programs,
             logger,
             translator: Default::default(),
             unwatched: 0,
@@ -92,6 +95,10 @@ impl Probes {
             refused_hooks,
         })
     }
+}
+
+fn statistics(program: &Program) -> Option<File> {
+    File::open(format!("/proc/self/fdinfo/{}", program.fd().ok()?.as_fd().as_raw_fd())).ok()
 }
 
 fn load(options: Options, debug: bool) -> Result<Ebpf, Error> {

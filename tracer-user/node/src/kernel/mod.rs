@@ -7,7 +7,9 @@ mod load;
 pub mod preflight;
 mod records;
 
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::fs::File;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::FileExt;
 
 use aya::Ebpf;
 use aya::maps::{HashMap, MapData, PerCpuArray, RingBuf};
@@ -47,6 +49,16 @@ pub fn release_memory() {
     // SAFETY: it takes no pointer, and locks the allocator itself.
     unsafe {
         libc::malloc_trim(0)
+    };
+}
+
+/// glibc gives each thread a heap of its own, which keeps what its busiest moment took.
+#[allow(unsafe_code, reason = "glibc has no other way")]
+pub fn share_one_heap() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes no pointer, and locks the allocator itself.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1)
     };
 }
 
@@ -101,7 +113,9 @@ impl Losses {
 
 /// The attached probes. Dropping this detaches them.
 pub struct Probes {
-    programs: Ebpf,
+    _programs: Ebpf,
+    /// The `fdinfo` of each program that is loaded, kept open since it is read often.
+    statistics: Vec<File>,
     ring: RingBuf<MapData>,
     watched: HashMap<MapData, u32, u32>,
     namespaces: HashMap<MapData, u32, u8>,
@@ -214,11 +228,12 @@ impl Probes {
 
     /// Sums a line of the programs' `fdinfo`; aya does not expose `recursion_misses`.
     fn statistic(&self, label: &str) -> u64 {
-        let of_program = |program: &aya::programs::Program| {
-            let descriptor = program.fd().ok()?.as_fd().as_raw_fd();
-            let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{descriptor}")).ok()?;
-            info.lines().find_map(|line| line.strip_prefix(label)?.trim().parse::<u64>().ok())
+        let of_program = |file: &File| {
+            let mut bytes = [0; 1024];
+            let len = file.read_at(&mut bytes, 0).ok()?;
+            let mut lines = str::from_utf8(&bytes[..len]).ok()?.lines();
+            lines.find_map(|line| line.strip_prefix(label)?.trim().parse::<u64>().ok())
         };
-        self.programs.programs().filter_map(|(_, program)| of_program(program)).sum()
+        self.statistics.iter().filter_map(of_program).sum()
     }
 }

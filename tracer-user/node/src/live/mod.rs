@@ -1,6 +1,6 @@
 //! The live loop: probes and the node in, reports out.
 
-mod pace;
+mod pauses;
 
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
@@ -12,7 +12,7 @@ use termtrace_core::model::health::{Health, Trouble};
 use termtrace_core::model::identity::PodName;
 use termtrace_core::model::observation::{Event, Observation};
 use termtrace_core::model::report::Report;
-use termtrace_core::model::time::{Nanos, SECOND};
+use termtrace_core::model::time::{MILLISECOND, Nanos, SECOND};
 use tokio::io::unix::AsyncFd;
 use tokio::sync::mpsc;
 
@@ -22,8 +22,11 @@ use crate::kernel::{self, Losses, Probes, Role, TtrpcHook};
 use crate::run::Run;
 use crate::signals::StopSignals;
 use crate::{Error, clock};
-use pace::Pace;
+use pauses::Pauses;
 
+/// The ring and the API's queue are polled, since a wake-up for each event would be most of the
+/// tracer's cost. Events carry their own times, so reading them late changes no duration.
+const POLL: Nanos = 500 * MILLISECOND;
 /// A survey reads every process, and a daemon may be in a crash loop.
 const LEAST_BETWEEN_SURVEYS: Nanos = 2 * SECOND;
 /// A loss that is noticed late would count against a teardown that began after it.
@@ -62,12 +65,13 @@ pub struct Live {
     answers: mpsc::Receiver<Answer>,
     stop_signals: StopSignals,
     is_told_to_stop: bool,
-    pace: Pace,
+    pauses: Pauses,
     /// Some folder does not answer, and its pods may have been missed.
     has_hung_folder: bool,
     dropped_confirmations: u64,
     losses: Losses,
     losses_checked: Nanos,
+    has_unchecked_records: bool,
     /// A look for new daemons is wanted and, if true, for all pods as well.
     wanted_survey: Option<bool>,
     last_survey: Nanos,
@@ -112,11 +116,12 @@ impl Live {
             answers,
             stop_signals,
             is_told_to_stop: false,
-            pace: Pace::default(),
+            pauses: Pauses::default(),
             has_hung_folder: false,
             dropped_confirmations: 0,
             losses: Losses::default(),
             losses_checked: 0,
+            has_unchecked_records: false,
             wanted_survey: None,
             last_survey: 0,
             last_housekeeping: 0,
@@ -192,7 +197,7 @@ impl Live {
         if now >= until || self.is_told_to_stop {
             return None;
         }
-        let poll = self.pace.next_poll(now);
+        let poll = now + POLL;
         let wake = self.run.engine.next_tick().map_or(poll, |tick| tick.min(poll)).min(until);
         let answer = tokio::select! {
             biased;
@@ -200,7 +205,6 @@ impl Live {
                 self.is_told_to_stop = true;
                 return None;
             }
-            Some(observation) = next_of(&mut self.api) => Some(Answer::Observation(observation)),
             answer = self.answers.recv() => answer,
             ready = self.doorbell.readable() => {
                 ready.into_iter().for_each(|mut guard| guard.clear_ready());
@@ -232,11 +236,13 @@ impl Live {
             )
             .collect();
         let now = clock::now();
-        self.pace.on_turn(now);
+        self.pauses.on_turn(now);
         let caught_up = self.read_ring(now);
         answers.into_iter().for_each(|answer| self.take(answer));
         if caught_up && self.run.engine.next_tick().is_some_and(|tick| tick <= now) {
-            self.check_losses(now);
+            if self.has_unchecked_records || now >= self.losses_checked + POLL {
+                self.check_losses(now);
+            }
             self.run.check_wall_clock(now);
             self.observe(now, Event::Tick);
         }
@@ -246,7 +252,7 @@ impl Live {
     fn take(&mut self, answer: Answer) {
         match answer {
             Answer::Observation(mut observation) => {
-                self.pace.doubt_if_read_late(&mut observation);
+                self.pauses.doubt_if_read_late(&mut observation);
                 self.observe(observation.at, observation.event);
             }
             Answer::DaemonChanged => drop(self.wanted_survey.get_or_insert(false)),
@@ -265,6 +271,7 @@ impl Live {
                 self.workers.quick.add(Quick::Hint(pid));
             }
             if records > 0 {
+                self.has_unchecked_records = true;
                 self.check_ring_losses(now);
             }
             if is_empty {
@@ -284,7 +291,6 @@ impl Live {
         if let Event::ApiAccess { available } = event {
             self.api_connected = available;
         }
-        self.pace.on_event(at, &event);
         self.run.observe(at, event);
         for request in self.run.take_requests() {
             self.ask(at, request);
@@ -337,7 +343,7 @@ impl Live {
 
     fn check_losses(&mut self, now: Nanos) {
         let earlier = std::mem::replace(&mut self.losses, self.probes.losses());
-        self.losses_checked = now;
+        (self.losses_checked, self.has_unchecked_records) = (now, false);
         let count = self.losses.events().saturating_sub(earlier.events());
         if count > 0 {
             self.observe(
@@ -402,7 +408,7 @@ impl Live {
             dropped: self.probes.losses().by_reason().into_iter().chain(own).collect(),
             cpu_time: clock::read(ClockId::ProcessCPUTime),
             probe_time: self.probes.run_time(),
-            held_up_time: self.pace.held_up_time,
+            held_up_time: self.pauses.held_up_time,
             troubles: self.troubles(),
             api_connected: self.api_connected,
             watched_processes: self.watched_processes,

@@ -22,8 +22,8 @@ use crate::Error;
 use claims::Claims;
 pub(crate) use claims::is_claimed;
 use recorder::{LeftOpen, Opened, Progress, Recorder};
+pub(crate) use recordings::all_files;
 pub use recordings::{Stored, boot_id, list, save};
-pub(crate) use recordings::{all_files, create_recording};
 
 pub const DEFAULT_FOLDER: &str = "/var/lib/termtrace";
 /// Stories that wait for the disk. A drain of a full node fits.
@@ -145,6 +145,10 @@ impl Store {
     /// How long the write that is under way has taken. `None` when there is none.
     pub fn stalled_for(&self) -> Option<Duration> {
         self.progress.stalled_for()
+    }
+
+    pub fn is_failing(&self) -> bool {
+        self.progress.is_failing.load(Ordering::Relaxed)
     }
 
     /// What the spans' ids derive from. It outlives a crash, so that the spans from before find

@@ -5,7 +5,7 @@ use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::mpsc::Receiver;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -30,6 +30,8 @@ pub struct Opened {
 #[derive(Default)]
 pub struct Progress {
     pub dropped: AtomicU64,
+    /// The last write has failed.
+    pub is_failing: AtomicBool,
     busy_since: Mutex<Option<Instant>>,
 }
 
@@ -154,6 +156,7 @@ impl Recorder {
                 self.progress.dropped.fetch_add(1, Ordering::Relaxed);
             }
         }
+        self.progress.is_failing.store(self.failures > 0, Ordering::Relaxed);
         self.failures == 0
     }
 }

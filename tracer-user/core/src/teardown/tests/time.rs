@@ -107,6 +107,8 @@ fn the_mounts_are_left_alone_while_a_plugin_runs_unless_its_exit_may_have_been_l
 
         if is_seen_to_exit {
             stage.see(Event::Exited { pid: 4000, status: ExitStatus(0) });
+        } else {
+            stage.see(Event::Lost { count: 1, skipped: true });
         }
         stage.until(22_700 * MILLISECOND);
         assert_eq!(stage.quick_scans, 1);

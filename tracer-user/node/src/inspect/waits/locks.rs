@@ -52,31 +52,68 @@ fn locks_of(pid: Pid, descriptor: u32) -> Vec<Lock> {
     info.iter().flat_map(|info| info.values("lock")).filter_map(Lock::parse).collect()
 }
 
+fn descriptors_of(pid: Pid) -> impl Iterator<Item = (Pid, u32)> {
+    let numbers = procfs::numbers_in(&format!("/proc/{pid}/fd"));
+    numbers.take(16 * MOST_POLLED_FILES).map(move |number| (pid, number))
+}
+
+/// A file, and the family and the bytes of the lock that is wanted on it, if that is known.
+pub type Question = (FileId, Option<(bool, (u64, u64))>);
+
 impl Reader<'_> {
     /// A thread sleeps until it gets the lock on this descriptor's file.
     pub(super) fn lock_wait(&self, pid: Pid, descriptor: u32, manner: Manner) -> Option<Wait> {
         let (path, file) =
             (procfs::link(pid, &format!("fd/{descriptor}"))?, FileId::of(pid, descriptor)?);
-        let on_file = || self.locks().iter().filter(|lock| lock.inode == file.inode);
-        let wanted =
-            on_file().find(|lock| lock.is_awaited && lock.pid.is_none_or(|own| own == pid));
+        let wanted = self
+            .locks_on(file)
+            .find(|lock| lock.is_awaited && lock.pid.is_none_or(|own| own == pid));
 
-        let mut candidates = self.descriptors_like(&path);
-        // A link or a bind mount can give the same file another name.
-        for taker in on_file().filter(|lock| !lock.is_awaited).filter_map(|lock| lock.pid) {
-            let numbers = procfs::numbers_in(&format!("/proc/{taker}/fd"));
-            candidates.extend(numbers.take(16 * MOST_POLLED_FILES).map(|number| (taker, number)));
+        let holders = self.lock_holders(&path, file, wanted);
+        Some(Wait { kind: WaitKind::FileLock, on: path, manner, holders, ..Wait::default() })
+    }
+
+    fn locks_on(&self, file: FileId) -> impl Iterator<Item = &Lock> {
+        self.locks().iter().filter(move |lock| lock.inode == file.inode)
+    }
+
+    /// All who wait for the same lock in one look share the answer.
+    fn lock_holders(&self, path: &str, file: FileId, wanted: Option<&Lock>) -> Vec<Pid> {
+        let question = (file, wanted.map(|lock| (lock.is_flock, lock.range)));
+        if let Some(holders) = self.seen.lock_holders.borrow().get(&question) {
+            return holders.clone();
         }
         let holds_it = |&(holder, number): &(Pid, u32)| {
             let is_in_the_way = |lock: &Lock| wanted.is_none_or(|it| lock.is_in_the_way_of(it));
             locks_of(holder, number).iter().any(is_in_the_way)
                 && FileId::of(holder, number) == Some(file)
         };
-        let mut holders: Vec<Pid> =
-            candidates.into_iter().filter(holds_it).map(|it| it.0).collect();
+        // A link or a bind mount can give the same file another name than the search looks for.
+        let takers =
+            self.locks_on(file).filter(|lock| !lock.is_awaited).filter_map(|lock| lock.pid);
+        let mut holds: Vec<(Pid, u32)> = takers.flat_map(descriptors_of).filter(holds_it).collect();
+
+        // Since a recent search, a lock that it found has passed only to its holders' children.
+        let recent = self.node.search.borrow().recent_descriptors_like(path);
+        let mut known: Vec<(Pid, u32)> = recent.into_iter().flatten().filter(holds_it).collect();
+        let mut next = 0;
+        while let Some(&(parent, number)) = known.get(next).filter(|_| next < MOST_POLLED_FILES) {
+            let heirs = self.node.table.children(parent).map(|child| (child.pid, number));
+            known.extend(Vec::from_iter(
+                heirs.filter(|heir| !known.contains(heir) && holds_it(heir)),
+            ));
+            next += 1;
+        }
+        if known.is_empty() || !holds.iter().all(|hold| known.contains(hold)) {
+            known = self.descriptors_like(path).into_iter().filter(holds_it).collect();
+        }
+        holds.extend(known);
+
+        let mut holders: Vec<Pid> = holds.into_iter().map(|(holder, _)| holder).collect();
         holders.sort_unstable();
         holders.dedup();
-        Some(Wait { kind: WaitKind::FileLock, on: path, manner, holders, ..Wait::default() })
+        self.seen.lock_holders.borrow_mut().insert(question, holders.clone());
+        holders
     }
 
     /// Some programs, such as iptables and bbolt, try for a lock and sleep in turn. All that shows

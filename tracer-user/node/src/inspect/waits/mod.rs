@@ -30,6 +30,7 @@ const STILL_FOR: Duration = Duration::from_millis(300);
 pub struct Seen {
     tasks: RefCell<HashMap<Pid, Option<Task>>>,
     locks: OnceCell<Vec<Lock>>,
+    lock_holders: RefCell<HashMap<locks::Question, Vec<Pid>>>,
 }
 
 struct Reader<'a> {

@@ -1,5 +1,7 @@
 //! Gathers the evidence about pods. What several pods share is read once, and only if needed.
 
+mod remains;
+
 use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeSet, HashMap};
 
@@ -12,16 +14,14 @@ use super::root::Root;
 use super::runtimes::{Runtimes, SHIMS};
 use super::sockets::Sockets;
 use super::{
-    bounded, bundle, cni, containerd, kubelet_work, layout, processes, runtime_facts, surroundings,
-    volumes, waits,
+    bounded, bundle, cni, containerd, layout, processes, runtime_facts, surroundings, waits,
 };
 use termtrace_core::model::Pid;
 use termtrace_core::model::daemon_log::{LogEntry, Said};
 use termtrace_core::model::evidence::{
-    Cgroup, ContainerState, Helper, Holder, Mount, PodState, Process, ShimState, Subject, Zombie,
+    Cgroup, ContainerState, Holder, Mount, PodState, Process, ShimState, Subject, Zombie,
 };
 use termtrace_core::model::identity::Identity;
-use termtrace_core::model::names;
 use termtrace_core::model::node::Disk;
 use termtrace_core::model::observation::Verb;
 
@@ -43,8 +43,8 @@ pub struct Examiner<'a> {
     mount_ns: u64,
     containerd_root: OnceCell<Option<String>>,
     /// The DEL processes, each with its sandbox.
-    plugins: OnceCell<Vec<(String, Helper)>>,
-    left_by_plugins: OnceCell<Vec<(String, Helper)>>,
+    plugins: OnceCell<Vec<(String, Pid)>>,
+    left_by_plugins: OnceCell<Vec<(String, Pid)>>,
     versions: RefCell<HashMap<String, Option<String>>>,
 }
 
@@ -146,47 +146,6 @@ impl<'a> Examiner<'a> {
             !present.contains(known) && self.containerd_root().is_some_and(is_running)
         };
         subject.containers.iter().filter(is_unrecorded).map(|known| known.id.clone()).collect()
-    }
-
-    fn add_remains(&self, subject: &Subject, state: &mut PodState) {
-        let sandbox = &subject.sandbox;
-        if let Some(path) = &sandbox.netns {
-            state.netns =
-                self.mounts.at_netns(path).map(|entry| self.mounts.describe(entry)).collect();
-        }
-        let own = |all: &[(String, Helper)]| -> Vec<Helper> {
-            all.iter().filter(|(id, _)| *id == sandbox.id).map(|(_, it)| it.clone()).collect()
-        };
-        state.plugins = own(self.plugins());
-        if state.plugins.is_empty() && !state.netns.is_empty() {
-            state.plugins = own(self.left_by_plugins());
-        }
-        let damaged = cni::damaged(self.root, |file| file.contains(&sandbox.id));
-        state.damaged_results = damaged.into_iter().map(|(_, path)| path).collect();
-        let attachments = cni::attachments(self.root, |file| file.contains(&sandbox.id));
-        state.plugins_pending =
-            attachments.into_iter().flat_map(|attachment| attachment.plugins).collect();
-        state.volumes = volumes::describe(self, &sandbox.pod.uid);
-        state.kubelet_work = kubelet_work::describe(self, sandbox);
-        state.cgroup = sandbox.cgroup.as_deref().and_then(|path| self.cgroup(path));
-        let is_of_another_sandbox =
-            |id: &str| id != sandbox.id && subject.containers.iter().all(|known| known.id != id);
-        let runs_in = |child: &String| {
-            self.root.text(&format!("{child}/cgroup.procs")).is_some_and(|pids| !pids.is_empty())
-        };
-        let mut children = state.cgroup.iter().flat_map(|cgroup| &cgroup.children);
-        state.superseded = children.any(|child| {
-            names::container_id(names::file_name(child))
-                .is_some_and(|id| is_of_another_sandbox(id) && self.has_shim(id))
-                && runs_in(child)
-        });
-    }
-
-    fn has_shim(&self, id: &str) -> bool {
-        let mut shims = self.table.all().filter(|status| SHIMS.contains(&status.name.as_str()));
-        shims.any(|shim| {
-            bundle::of_shim(shim.pid).is_some_and(|path| bundle::container_of(&path) == id)
-        })
     }
 
     fn container(&self, known: &Identity, siblings: &[&Identity], stalled: bool) -> ContainerState {
@@ -344,21 +303,6 @@ impl<'a> Examiner<'a> {
         })
     }
 
-    fn plugins(&self) -> &[(String, Helper)] {
-        self.plugins.get_or_init(|| {
-            let children = self.daemon.into_iter().flat_map(|daemon| self.table.children(daemon));
-            in_del(children)
-        })
-    }
-
-    /// What plugins have left running with their output open. This reads every process.
-    fn left_by_plugins(&self) -> &[(String, Helper)] {
-        self.left_by_plugins.get_or_init(|| match self.daemon {
-            Some(daemon) => in_del(cni::output_holders(self.table, daemon).into_iter()),
-            None => Vec::new(),
-        })
-    }
-
     fn version(&self, runtime: &str, shim: Option<Pid>) -> Option<String> {
         let mut versions = self.versions.borrow_mut();
         versions
@@ -375,13 +319,6 @@ fn has_worker(state: &PodState) -> bool {
         state.shims.iter().any(|shim| shim.runtime_for(&container.id, &verbs).is_some())
     };
     !state.plugins.is_empty() || state.containers.iter().any(stops)
-}
-
-/// Those that run for a CNI DEL, each with its sandbox.
-fn in_del<'a>(processes: impl Iterator<Item = &'a Status>) -> Vec<(String, Helper)> {
-    let commands = processes.filter_map(|status| Some((cni::running(status)?.0, status)));
-    let deleting = commands.filter(|(command, _)| command.deleting);
-    deleting.map(|(command, status)| (command.sandbox, processes::helper(status))).collect()
 }
 
 /// Whether the log's last word on a container is that of a stop which has not ended.
