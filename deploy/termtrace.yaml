@@ -121,28 +121,29 @@ spec:
           ports:
             - name: metrics
               containerPort: 9464
+          # Not /readyz, which fails for as long as the agent waits for a runtime.
           startupProbe:
-            httpGet: {path: /readyz, port: metrics}
+            httpGet: {path: /healthz, port: metrics}
             periodSeconds: 2
-            timeoutSeconds: 5
+            timeoutSeconds: 20
             failureThreshold: 150
           readinessProbe:
             httpGet: {path: /readyz, port: metrics}
-            periodSeconds: 30
-            timeoutSeconds: 5
+            periodSeconds: 10
+            timeoutSeconds: 20
           # Patient, since a node in trouble is slow, and that is when the agent is needed.
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 30
-            timeoutSeconds: 5
-            failureThreshold: 5
+            timeoutSeconds: 20
+            failureThreshold: 10
           terminationMessagePolicy: FallbackToLogsOnError
           resources:
             limits:
               memory: 256Mi
             requests:
-              cpu: 5m
-              memory: 32Mi
+              cpu: 100m
+              memory: 48Mi
           securityContext:
             # The runtime's files are root's, and Kubernetes gives other users no capabilities.
             runAsUser: 0

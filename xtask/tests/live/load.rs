@@ -83,9 +83,11 @@ fn lost_events_are_counted_and_raise_no_false_alarm() -> Result<()> {
     faults::until(&lab, &format!("test ! -e {}", fault.pod.netns.as_ref().unwrap().display()))?;
     tracer.signal(Signal::SIGCONT)?;
 
-    for pod in &pods {
-        assert_eq!(verdict(&tracer.teardown(pod)?), "unknown partial");
-    }
+    // The ring may have had room for the first pod's exit, which then shows that it was not forced.
+    let verdicts = pods.iter().map(|pod| Ok(verdict(&tracer.teardown(pod)?)));
+    let verdicts = verdicts.collect::<Result<Vec<_>>>()?;
+    assert!(["clean partial", "unknown partial"].contains(&&*verdicts[0]), "{verdicts:?}");
+    assert_eq!(verdicts[1..], ["unknown partial"; 2]);
     fault.verify(&tracer.stuck(&fault.pod)?)?;
     std::thread::sleep(LONG_ENOUGH_TO_ALARM);
     let trace = tracer.stop()?;

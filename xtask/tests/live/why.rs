@@ -106,11 +106,11 @@ fn nothing_of_a_pod_stays_open() -> Result<()> {
         tracer.stuck(&fault.pod)?;
     }
     let pid = lab.sh("grep -lx termtrace /proc/[0-9]*/comm | cut -d/ -f3")?;
-    // A descriptor may be open for the moment of one read.
+    // A descriptor may be open for the moment of one read. Those for its own probes' counts stay.
     until(
         &lab,
         &format!(
-            "links=$(readlink /proc/{pid}/fd/*); ! echo \"$links\" | grep -E 'pods|cgroup|containerd|net:|mnt:|/proc/'"
+            "links=$(readlink /proc/{pid}/fd/* | grep -v ^/proc/{pid}/fdinfo/); ! echo \"$links\" | grep -E 'pods|cgroup|containerd|net:|mnt:|/proc/'"
         ),
     )?;
     tracer.stop().map(drop)

@@ -1,18 +1,19 @@
 //! The live loop: probes and the node in, reports out.
 
+mod begin;
 mod pauses;
+mod poll;
 
 use std::os::fd::OwnedFd;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustix::time::ClockId;
-use termtrace_core::model::api::UNSEEN_WITHOUT_API;
 use termtrace_core::model::evidence::Request;
 use termtrace_core::model::health::{Health, Trouble};
 use termtrace_core::model::identity::PodName;
 use termtrace_core::model::observation::{Event, Observation};
 use termtrace_core::model::report::Report;
-use termtrace_core::model::time::{MILLISECOND, Nanos, SECOND};
+use termtrace_core::model::time::{Nanos, SECOND};
 use tokio::io::unix::AsyncFd;
 use tokio::sync::mpsc;
 
@@ -23,20 +24,13 @@ use crate::run::Run;
 use crate::signals::StopSignals;
 use crate::{Error, clock};
 use pauses::Pauses;
+use poll::Poll;
 
-/// The ring and the API's queue are polled, since a wake-up for each event would be most of the
-/// tracer's cost. Events carry their own times, so reading them late changes no duration.
-const POLL: Nanos = 500 * MILLISECOND;
 /// A survey reads every process, and a daemon may be in a crash loop.
 const LEAST_BETWEEN_SURVEYS: Nanos = 2 * SECOND;
 /// A loss that is noticed late would count against a teardown that began after it.
 const LOSS_CHECK: Nanos = 3 * SECOND;
 const HOUSEKEEPING: Nanos = 60 * SECOND;
-/// Tracing does not wait longer than this for the API's first list.
-const API_WAIT: Duration = Duration::from_secs(5);
-
-/// Nor longer than this for the first survey. The pods are then taken up when it comes.
-const SURVEY_WAIT: Duration = Duration::from_secs(30);
 /// A worker that gives no answer for this long hangs, even on a starved node.
 const WORKER_PATIENCE: Duration = Duration::from_secs(15);
 
@@ -65,6 +59,7 @@ pub struct Live {
     answers: mpsc::Receiver<Answer>,
     stop_signals: StopSignals,
     is_told_to_stop: bool,
+    poll: Poll,
     pauses: Pauses,
     /// Some folder does not answer, and its pods may have been missed.
     has_hung_folder: bool,
@@ -76,14 +71,6 @@ pub struct Live {
     wanted_survey: Option<bool>,
     last_survey: Nanos,
     last_housekeeping: Nanos,
-}
-
-/// Never ready without an API.
-async fn next_of(api: &mut Option<ApiLink>) -> Option<Observation> {
-    match api {
-        Some(api) => api.observations.recv().await,
-        None => std::future::pending().await,
-    }
 }
 
 impl Live {
@@ -116,6 +103,7 @@ impl Live {
             answers,
             stop_signals,
             is_told_to_stop: false,
+            poll: Poll::default(),
             pauses: Pauses::default(),
             has_hung_folder: false,
             dropped_confirmations: 0,
@@ -131,59 +119,6 @@ impl Live {
         Ok(live)
     }
 
-    /// Finds the pods that are already there, and says that tracing has begun.
-    pub async fn begin(&mut self, watch: Option<StartWatch>) {
-        let at = clock::now();
-        self.run.check_wall_clock(at);
-        let survey = self.first_survey().await;
-        if !self.has_runtime {
-            log::warn!("{}. Waiting for one. {}", NoRuntime::PROBLEM, NoRuntime::FIX);
-        }
-        self.api = watch.map(|start| start(survey.pods()));
-        self.adopt(at, survey);
-        let has_api = self.api.is_some();
-        let first_list = async {
-            while let Some(Observation { at, event }) = next_of(&mut self.api).await {
-                let is_last = matches!(event, Event::ApiAccess { .. });
-                self.observe(at, event);
-                if is_last {
-                    break;
-                }
-            }
-        };
-        let is_listed =
-            tokio::time::timeout(if has_api { API_WAIT } else { Duration::ZERO }, first_list)
-                .await
-                .is_ok();
-        if has_api && !is_listed {
-            log::warn!("the API server has not answered yet; until it does, {UNSEEN_WITHOUT_API}");
-        }
-        self.observe(at, Event::Ready { ttrpc_hook: self.probes.ttrpc_hook.to_string() });
-    }
-
-    /// An empty one if it takes too long, or if it is time to stop.
-    async fn first_survey(&mut self) -> Survey {
-        self.workers.quick.add(Quick::Survey { all_pods: true });
-        let began = Instant::now();
-        while began.elapsed() < SURVEY_WAIT {
-            let answer = tokio::select! {
-                () = self.stop_signals.arrived() => {
-                    self.is_told_to_stop = true;
-                    return Survey::default();
-                }
-                answer = self.answers.recv() => answer,
-                () = tokio::time::sleep(Duration::from_millis(250)) => None,
-            };
-            match answer {
-                Some(Answer::Survey(_, survey)) => return survey,
-                Some(answer) => self.take(answer),
-                None => self.workers.supervise(),
-            }
-        }
-        log::warn!("the node's pods could not be listed in time; they are followed once they are");
-        Survey::default()
-    }
-
     /// Whether a stop signal has come, or comes within `limit`.
     pub async fn is_told_to_stop_within(&mut self, limit: Duration) -> bool {
         self.is_told_to_stop |=
@@ -197,7 +132,7 @@ impl Live {
         if now >= until || self.is_told_to_stop {
             return None;
         }
-        let poll = now + POLL;
+        let poll = self.poll.next(now);
         let wake = self.run.engine.next_tick().map_or(poll, |tick| tick.min(poll)).min(until);
         let answer = tokio::select! {
             biased;
@@ -240,7 +175,7 @@ impl Live {
         let caught_up = self.read_ring(now);
         answers.into_iter().for_each(|answer| self.take(answer));
         if caught_up && self.run.engine.next_tick().is_some_and(|tick| tick <= now) {
-            if self.has_unchecked_records || now >= self.losses_checked + POLL {
+            if self.has_unchecked_records || now >= self.losses_checked + poll::USUAL {
                 self.check_losses(now);
             }
             self.run.check_wall_clock(now);
@@ -291,6 +226,7 @@ impl Live {
         if let Event::ApiAccess { available } = event {
             self.api_connected = available;
         }
+        self.poll.on_event(at, &event);
         self.run.observe(at, event);
         for request in self.run.take_requests() {
             self.ask(at, request);

@@ -6,6 +6,7 @@
 mod book;
 mod containerd;
 mod crio;
+pub mod journal;
 mod kubelet;
 mod message;
 mod parser;

@@ -42,13 +42,10 @@ pub fn on_reply(registry: &mut Registry, at: Nanos, reply: &Reply, requests: &mu
     // does a first reading of the bundle that failed.
     if let Some(pid) = reply.pid {
         registry.add_unassigned(id, Container::new(at));
-        let read = |known: &mut Container| known.identity().map(|identity| identity.pid);
-        let pid_in_bundle = registry.update_container(id, read).flatten();
-        if pid_in_bundle.flatten().is_none() {
-            requests.push(Request::Identify { container: id.clone(), shim: Some(reply.shim) });
-        }
+        requests.push(Request::Identify { container: id.clone(), shim: Some(reply.shim) });
         // This pid is in the shim's namespace, so it counts only until the bundle has been read.
-        if pid_in_bundle.is_none() && registry.owners.get(pid).is_none() {
+        let is_unidentified = registry.update_container(id, |known| known.identity().is_none());
+        if is_unidentified == Some(true) && registry.owners.get(pid).is_none() {
             processes::set_init(registry, id, pid);
         }
     }

@@ -110,7 +110,8 @@ fn the_mounts_are_left_alone_while_a_plugin_runs_unless_its_exit_may_have_been_l
         } else {
             stage.see(Event::Lost { count: 1, skipped: true });
         }
-        stage.until(22_700 * MILLISECOND);
+        // A scan follows an exit after a pause. After a loss, one is overdue.
+        stage.until(if is_seen_to_exit { 22_700 } else { 22_500 } * MILLISECOND);
         assert_eq!(stage.quick_scans, 1);
     }
 }

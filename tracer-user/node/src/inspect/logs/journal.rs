@@ -14,6 +14,7 @@ use super::{Extent, MOST_BYTES, Unreadable};
 use crate::inspect::procfs::namespace;
 use crate::inspect::root::Root;
 use termtrace_core::model::Pid;
+use termtrace_core::model::daemon_log::journal::{Entry, next_entry};
 use termtrace_core::model::time::Nanos;
 
 const PROGRAMS: [&str; 3] =
@@ -22,8 +23,6 @@ const PROGRAMS: [&str; 3] =
 /// Less than the wait for a first read, so that what was read by then still counts.
 const TIME_LIMIT: Duration = Duration::from_millis(2500);
 const MOST_ENTRIES: usize = 50_000;
-/// journald splits a longer line than 48 KiB, unless it is configured not to.
-const LONGEST_FIELD: u64 = 1 << 20;
 
 /// What to read.
 pub struct Query<'a> {
@@ -41,15 +40,6 @@ pub struct Position {
     last: Option<Entry>,
     /// Before systemd 236, `journalctl` cannot leave fields out.
     needs_all_fields: bool,
-}
-
-#[derive(Debug, Default, PartialEq)]
-struct Entry {
-    cursor: Vec<u8>,
-    received: Nanos,
-    message: Vec<u8>,
-    /// The message is the start of a line that was too long, and the next one goes on with it.
-    is_split: bool,
 }
 
 /// Why no more entries were read.
@@ -157,50 +147,6 @@ impl Position {
         }
         (entries, Stop::Limit)
     }
-}
-
-/// Reads one entry of the journal's export format.
-fn next_entry(output: &mut impl BufRead) -> io::Result<Option<Entry>> {
-    let mut entry = Entry::default();
-    let mut line = Vec::new();
-    loop {
-        line.clear();
-        if output.by_ref().take(LONGEST_FIELD).read_until(b'\n', &mut line)? == 0 {
-            return Ok(None);
-        }
-        let field = line.strip_suffix(b"\n").ok_or(io::ErrorKind::InvalidData)?;
-        if field.is_empty() {
-            return Ok(Some(entry));
-        }
-        let (name, value) = match field.iter().position(|byte| *byte == b'=') {
-            Some(at) => (&field[..at], field[at + 1..].to_vec()),
-            None => (field, binary_value(output)?),
-        };
-        match name {
-            b"__CURSOR" => entry.cursor = value,
-            b"__MONOTONIC_TIMESTAMP" => {
-                let micros: u64 = String::from_utf8_lossy(&value).parse().unwrap_or_default();
-                entry.received = micros.saturating_mul(1000);
-            }
-            b"MESSAGE" => entry.message = value,
-            b"_LINE_BREAK" => entry.is_split = value == b"line-max",
-            _ => {}
-        }
-    }
-}
-
-/// A value that is not plain text has its length before it, and a newline after it.
-fn binary_value(output: &mut impl BufRead) -> io::Result<Vec<u8>> {
-    let mut length = [0; 8];
-    output.read_exact(&mut length)?;
-    let length = u64::from_le_bytes(length);
-    if length > LONGEST_FIELD {
-        return Err(io::ErrorKind::InvalidData.into());
-    }
-    let mut value = vec![0; length as usize + 1];
-    output.read_exact(&mut value)?;
-    value.pop();
-    Ok(value)
 }
 
 /// A socket whose reads fail from a deadline on.
