@@ -11,6 +11,7 @@ mod error;
 mod explain;
 mod files;
 mod logging;
+mod outputs;
 mod page;
 mod plugin;
 mod read_ahead;
@@ -97,7 +98,7 @@ fn start(flags: &Common, is_tracing: bool) -> Result<Console, Error> {
     Ok(Console::new(flags.output.into(), runbook))
 }
 
-fn block_on(command: impl Future<Output = Result<ExitCode, Error>>) -> Result<ExitCode, Error> {
+fn block_on<T>(command: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(Error::System)?;
     let result = runtime.block_on(command);

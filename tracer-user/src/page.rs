@@ -1,14 +1,16 @@
 //! The file behind `--html`.
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::process::ExitCode;
 
 use termtrace_export::console::Console;
+use termtrace_export::spool::{Spool, Unbroken};
+use termtrace_node::signals::StopSignals;
 
-use crate::Error;
 use crate::cli::shared::Html;
+use crate::{Error, block_on, outputs};
 
 /// Runs `command`, and writes what it showed as a page if one is wanted.
 pub fn with_page(
@@ -41,7 +43,7 @@ pub fn with_page(
     }
     // Not every path is a file that can be emptied.
     let _ = file.set_len(0);
-    write(&console, file, title).map_err(failed)?;
+    write(&console, file, title, failed)?;
     result
 }
 
@@ -53,13 +55,25 @@ fn as_only_output(
     let console = console.with_only_a_page();
     let result = command(console.clone());
     if result.as_ref().err().is_none_or(Error::leaves_results) {
-        write(&console, io::stdout(), title).map_err(Error::Output)?;
+        write(&console, io::stdout(), title, Error::Output)?;
     }
     result
 }
 
-fn write(console: &Console, output: impl Write, title: &str) -> io::Result<()> {
-    let mut output = BufWriter::new(output);
-    console.write_page(&mut output, title)?;
-    output.flush()
+/// The stop signals may be caught by now, so a reader that has stopped must not hold this thread.
+fn write(
+    console: &Console,
+    output: impl Write + Send + 'static,
+    title: &str,
+    failed: impl Fn(io::Error) -> Error,
+) -> Result<(), Error> {
+    const PIECE: usize = 4096;
+    let mut page = Vec::new();
+    console.write_page(&mut page, title).map_err(&failed)?;
+    let spool = Spool::start("page", page.len(), output).map_err(Error::System)?;
+    for piece in page.chunks(PIECE) {
+        spool.put(piece.into());
+    }
+    block_on(async { outputs::finish(&spool, &mut StopSignals::new()?).await.map_err(&failed) })?;
+    Unbroken::check(&spool).map_err(failed)
 }

@@ -1,29 +1,25 @@
 //! `termtrace trace`.
 
-use std::fs::File;
 use std::io;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::process::ExitCode;
-use std::time::Duration;
 
 use termtrace_core::model::time::{Nanos, SECOND, nanos};
 use termtrace_core::wire::recording::RunSettings;
 use termtrace_export::console::Console;
 use termtrace_export::outlets::Outlets;
 use termtrace_export::spool::{Spool, Unbroken};
+use termtrace_node::clock;
 use termtrace_node::live::Live;
 use termtrace_node::run::Run;
-use termtrace_node::{clock, signals};
+use termtrace_node::signals::{self, StopSignals};
 
 use crate::cli::commands;
-use crate::{Error, api};
+use crate::{Error, api, outputs};
 
 pub const HEALTH_INTERVAL: Nanos = 5 * SECOND;
 /// For standard output and for the recording. That is thousands of teardowns, or hundreds.
 const MOST_UNWRITTEN_BYTES: usize = 16 << 20;
-/// After a stop signal, an output that takes nothing for this long is given up.
-const EXIT_PATIENCE: Duration = Duration::from_secs(2);
 
 pub async fn run(args: commands::Trace, console: Console) -> Result<ExitCode, Error> {
     let settings = RunSettings {
@@ -40,6 +36,7 @@ pub async fn run(args: commands::Trace, console: Console) -> Result<ExitCode, Er
         Outlets::new(&settings, console)?
     };
     let mut live = Live::start(args.probes.into(), Run::new(settings.for_the_core()))?;
+    let mut stop_signals = StopSignals::new()?;
     let cluster = api::connect_if_possible(&args.api.into()).await?;
     if args.remote {
         signals::stop_on_input();
@@ -47,10 +44,12 @@ pub async fn run(args: commands::Trace, console: Console) -> Result<ExitCode, Er
     // Only now, so that a run that cannot start leaves an earlier recording alone.
     let mut recording = None;
     if let Some(path) = &args.record {
-        let spool = open_recording(path).map_err(|source| record_error(path, source))?;
+        let spool = open_recording(path, &mut stop_signals)
+            .await
+            .map_err(|source| record_error(path, source))?;
         live.run.record_to(path, Unbroken(spool.clone()), &settings)?;
         // A disk that is full already is then an error at once.
-        spool.flush_within(EXIT_PATIENCE);
+        spool.flush_within(outputs::PATIENCE);
         spool.result().map_err(|source| record_error(path, source))?;
         recording = Some((path, spool));
     }
@@ -81,10 +80,10 @@ pub async fn run(args: commands::Trace, console: Console) -> Result<ExitCode, Er
     outlets.set_health(health);
     shown = shown.and(outlets.finish());
     if let Some((path, spool)) = recording {
-        let written = finish(&spool, &mut live).await.and(Unbroken::check(&spool));
+        let written = outputs::finish(&spool, &mut stop_signals).await.and(Unbroken::check(&spool));
         recorded = recorded.and(written.map_err(|source| record_error(path, source)));
     }
-    shown.and(finish(&output, &mut live).await).map_err(Error::Output)?;
+    shown.and(outputs::finish(&output, &mut stop_signals).await).map_err(Error::Output)?;
     recorded?;
     match output.dropped() {
         0 => Ok(ExitCode::SUCCESS),
@@ -94,23 +93,10 @@ pub async fn run(args: commands::Trace, console: Console) -> Result<ExitCode, Er
     }
 }
 
-/// Readable by its owner alone, as it names the node's pods and processes.
-fn open_recording(path: &Path) -> io::Result<Spool> {
-    let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?;
-    Spool::start("recording", MOST_UNWRITTEN_BYTES, file)
+async fn open_recording(path: &Path, signals: &mut StopSignals) -> io::Result<Spool> {
+    Spool::start("recording", MOST_UNWRITTEN_BYTES, outputs::create(path, signals).await?)
 }
 
 fn record_error(path: &Path, source: io::Error) -> termtrace_node::Error {
     termtrace_node::Error::Record { path: path.into(), source }
-}
-
-/// Waits for a reader such as a pager as long as it takes, unless a stop signal has come.
-async fn finish(spool: &Spool, live: &mut Live) -> io::Result<()> {
-    const POLL: Duration = Duration::from_millis(50);
-    while !spool.flush_within(POLL) {
-        if live.is_told_to_stop_within(POLL).await && spool.stalled_for() > EXIT_PATIENCE {
-            return Err(io::Error::other("the other end has stopped"));
-        }
-    }
-    spool.result()
 }

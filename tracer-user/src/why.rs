@@ -1,5 +1,6 @@
 //! `termtrace why`: asks the node, the flight recorder and the API, as far as each is at hand.
 
+use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -33,13 +34,15 @@ pub async fn run(mut args: commands::Why, console: Console) -> Result<ExitCode, 
     let answer = match (Node::survey(), cluster) {
         // A laptop may run a containerd of its own.
         (Ok(node), Ok(cluster)) if node.is_no_kubernetes_node() => {
-            from_afar(&question, &cluster).await?
+            from_afar(&question, &cluster, &args.state_dir).await?
         }
         (Ok(mut node), cluster) => {
             let cluster = add_api(&mut node, cluster, &access, &args).await;
             on_node(&question, node, cluster, &args).await?
         }
-        (Err(Unmet(_) | NoRuntime(_)), Ok(cluster)) => from_afar(&question, &cluster).await?,
+        (Err(Unmet(_) | NoRuntime(_)), Ok(cluster)) => {
+            from_afar(&question, &cluster, &args.state_dir).await?
+        }
         (Err(no_node), cluster) => {
             if let Err(reason) = cluster {
                 let reason = printable(&reason.to_string());
@@ -62,12 +65,23 @@ pub fn exit_code(lines: &[Line]) -> ExitCode {
     ExitCode::from(u8::from(lines.iter().any(|line| matches!(line, Line::Stuck(_)))))
 }
 
-async fn from_afar(question: &Question, cluster: &Cluster) -> Result<Answer, Error> {
+async fn from_afar(
+    question: &Question,
+    cluster: &Cluster,
+    state_dir: &Path,
+) -> Result<Answer, Error> {
+    let found = ask_the_api(question, cluster).await;
+    // A pod that has left the API is still in the flight recorder of a node that has no pods left.
+    if found.is_err()
+        && let Some(answer) = History::read(state_dir).alone(question)
+    {
+        return Ok(answer?);
+    }
     log::info!("no node can be seen from here, so this is what the API shows");
     if question.record.is_some() {
         log::warn!("there is nothing to record without a node");
     }
-    Ok(ask_the_api(question, cluster).await?.into_answer())
+    Ok(found?.into_answer())
 }
 
 async fn ask_the_api(

@@ -4,17 +4,22 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::Result;
-use serde_json::json;
+use serde_json::{Value, json};
 use xtask::agent::Agent;
-use xtask::faults::{healthy, pod_running, until};
+use xtask::faults::{actor, healthy, pod_running, until};
 use xtask::lab::api_server::User;
-use xtask::lab::{self, Lab, PodSpec, Signal, VolumeKind};
+use xtask::lab::{self, Lab, Pod, PodSpec, Signal, VolumeKind};
 use xtask::tracer::{self, Tracer, binary, patience, termtrace};
 
 use crate::{LONG_ENOUGH_TO_ALARM, steps, verdict};
 
 fn with_volume(spec: PodSpec) -> PodSpec {
     spec.volume("token", "kubernetes.io~projected", VolumeKind::Tmpfs)
+}
+
+fn step<'a>(teardown: &'a Value, name: &str) -> &'a Value {
+    let mut all = teardown["steps"].as_array().into_iter().flatten();
+    all.find(|step| step["name"] == name).unwrap_or(&Value::Null)
 }
 
 #[test]
@@ -30,8 +35,7 @@ fn a_step_that_was_stuck_while_the_tracer_was_stopped_is_recovered() -> Result<(
     tracer.signal(Signal::SIGCONT)?;
 
     let teardown = tracer.teardown(&held)?;
-    let mut all = teardown["steps"].as_array().unwrap().iter();
-    let network = all.find(|step| step["name"] == "network").unwrap();
+    let network = step(&teardown, "network");
     assert_eq!(
         (verdict(&teardown), &network["state"]),
         ("recovered unknown".into(), &json!("recovered")),
@@ -88,27 +92,85 @@ fn pods_that_come_and_go_while_it_is_stopped_are_reported_as_partial() -> Result
     Ok(())
 }
 
-#[test]
-fn a_forced_kill_while_the_agent_is_down_is_not_clean() -> Result<()> {
-    let lab = Lab::start()?;
-    let mut first = Agent::start(termtrace(&lab)?, &[])?;
-    let killed = lab.run_pod(&pod_running("killed", &["stubborn"]).grace(8))?;
-    let drained = lab.run_pod(&pod_running("drained", &["drain", "8"]).grace(600))?;
-    let deletions = [&killed, &drained].map(|pod| lab.delete_pod(pod));
-    for pod in [&killed, &drained] {
+/// Deletes the pods, and has no agent run from their stop signals until they have gone.
+fn go_unseen(lab: &Lab, pods: &[&Pod], args: &[&str]) -> Result<Agent> {
+    let mut first = Agent::start(termtrace(lab)?, args)?;
+    let deletions: Vec<_> = pods.iter().map(|pod| lab.delete_pod(pod)).collect();
+    for pod in pods {
         until(
-            &lab,
+            lab,
             &format!("zcat /var/lib/termtrace/open/{}* | grep -q signal_sent", pod.sandbox_id),
         )?;
     }
     first.end_with(Signal::SIGKILL)?;
     deletions.iter().try_for_each(|deletion| deletion.wait(patience()))?;
+    Agent::start(termtrace(lab)?, args)
+}
 
-    let second = Agent::start(termtrace(&lab)?, &[])?;
+#[test]
+fn a_forced_kill_while_the_agent_is_down_is_not_clean() -> Result<()> {
+    let lab = Lab::start()?;
+    let killed = lab.run_pod(&pod_running("killed", &["stubborn"]).grace(8))?;
+    let drained = lab.run_pod(&pod_running("drained", &["drain", "8"]).grace(600))?;
+    let second = go_unseen(&lab, &[&killed, &drained], &["--stuck-after", "300s"])?;
     assert_eq!(verdict(&second.about("teardown", &killed.uid)?), "unknown partial");
-    // This one was found gone long before its grace could have run out.
+    // This one was found gone before its grace could have run out, or any step have been stuck.
     assert_eq!(verdict(&second.about("teardown", &drained.uid)?), "clean partial");
     Ok(())
+}
+
+#[test]
+fn a_hang_that_follows_a_grace_while_the_agent_is_down_is_not_clean() -> Result<()> {
+    let lab = Lab::start()?;
+    let pod = lab.run_pod(&pod_running("held", &["drain", "8"]).grace(600))?;
+    lab.sabotage_cni(&pod.sandbox_id, &format!("sleep {}", LONG_ENOUGH_TO_ALARM.as_secs()))?;
+    let teardown = go_unseen(&lab, &[&pod], &[])?.about("teardown", &pod.uid)?;
+    assert_eq!(
+        (verdict(&teardown), &step(&teardown, "grace")["detail"]),
+        ("unknown partial".into(), &json!("end not seen"))
+    );
+    Ok(())
+}
+
+#[test]
+fn the_time_for_which_the_agent_was_down_makes_no_later_step_stuck() -> Result<()> {
+    let lab = Lab::start()?;
+    let holder = actor(&lab, "lock:flock:/run/shared.lock", "holder", "sleep")?;
+    let mut first = Agent::start(termtrace(&lab)?, &[])?;
+    let pod = lab.run_pod(&healthy("held"))?;
+    lab.sabotage_cni(&pod.sandbox_id, "flock /run/shared.lock true")?;
+    let deletion = lab.delete_pod(&pod);
+    first.about("stuck", &pod.uid)?;
+    first.end_with(Signal::SIGTERM)?;
+    lab.sh(&format!("kill {holder}"))?;
+    deletion.wait(patience())?;
+    sleep(LONG_ENOUGH_TO_ALARM);
+
+    let teardown = Agent::start(termtrace(&lab)?, &[])?.about("teardown", &pod.uid)?;
+    let all = teardown["steps"].as_array().unwrap().iter();
+    let stuck: Vec<_> = all.filter(|step| step["state"] != "done").map(|it| &it["name"]).collect();
+    assert_eq!(stuck, ["network"], "{teardown:#}");
+    let detail = step(&teardown, "network")["detail"].to_string();
+    assert!(detail.contains("end not seen"), "{detail}");
+    Ok(())
+}
+
+#[test]
+fn a_pod_whose_containers_went_before_the_tracing_is_reported_as_unknown() -> Result<()> {
+    let lab = Lab::start()?;
+    let holder = actor(&lab, "lock:flock:/run/shared.lock", "holder", "sleep")?;
+    let pod = lab.run_pod(&healthy("going"))?;
+    lab.sabotage_cni(&pod.sandbox_id, "touch /run/began; flock /run/shared.lock true")?;
+    lab.delete_pod(&pod);
+    until(&lab, "test -e /run/began")?;
+    let tracer = Tracer::start_with(termtrace(&lab)?, &["--stuck-after", "300s"])?;
+    lab.sh(&format!("kill {holder}"))?;
+    let teardown = tracer.teardown(&pod)?;
+    assert_eq!(
+        (verdict(&teardown), &teardown["pod"]["name"]),
+        ("unknown partial".into(), &json!("going"))
+    );
+    tracer.stop().map(drop)
 }
 
 /// The test makes the kubelet's two moves in a real API server.

@@ -104,6 +104,25 @@ fn a_trace_that_nobody_reads_still_records_and_ends_on_sigterm() -> Result<()> {
 }
 
 #[test]
+fn a_page_that_nobody_reads_and_a_recording_that_never_opens_give_way_to_sigterm() -> Result<()> {
+    let lab = Lab::start()?;
+    let (_results, output) = full_pipe()?;
+    let mut command = termtrace(&lab)?;
+    let mut trace =
+        command.args(["trace", "--html", "-", "--record", "/run/kept"]).stdout(output).spawn()?;
+    until(&lab, "grep -q ready /run/kept")?;
+    assert_eq!(terminate(&mut trace)?, Some(2));
+
+    lab.sh("mkfifo /run/unopened")?;
+    let log = File::create(lab.path("/run/trace.log"))?;
+    let mut trace =
+        termtrace(&lab)?.args(["trace", "--record", "/run/unopened"]).stderr(log).spawn()?;
+    until(&lab, "grep -q 'waiting for /run/unopened' /run/trace.log")?;
+    assert_eq!(terminate(&mut trace)?, Some(2));
+    Ok(())
+}
+
+#[test]
 fn a_recording_whose_file_hangs_holds_no_finding_up() -> Result<()> {
     let lab = Lab::start()?;
     lab.sh("mkfifo /run/hung")?;
@@ -200,8 +219,8 @@ fn a_pod_that_runs_a_namesake_of_the_daemon_starts_no_survey() -> Result<()> {
     lab.run_pod(&faults::namesake("namesake", "0.5"))?;
     std::thread::sleep(crate::LONG_ENOUGH_TO_ALARM);
     // A probe that the kernel has skipped is a reason of its own for a survey.
-    let losses = tracer.objects().iter().filter(|line| line["type"] == "lost").count();
     let before = surveys();
+    let losses = tracer.objects().iter().filter(|line| line["type"] == "lost").count();
     assert!((1..=1 + losses).contains(&before), "{}", tracer.log());
 
     lab.restart_containerd()?;
@@ -235,6 +254,11 @@ fn pods_that_share_one_look_all_learn_of_a_new_culprit() -> Result<()> {
     lab.sh(&format!("kill {holder}"))?;
     std::thread::sleep(crate::LONG_ENOUGH_TO_ALARM * 2);
     let trace = tracer.stop()?;
+    for pod in &pods {
+        let findings = trace.of_type("stuck").filter(|finding| finding["pod"]["uid"] == *pod.uid);
+        let culprits: Vec<_> = findings.map(|finding| &finding["culprit"]["pid"]).collect();
+        assert_eq!(culprits, [holder, second]);
+    }
     assert_eq!(trace.of_type("teardown").count(), pods.len());
     for teardown in trace.of_type("teardown") {
         assert_eq!(teardown["culprit"]["pid"], second, "{teardown:#}");

@@ -4,10 +4,11 @@ use std::process::Command;
 
 use anyhow::Result;
 use serde_json::json;
-use xtask::faults::healthy;
+use xtask::agent::Agent;
+use xtask::faults::{healthy, until};
 use xtask::lab::Lab;
 use xtask::lab::api_server::User;
-use xtask::tracer::{binary, json_lines, termtrace};
+use xtask::tracer::{binary, json_lines, patience, termtrace};
 
 const SPELLINGS: [&str; 5] = [
     "pod web -n prod",
@@ -67,5 +68,21 @@ fn through_the_api_and_the_plugin() -> Result<()> {
         };
         check(command, "the cluster has no namespace")?;
     }
+    Ok(())
+}
+
+#[test]
+fn through_the_api_a_pod_that_has_left_it_is_still_found_in_the_flight_recorder() -> Result<()> {
+    let lab = Lab::start()?;
+    lab.start_api_server()?;
+    let agent = Agent::start(termtrace(&lab)?, &[])?;
+    let pod = lab.run_pod(&healthy("last"))?;
+    lab.delete_pod(&pod).wait(patience())?;
+    let teardown = agent.about("teardown", &pod.uid)?;
+    until(&lab, &format!("ls /var/lib/termtrace/clean/{}-*", pod.sandbox_id))?;
+
+    let mut why = lab.command(binary()?);
+    why.env("KUBECONFIG", User::Admin.kubeconfig()).args(["why", "default/last", "-o", "json"]);
+    assert_eq!(json_lines(&why.output()?.stdout)?, [teardown]);
     Ok(())
 }

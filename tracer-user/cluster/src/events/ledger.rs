@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use termtrace_core::model::Pid;
 use termtrace_core::model::answer::Culprit;
 use termtrace_core::model::cause::{Cause, Certainty};
 use termtrace_core::model::diagnosis::Diagnosis;
@@ -24,6 +25,7 @@ pub struct Ledger {
 struct Posted {
     cause: Cause,
     certainty: Certainty,
+    culprit: Option<Pid>,
     at: Nanos,
 }
 
@@ -57,6 +59,14 @@ impl Ledger {
         }
     }
 
+    /// The core has made a finding anew. If it proves another process, the last Event is outdated.
+    pub fn on_finding(&mut self, sandbox: &str, diagnosis: &Diagnosis) {
+        let Some(pid) = proven_pid(diagnosis) else { return };
+        if self.pods.get(sandbox).is_some_and(|posted| posted.culprit != Some(pid)) {
+            self.pods.remove(sandbox);
+        }
+    }
+
     pub fn is_news(&self, sandbox: &str, diagnosis: &Diagnosis, now: Nanos) -> bool {
         let posted = match shortage(diagnosis) {
             Some(shortage) => self.episodes.get(shortage).and_then(|episode| episode.posted),
@@ -69,7 +79,12 @@ impl Ledger {
     }
 
     pub fn posted(&mut self, sandbox: &str, diagnosis: &Diagnosis, now: Nanos) -> Ticket {
-        let posted = Posted { cause: diagnosis.cause, certainty: diagnosis.certainty(), at: now };
+        let posted = Posted {
+            cause: diagnosis.cause,
+            certainty: diagnosis.certainty(),
+            culprit: proven_pid(diagnosis),
+            at: now,
+        };
         if let Some(shortage) = shortage(diagnosis) {
             self.episodes.entry(shortage.clone()).or_default().posted = Some(posted);
         } else {
@@ -94,6 +109,10 @@ impl Ledger {
         self.pods.remove(sandbox);
         self.observe(sandbox, None, now);
     }
+}
+
+fn proven_pid(diagnosis: &Diagnosis) -> Option<Pid> {
+    diagnosis.culprit.as_ref()?.pid.filter(|_| diagnosis.certainty() == Certainty::Proven)
 }
 
 fn shortage(diagnosis: &Diagnosis) -> Option<&Culprit> {
@@ -131,6 +150,20 @@ mod tests {
         ] {
             assert_eq!(posts(&mut ledger, sandbox, diagnosis, at), expected, "{sandbox} at {at}");
         }
+    }
+
+    #[test]
+    fn a_new_culprit_is_news_only_once_the_core_has_announced_it() {
+        let held_by = |pid| {
+            Diagnosis::new(Cause::CniDelBlocked, String::new(), "")
+                .proven(Culprit::process("agent", pid))
+        };
+        let mut ledger = Ledger::default();
+        assert!(posts(&mut ledger, "a", &held_by(812), 0));
+        ledger.on_finding("a", &held_by(812));
+        assert!(!posts(&mut ledger, "a", &held_by(813), 1));
+        ledger.on_finding("a", &held_by(813));
+        assert!(posts(&mut ledger, "a", &held_by(813), 2));
     }
 
     #[test]

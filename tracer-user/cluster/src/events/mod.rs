@@ -103,9 +103,13 @@ impl Events {
             self.ledger.take_back(&ticket);
         }
         match report {
-            Report::Stuck { teardown, .. } | Report::Progress(teardown) => {
-                self.stuck(teardown, now)
+            Report::Stuck { teardown, .. } => {
+                if let Some(first) = teardown.findings.first() {
+                    self.ledger.on_finding(&teardown.sandbox, &first.diagnosis);
+                }
+                self.stuck(teardown, now);
             }
+            Report::Progress(teardown) => self.stuck(teardown, now),
             Report::Finished(teardown) => self.finished(teardown, now),
             Report::Ready { .. } | Report::Lost { .. } | Report::StepEnded { .. } => {}
         }

@@ -23,4 +23,5 @@ pub use exit::Record;
 pub use logged::LoggedStop;
 pub use mark::{Mark, earliest};
 pub use pod::{Pod, Shim};
+pub use remains::Presence;
 pub use stop::{REQUEST_TIMEOUT, StopRequest};

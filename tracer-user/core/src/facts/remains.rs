@@ -17,6 +17,10 @@ impl Presence {
         self.last_seen.is_some()
     }
 
+    pub fn last_seen(self) -> Option<Nanos> {
+        self.last_seen
+    }
+
     pub fn was_seen_after(self, at: Nanos) -> bool {
         self.last_seen.is_some_and(|seen| seen > at)
     }

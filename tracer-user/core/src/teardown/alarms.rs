@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::decide::Conclusion;
+use crate::model::answer::Culprit;
 use crate::model::cause::Cause;
 use crate::model::diagnosis::{Basis, Diagnosis};
 use crate::model::time::{Nanos, SECOND};
@@ -22,9 +23,44 @@ struct Alarm {
     confirmed: Nanos,
     /// False after a restart of the tracer, until the new one has reported it too.
     is_reported: bool,
+    told: Told,
+}
+
+/// The proven culprit that the reader of an alarm knows of.
+#[derive(Default)]
+struct Told {
+    culprit: Option<Culprit>,
+    attempts: u32,
+    /// A lock may pass from one holder to the next for ever, so each change waits twice as long.
+    quiet_until: Nanos,
+    pause: Nanos,
+}
+
+impl Told {
+    /// True if another process now holds the step up, which the caller must then report.
+    fn take_change(&mut self, culprit: &Culprit, attempts: u32, now: Nanos) -> bool {
+        let Some(told) = &self.culprit else { return false };
+        // Each retry has new processes, and one of the same name is the same fault.
+        let is_another = told.pid != culprit.pid
+            && culprit.pid.is_some()
+            && (attempts == self.attempts || told.name != culprit.name);
+        if is_another && now < self.quiet_until {
+            return false;
+        }
+        (self.culprit, self.attempts) = (Some(culprit.clone()), attempts);
+        if is_another {
+            self.pause = (2 * self.pause).clamp(FIRST_REMINDER, LONGEST_REMINDER);
+            self.quiet_until = now + self.pause;
+        }
+        is_another
+    }
 }
 
 impl Alarm {
+    fn proven_culprit(&self) -> Option<Culprit> {
+        self.diagnosis.culprit.clone().filter(|_| self.diagnosis.basis == Basis::Proof)
+    }
+
     fn costliest(&self) -> (&Diagnosis, Nanos) {
         let earlier = self.costliest_before.as_ref().map(|(diagnosis, cost)| (diagnosis, *cost));
         let own = (&self.diagnosis, self.until.saturating_sub(self.since));
@@ -88,6 +124,7 @@ impl Alarms {
             costliest_before,
             confirmed: now,
             is_reported: false,
+            told: Told::default(),
         };
         self.by_step.insert(step.id.clone(), alarm);
     }
@@ -113,13 +150,15 @@ impl Alarms {
         }
     }
 
-    /// True if the step's alarm has yet to be reported, which the caller must then do.
-    pub fn take_news(&mut self, step: &StepSpan, now: Nanos) -> bool {
+    /// True if the step's alarm or a new culprit has yet to be reported, which the caller must then do.
+    pub fn take_news(&mut self, step: &StepSpan, attempts: u32, now: Nanos) -> bool {
         let Some(alarm) = self.by_step.get_mut(&step.id) else { return false };
+        let culprit = alarm.proven_culprit();
         if alarm.is_reported {
-            return false;
+            return culprit.is_some_and(|culprit| alarm.told.take_change(&culprit, attempts, now));
         }
         alarm.is_reported = true;
+        alarm.told = Told { culprit, attempts, ..Told::default() };
         self.remind_after(now, FIRST_REMINDER);
         true
     }
@@ -146,5 +185,28 @@ impl Alarms {
     fn remind_after(&mut self, now: Nanos, interval: Nanos) {
         self.next_reminder = now + interval;
         self.reminder_interval = interval;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_new_culprit_is_told_ever_more_seldom_and_a_retrys_own_process_never() {
+        let first = Culprit::process("plugin", 1);
+        let mut told = Told { culprit: Some(first), attempts: 1, ..Told::default() };
+        for (name, pid, attempts, second, expected) in [
+            ("plugin", 1, 1, 1, false),
+            ("plugin", 2, 2, 2, false),
+            ("agent", 3, 3, 3, true),
+            ("agent", 4, 3, 17, false),
+            ("agent", 4, 3, 18, true),
+            ("agent", 5, 3, 47, false),
+            ("agent", 5, 3, 48, true),
+        ] {
+            let is_news = told.take_change(&Culprit::process(name, pid), attempts, second * SECOND);
+            assert_eq!(is_news, expected, "at {second}");
+        }
     }
 }

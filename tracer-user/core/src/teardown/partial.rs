@@ -1,6 +1,6 @@
 //! Whether a teardown was seen only in part, so that its steps and its outcome may be incomplete.
 
-use crate::facts::{Container, Coverage, Pod};
+use crate::facts::{Container, Coverage, Mark, Pod};
 use crate::model::cause::StepName;
 use crate::model::time::Nanos;
 use crate::runtime;
@@ -41,7 +41,21 @@ pub fn may_hide_trouble(pod: &Pod, steps: &[StepSpan], stuck_after: Nanos) -> bo
         let is_bound = step.end.is_some_and(|end| !end.exact && end.at >= late_at);
         is_bound && step.id.name != StepName::ShimExit && has_unseen_part(pod, step)
     };
-    pod.workloads().any(may_have_been_killed) || steps.iter().any(may_have_been_stuck)
+    (pod.was_found_dead() && !pod.has_had_workloads())
+        || pod.workloads().any(may_have_been_killed)
+        || steps.iter().any(may_have_been_stuck)
+        || (pod.coverage() >= Coverage::Lost && longest_unseen_time(steps) >= stuck_after)
+}
+
+/// The longest time from an event to something that only a look has shown. The step that was open
+/// may have ended at once, and a later one have taken all of it.
+fn longest_unseen_time(steps: &[StepSpan]) -> Nanos {
+    let marks = || steps.iter().flat_map(|step| [Some(step.start), step.end]).flatten();
+    let unseen_before = |bound: Mark| {
+        let events = marks().filter(|mark| mark.exact && mark.at <= bound.at);
+        Some(bound.at - events.map(|mark| mark.at).max()?)
+    };
+    marks().filter(|mark| !mark.exact).filter_map(unseen_before).max().unwrap_or(0)
 }
 
 fn belongs_to(pod: &Pod, step: &StepSpan, container: &Container) -> bool {

@@ -1,7 +1,7 @@
 //! Presents one step: its detail, its attempts, and the calls and processes within it.
 
 use super::Context;
-use crate::facts::{Container, Exchange, Pod, Run, Runs};
+use crate::facts::{Container, Coverage, Exchange, Pod, Run, Runs};
 use crate::model::api::Hook;
 use crate::model::cause::{StepName, StepState};
 use crate::model::evidence::PodState;
@@ -31,12 +31,15 @@ pub fn step(
         dated = true;
     }
     let container = step.container(pod);
-    let detail = match (hook(pod, step), container) {
+    let mut detail = match (hook(pod, step), container) {
         (Some(hook), _) if step.ran_out => format!("{hook}, ran out"),
         (Some(hook), _) => hook.to_string(),
         (None, Some(container)) => container_detail(step, container),
         (None, None) => pod_detail(pod, step),
     };
+    if step.coverage >= Coverage::Lost && step.end.is_some_and(|end| !end.exact) {
+        detail += if detail.is_empty() { "end not seen" } else { ", end not seen" };
+    }
     Step {
         name: step.id.name,
         container: container.and_then(container_name),
@@ -69,7 +72,7 @@ fn container_name(container: &Container) -> Option<ContainerName> {
     })
 }
 
-fn attempts(pod: &Pod, step: &StepSpan) -> u32 {
+pub fn attempts(pod: &Pod, step: &StepSpan) -> u32 {
     // Each failure ends one attempt. Unless the last run failed, there has been one more.
     let of_helpers = |runs: &Runs| {
         let last_failed = runs.last().is_some_and(|run| run.failure().is_some());

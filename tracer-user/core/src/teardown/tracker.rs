@@ -11,7 +11,7 @@ use super::ending::{self, Progress, Retention};
 use super::looks::Arrival;
 use super::pacing::{Pacing, Situation};
 use super::view::View;
-use super::{Context, Output, PodStatus};
+use super::{Context, Output, PodStatus, step_view};
 use crate::diagnose;
 use crate::facts::{Container, Coverage, Pod, infer};
 use crate::model::cause::StepName;
@@ -219,7 +219,11 @@ impl Tracker {
     /// A container's stop counts only once the sandbox stops, the API says so, or it is stuck.
     fn is_teardown(&self) -> bool {
         let is_going = self.pod.sandbox_is_stopping() || self.pod.is_deleted_in_api();
-        !self.alarms.is_empty() || (is_going && self.pod.containers().any(Container::has_started))
+        // Remains may as well be of a pod that is still to start, until they are seen to go.
+        let remains_have_gone = self.pod.was_found_dead() && self.pod.cgroup_removed().is_some();
+        !self.alarms.is_empty()
+            || remains_have_gone
+            || (is_going && self.pod.containers().any(Container::has_started))
     }
 
     fn wake_by(&mut self, at: Nanos) {
@@ -276,7 +280,7 @@ impl Tracker {
                 Decision::Confirm => self.alarms.confirm(step, diagnosis, context.now),
                 Decision::KeepAlarm => self.alarms.keep(step, context.now),
             }
-            if self.alarms.take_news(step, context.now)
+            if self.alarms.take_news(step, step_view::attempts(&self.pod, step), context.now)
                 && let Some(finding) = self.view(context).finding(step)
             {
                 let teardown = self.view(context).under_way(&self.steps(context));

@@ -76,8 +76,10 @@ impl Runtimes {
 
     /// Whether the start or the end of this process may have changed the daemons or the kubelets.
     pub fn is_changed_by(&self, pid: Pid) -> bool {
+        // A namesake that has just ended shows no container's cgroup, but no namespaces either.
         let is_one = |status: Status| {
             is_genuine(&status, &[&DAEMONS[..], &KUBELETS].concat(), &procfs::cgroups(1))
+                && member(&status).is_some()
         };
         self.daemons.iter().any(|daemon| daemon.pid == pid) || Status::read(pid).is_some_and(is_one)
     }

@@ -119,13 +119,6 @@ impl Live {
         Ok(live)
     }
 
-    /// Whether a stop signal has come, or comes within `limit`.
-    pub async fn is_told_to_stop_within(&mut self, limit: Duration) -> bool {
-        self.is_told_to_stop |=
-            tokio::time::timeout(limit, self.stop_signals.arrived()).await.is_ok();
-        self.is_told_to_stop
-    }
-
     /// Waits for reports, or for a while. `None` once it is time to stop.
     pub async fn next(&mut self, until: Nanos) -> Option<Vec<Report>> {
         let now = clock::now();

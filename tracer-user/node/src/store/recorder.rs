@@ -1,9 +1,9 @@
 //! The thread that opens the state folder and writes the stories.
 
 use std::collections::BTreeMap;
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::mpsc::Receiver;
@@ -15,7 +15,7 @@ use termtrace_core::model::observation::Observation;
 use termtrace_core::wire::recording::RunSettings;
 
 use super::claims::{self, Claims};
-use super::shelves::Shelves;
+use super::shelves::{Shelves, make_folder};
 use super::{FOLDERS, LOCK, OpenError, SPAN_SEED, list, locked};
 
 /// A sandbox, and what an earlier agent has observed of its teardown.
@@ -164,7 +164,7 @@ impl Recorder {
 /// Makes the folders, and gives the lock that keeps other agents out.
 fn take_folder(root: &Path) -> Result<File, OpenError> {
     for (_, name) in FOLDERS {
-        DirBuilder::new().recursive(true).mode(0o700).create(root.join(name))?;
+        make_folder(&root.join(name))?;
         fs::set_permissions(root.join(name), fs::Permissions::from_mode(0o700))?;
     }
     let lock = File::options().append(true).create(true).mode(0o600).open(root.join(LOCK))?;

@@ -4,8 +4,9 @@
 //! limits. A full disk evicts nothing, since whatever has filled it would take the freed blocks too.
 
 use std::collections::VecDeque;
-use std::fs::{self, File};
+use std::fs::{self, DirBuilder, File};
 use std::io;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use termtrace_core::journal::{Standing, Story};
@@ -33,6 +34,10 @@ pub struct Shelves {
 /// system that has no limit gives 0 as its `capacity`.
 fn within_capacity(limit: u64, capacity: u64) -> u64 {
     if capacity == 0 { limit } else { limit.min(capacity - capacity / 4) }
+}
+
+pub fn make_folder(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
 fn stem(sandbox: &str) -> String {
@@ -80,6 +85,8 @@ impl Shelves {
             Standing::Open => self.open_path(&story.sandbox),
             ended => self.ended_path(&story.sandbox, ended, last),
         };
+        // Somebody may have cleared the folder out to gain space.
+        make_folder(&self.root.join(FOLDERS[standing as usize].1))?;
         let partial = self.root.join("partial.gz");
         let placed = self.write_aside(story, &partial).and_then(|size| {
             let lock = if standing == Standing::Open { claims::lock(&partial) } else { None };

@@ -70,13 +70,26 @@ fn an_open_file_that_cannot_be_moved_is_disowned_and_is_moved_later() {
     until(|| is_claimed(&path));
 
     fs::remove_dir(root.path().join("troubled")).unwrap();
+    fs::write(root.path().join("troubled"), "").unwrap();
     store.put(story("stuck", Standing::Troubled));
     until(|| store.dropped() == 1 && !is_claimed(&path));
     assert_eq!(kept(&root, Standing::Open), ["stuck"]);
 
+    fs::remove_file(root.path().join("troubled")).unwrap();
     fs::create_dir(root.path().join("troubled")).unwrap();
     store.put(story("next", Standing::Clean));
     until(|| kept(&root, Standing::Troubled) == ["stuck"]);
+}
+
+#[test]
+fn a_folder_that_was_cleared_out_is_used_again() {
+    let (root, store) = open(1 << 20);
+    store.put(story("before", Standing::Troubled));
+    until(|| kept(&root, Standing::Troubled) == ["before"]);
+    fs::remove_dir_all(root.path()).unwrap();
+    store.put(story("after", Standing::Troubled));
+    until(|| kept(&root, Standing::Troubled) == ["after"]);
+    assert_eq!(store.dropped(), 0);
 }
 
 #[test]
