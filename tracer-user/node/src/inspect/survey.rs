@@ -260,20 +260,23 @@ impl Remains<'_> {
                 found.insert(id.clone(), Sandbox { id, pod, netns, ..Sandbox::default() });
             }
         };
-        for attachment in cni::attachments(self.root, |file| !is_live(file)) {
-            let recent = attachment
-                .added
-                .and_then(|added| added.elapsed().ok())
-                .is_some_and(|age| age < STARTING);
-            let is_starting = recent || self.runtimes.shim_of(&attachment.sandbox).is_some();
-            add(attachment.sandbox, attachment.pod, attachment.netns, is_starting);
-        }
         let children = self
             .runtimes
             .daemon(self.mount_ns)
             .into_iter()
             .flat_map(|daemon| table.children(daemon.pid));
-        for (command, netns) in children.filter_map(cni::running) {
+        let plugins: Vec<_> = children.filter_map(cni::running).collect();
+        let is_deleted = |id: &str| plugins.iter().any(|(it, _)| it.deleting && it.sandbox == id);
+        for attachment in cni::attachments(self.root, |file| !is_live(file)) {
+            let recent = attachment
+                .added
+                .and_then(|added| added.elapsed().ok())
+                .is_some_and(|age| age < STARTING);
+            let is_starting = (recent || self.runtimes.shim_of(&attachment.sandbox).is_some())
+                && !is_deleted(&attachment.sandbox);
+            add(attachment.sandbox, attachment.pod, attachment.netns, is_starting);
+        }
+        for (command, netns) in plugins {
             add(command.sandbox, command.pod, Some(netns), !command.deleting);
         }
         (

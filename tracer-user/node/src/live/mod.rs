@@ -126,7 +126,7 @@ impl Live {
             return None;
         }
         let poll = self.poll.next(now);
-        let wake = self.run.engine.next_tick().map_or(poll, |tick| tick.min(poll)).min(until);
+        let wake = self.next_tick().map_or(poll, |tick| tick.min(poll)).min(until);
         let answer = tokio::select! {
             biased;
             () = self.stop_signals.arrived() => {
@@ -150,6 +150,11 @@ impl Live {
         self.run.take_reports()
     }
 
+    fn next_tick(&self) -> Option<Nanos> {
+        let earliest = if self.api.is_some() { self.pauses.api_is_read_by() } else { 0 };
+        Some(self.run.engine.next_tick()?.max(earliest))
+    }
+
     fn turn(&mut self, first: Option<Answer>) {
         // Answers are taken before the ring is read and observed after it, so that the events
         // that explain a state always come first.
@@ -167,7 +172,7 @@ impl Live {
         self.pauses.on_turn(now);
         let caught_up = self.read_ring(now);
         answers.into_iter().for_each(|answer| self.take(answer));
-        if caught_up && self.run.engine.next_tick().is_some_and(|tick| tick <= now) {
+        if caught_up && self.next_tick().is_some_and(|tick| tick <= now) {
             if self.has_unchecked_records || now >= self.losses_checked + poll::USUAL {
                 self.check_losses(now);
             }

@@ -14,6 +14,8 @@ pub struct Pauses {
     last_turn: Option<Nanos>,
     /// When the last long pause ended.
     resumed: Option<Nanos>,
+    /// When the loop will have caught up with the API, if it is waiting for that.
+    caught_up: Option<Nanos>,
     next_warning: Nanos,
     pub held_up_time: Nanos,
 }
@@ -21,8 +23,13 @@ pub struct Pauses {
 impl Pauses {
     pub fn on_turn(&mut self, now: Nanos) {
         let pause = now - self.last_turn.replace(now).unwrap_or(now);
+        let was_catching_up = self.caught_up.take_if(|at| *at <= now).is_some();
         if pause < HELD_UP_AFTER {
             return;
+        }
+        // A loop that is held up at every turn must still judge at some.
+        if !was_catching_up {
+            self.caught_up = Some(now + CATCH_UP);
         }
         self.resumed = Some(now);
         self.held_up_time += pause;
@@ -33,6 +40,12 @@ impl Pauses {
                 human(pause)
             );
         }
+    }
+
+    /// The ring is read at once after a pause, and the API a moment later. A pod that was judged
+    /// before this time could end with no sign of its deletion.
+    pub fn api_is_read_by(&self) -> Nanos {
+        self.caught_up.unwrap_or(0)
     }
 
     /// The API's events are stamped when they are read. After a pause, that is not when they happened.
@@ -49,6 +62,16 @@ impl Pauses {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_api_is_waited_for_after_a_pause_but_not_after_each() {
+        let mut pauses = Pauses::default();
+        let waits = [100, 101, 110, 111, 120, 130, 140].map(|seconds| {
+            pauses.on_turn(seconds * SECOND);
+            pauses.api_is_read_by() / SECOND
+        });
+        assert_eq!(waits, [0, 0, 111, 0, 121, 0, 141]);
+    }
 
     #[test]
     fn only_what_the_api_says_right_after_a_long_pause_loses_its_date() {
