@@ -19,6 +19,8 @@ const CLEAN: &[u8] =
 const LATE: &[u8] = include_bytes!(
     "recordings/live/late.pods_that_come_and_go_while_it_is_stopped_are_reported_as_partial.agent-troubled.jsonl.gz"
 );
+const EXIT_NOT_REPORTED: &[u8] =
+    include_bytes!("recordings/live/causes.exit_not_reported.trace.jsonl.gz");
 
 fn recorded(bytes: &'static [u8]) -> (Engine, Vec<Observation>) {
     let mut reader = Reader::new(bytes).unwrap();
@@ -111,4 +113,24 @@ fn a_container_that_is_never_identified_is_counted() {
         engine.observe(observation, &mut output);
     }
     assert!(engine.unidentified() >= 2 && engine.pods().is_empty(), "{}", engine.unidentified());
+}
+
+#[test]
+fn a_process_that_died_before_its_bundle_was_read_is_not_named_by_the_shims_wrong_pid() {
+    let (mut engine, observations) = recorded(EXIT_NOT_REPORTED);
+    let (mut output, mut true_pid) = (Output::default(), None);
+    for mut observation in observations {
+        if let Event::Identified(identity) = &mut observation.event
+            && !identity.is_sandbox()
+        {
+            true_pid = identity.pid.take().or(true_pid);
+        }
+        engine.observe(&observation, &mut output);
+    }
+    let first_summary = output.reports.iter().find_map(|report| match report {
+        Report::Stuck { finding, .. } => Some(&finding.diagnosis.summary),
+        _ => None,
+    });
+    let summary = first_summary.unwrap();
+    assert!(summary.contains(&format!("has reaped pid {} ", true_pid.unwrap())), "{summary}");
 }

@@ -165,8 +165,11 @@ pub fn exit_not_reported(case: &Case) -> Option<Diagnosis> {
     if !case.coverage.is_whole() && !retry_shows_it {
         return None;
     }
+    // A process that died before its bundle was read has its pid only from the shim's reply, and a
+    // shim that loses an exit may do so because it has the wrong pid.
+    let seen_pid = container.identity().and_then(|identity| identity.pid);
     let written_pid = case.present.and_then(|present| present.written_pid);
-    let process = match container.pid().or(written_pid) {
+    let process = match seen_pid.or(written_pid).or(container.pid()) {
         Some(pid) => format!("pid {pid}"),
         None => "the process".into(),
     };
