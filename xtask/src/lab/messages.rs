@@ -121,6 +121,8 @@ pub struct ContainerConfig {
     pub labels: Vec<KeyValue>,
     #[prost(string, tag = "11")]
     pub log_path: String,
+    #[prost(bool, tag = "14")]
+    pub tty: bool,
     #[prost(message, optional, tag = "15")]
     pub linux: Option<LinuxContainerConfig>,
 }

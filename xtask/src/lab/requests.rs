@@ -24,6 +24,7 @@ pub fn create_container(pod: &Pod, spec: &ContainerSpec, attempt: u32) -> Create
         mounts: mounts.collect(),
         labels,
         log_path: format!("{}/{attempt}.log", spec.name),
+        tty: spec.tty,
         linux: Some(LinuxContainerConfig { security_context: Some(security_context) }),
     };
     CreateContainerRequest {

@@ -138,6 +138,7 @@ pub struct ContainerSpec {
     pub(super) argv: Vec<String>,
     pub(super) env: Vec<(String, String)>,
     pub(super) image: &'static str,
+    pub(super) tty: bool,
 }
 
 impl ContainerSpec {
@@ -148,7 +149,13 @@ impl ContainerSpec {
             argv: argv.iter().map(|arg| arg.to_string()).collect(),
             env: Vec::new(),
             image: super::image::APP,
+            tty: false,
         }
+    }
+
+    pub fn tty(mut self) -> Self {
+        self.tty = true;
+        self
     }
 
     pub fn env(mut self, key: &str, value: &str) -> Self {

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use anyhow::Result;
-use xtask::faults::chains::Plan;
-use xtask::lab::Lab;
+use xtask::faults::{self, chains::Plan};
+use xtask::lab::{ContainerSpec, Lab, PodSpec};
 use xtask::tracer::Tracer;
 
 const IN_ONE_LAB: usize = 6;
@@ -41,6 +41,19 @@ fn misses(seeds: Range<u64>) -> Result<Vec<String>> {
 fn the_true_end_of_a_few_chains_is_named() -> Result<()> {
     assert_eq!(misses(1000..1012)?, [""; 0]);
     Ok(())
+}
+
+/// containerd begins to open a container's FIFOs at once, on threads of their own. With a terminal
+/// nobody ever opens the other end of stderr, and before the start nobody opens either.
+#[test]
+fn fifos_that_containerd_opens_in_the_background_hold_nothing_up() -> Result<()> {
+    let lab = Lab::start()?;
+    let shell = ContainerSpec::new("shell", &["lab-helper", "clean"]);
+    let pod = lab.run_pod(&PodSpec::new("interactive").container(shell.tty()))?;
+    lab.create_container(&pod, &ContainerSpec::new("unstarted", &["true"]))?;
+    let stacks = format!("/proc/{}/task/*/stack", lab.containerd_pid());
+    faults::until(&lab, &format!("[ $(grep -l fifo_open {stacks} | wc -l) = 3 ]"))?;
+    faults::check(&lab, faults::failing_delete)
 }
 
 mod hundred {

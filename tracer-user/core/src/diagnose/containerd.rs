@@ -1,7 +1,7 @@
 //! containerd itself does not do its part.
 
 use super::daemons::{self, Daemon};
-use super::{Case, Diagnosis};
+use super::{Case, Diagnosis, kubelet};
 use crate::model::answer::Culprit;
 use crate::model::cause::{Cause, StepName};
 use crate::model::evidence::Process;
@@ -70,7 +70,8 @@ pub fn unrecorded_exit(case: &Case) -> Option<Diagnosis> {
 }
 
 pub fn blocked(case: &Case) -> Option<Diagnosis> {
-    let is_its_move = case.worker.is_none() && case.refusal().is_none();
+    let is_its_move =
+        case.worker.is_none() && case.refusal().is_none() && !kubelet::awaits_a_running_hook(case);
     daemons::blocked(
         case,
         case.state.daemon.as_ref().filter(|_| is_its_move)?,

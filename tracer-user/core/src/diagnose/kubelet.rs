@@ -84,6 +84,12 @@ pub fn idle(case: &Case) -> Option<Diagnosis> {
     Some(diagnosis.by_elimination(ruled_out(case)))
 }
 
+/// While a postStart hook runs, that holds the pickup, whatever else the runtime may wait for.
+pub fn awaits_a_running_hook(case: &Case) -> bool {
+    let runs = |container| !beside_the_first(case, container).is_empty();
+    case.step == StepName::Pickup && case.pod.open_post_start().is_some_and(runs)
+}
+
 /// The runtime logs by the sandbox's id, and remains may be known by their UID alone.
 fn ruled_out(case: &Case) -> &'static str {
     if case.pod.sandbox().id == case.pod.name().uid {

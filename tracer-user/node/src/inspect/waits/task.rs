@@ -146,7 +146,8 @@ impl Reader<'_> {
                     waits.extend(self.lock_wait(pid, *descriptor, Manner::Blocked))
                 }
                 Call::OnPath(path)
-                    if thread.stack.iter().any(|function| function == "fifo_open") =>
+                    if thread.stack.iter().any(|function| function == "fifo_open")
+                        && !is_opened_in_the_background(task, path) =>
                 {
                     let (kind, manner) = (WaitKind::Pipe, Manner::Blocked);
                     waits.push(Wait { kind, on: path.clone(), manner, ..Wait::default() });
@@ -249,6 +250,13 @@ impl Reader<'_> {
         }
         waits
     }
+}
+
+/// containerd and its shims open each FIFO of a container or an exec on a thread of its own,
+/// through a descriptor that they hold for it. Nothing waits for that thread, and it stays for as
+/// long as the other end is unopened, as stderr always is with a terminal.
+fn is_opened_in_the_background(task: &Task, path: &str) -> bool {
+    matches!(task.role, Role::Daemon | Role::Shim) && path.starts_with("/proc/self/fd/")
 }
 
 /// A server's idle clients are many and mean nothing. A daemon of the node has many idle

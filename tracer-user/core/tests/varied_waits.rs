@@ -1,4 +1,4 @@
-//! Varies the process that holds a CNI plugin's output in a real teardown.
+//! Varies the graph of waits in real teardowns.
 #![cfg(test)]
 
 use termtrace_core::model::SIGTERM;
@@ -10,24 +10,33 @@ use termtrace_core::teardown::{Engine, Output};
 use termtrace_core::wire::recording::Reader;
 
 const HELD: &[u8] = include_bytes!("recordings/live/causes.plugin_leaves_a_child.trace.jsonl.gz");
+const POST_START: &[u8] = include_bytes!(
+    "recordings/kubernetes/causes.a_poststart_hook_keeps_the_kubelet_from_acting.agent.jsonl.gz"
+);
 
-/// `vary` changes the holder, and may give another task for the graph.
-fn diagnosis(vary: impl Fn(&mut Task) -> Option<Task>) -> Diagnosis {
-    let mut reader = Reader::new(HELD).unwrap();
+fn diagnoses(recording: &'static [u8], vary: impl Fn(&mut Vec<Task>)) -> Vec<Diagnosis> {
+    let mut reader = Reader::new(recording).unwrap();
     let (mut engine, mut output) = (Engine::new(reader.settings.for_the_core()), Output::default());
     while let Some(mut observation) = reader.read().unwrap() {
         if let Event::Evidence(state) = &mut observation.event {
-            let tasks = &mut state.waits.tasks;
-            let added = tasks.iter_mut().find(|task| task.name == "sleep").and_then(&vary);
-            tasks.extend(added);
+            vary(&mut state.waits.tasks);
         }
         engine.observe(&observation, &mut output);
     }
-    let mut findings = output.reports.into_iter().filter_map(|report| match report {
+    let findings = output.reports.into_iter().filter_map(|report| match report {
         Report::Stuck { finding, .. } => Some(finding.diagnosis),
         _ => None,
     });
-    findings.find(|diagnosis| diagnosis.summary.contains("still waits for its output")).unwrap()
+    findings.collect()
+}
+
+/// `vary` changes the holder of a CNI plugin's output, and may give another task for the graph.
+fn diagnosis(vary: impl Fn(&mut Task) -> Option<Task>) -> Diagnosis {
+    let found = diagnoses(HELD, |tasks| {
+        let added = tasks.iter_mut().find(|task| task.name == "sleep").and_then(&vary);
+        tasks.extend(added);
+    });
+    found.into_iter().find(|it| it.summary.contains("still waits for its output")).unwrap()
 }
 
 #[test]
@@ -52,4 +61,14 @@ fn only_a_sure_chain_gets_a_kill() {
         });
         assert_eq!(diagnosis.commands().len(), commands, "{diagnosis:#?}");
     }
+}
+
+#[test]
+fn a_running_poststart_hook_outranks_whatever_containerd_waits_for() {
+    let found = diagnoses(POST_START, |tasks| {
+        let daemon = tasks.iter_mut().find(|task| task.name == "containerd").unwrap();
+        let (kind, manner) = (WaitKind::Pipe, Manner::Blocked);
+        daemon.waits.push(Wait { kind, manner, on: "/run/unrelated".into(), ..Wait::default() });
+    });
+    assert!(found[0].summary.contains("postStart hook"), "{found:#?}");
 }
