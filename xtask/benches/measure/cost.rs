@@ -22,7 +22,6 @@ const PODS: usize = 110;
 const PROBE_EVERY: Duration = Duration::from_millis(100);
 const ROUNDS: usize = 80;
 const TEARDOWNS_A_ROUND: u32 = 3;
-const AGENT_CPU: &str = "agent";
 const STEADY_FOR: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -217,8 +216,6 @@ impl Bench<'_> {
                 ratio(Observer::Bpftrace)
             );
         }
-        let cpu = median(rounds.iter().map(|round| round[&Observer::Termtrace][AGENT_CPU]));
-        println!("\nThe agent used {:.1} ms of CPU for each pod's start and teardown.", cpu / 1e6);
         Ok(())
     }
 
@@ -241,16 +238,11 @@ impl Bench<'_> {
     }
 
     fn times_under(&self, observer: Observer, bystander: &mut Bystander) -> Result<Times> {
-        let agent = (observer == Observer::Termtrace).then(|| self.agent(&[])).transpose()?;
+        let _agent = (observer == Observer::Termtrace).then(|| self.agent(&[])).transpose()?;
         let bpftrace = (observer == Observer::Bpftrace).then(|| self.bpftrace()).transpose()?;
         let mut times = bystander.times()?;
-        let cpu = || agent.as_ref().map(|agent| cpu_seconds(agent.host_pid()?)).transpose();
-        let before = cpu()?;
         let total = (0..TEARDOWNS_A_ROUND).map(|_| self.teardown()).sum::<Result<f64>>()?;
         times.insert("teardown".into(), total / f64::from(TEARDOWNS_A_ROUND));
-        if let Some((before, after)) = before.zip(cpu()?) {
-            times.insert(AGENT_CPU.into(), 1e9 * (after - before) / f64::from(TEARDOWNS_A_ROUND));
-        }
         if let Some(mut bpftrace) = bpftrace {
             lab::signal(&bpftrace.child, Signal::SIGKILL)?;
             bpftrace.end()?;
