@@ -1,4 +1,4 @@
-//! A real etcd and kube-apiserver on the lab's own loopback, with no kubelet and no controllers.
+//! A real etcd and kube-apiserver on the lab's own loopback, with no kubelet.
 
 use std::fs;
 use std::path::PathBuf;
@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{Lab, PATIENCE, new_uuid, wait_for};
 use crate::tools::{debian, kubernetes};
 
-const FOLDER: &str = "/run/lab/api";
+pub const FOLDER: &str = "/run/lab/api";
 
 /// Whose rights a kubeconfig has. `Guest` has none but those that a test grants to `guest`.
 #[derive(Clone, Copy, Debug)]
@@ -33,6 +33,11 @@ pub fn prepare() -> Result<(PathBuf, PathBuf)> {
 impl Lab {
     /// Only a [`Lab::command`] can reach it.
     pub fn start_api_server(&self) -> Result<()> {
+        self.start_api_server_with("")
+    }
+
+    /// `flags` are further ones for kube-apiserver, whose working folder is [`FOLDER`].
+    pub fn start_api_server_with(&self, flags: &str) -> Result<()> {
         let (etcd, server) = prepare()?;
         self.sh(&format!(
             "mkdir {FOLDER}; openssl ecparam -name prime256v1 -genkey -noout -out {FOLDER}/accounts.key"
@@ -53,20 +58,41 @@ impl Lab {
         fs::write(self.path(format!("{FOLDER}/tokens.csv")), tokens)?;
         self.spawn(&format!("exec '{}' --data-dir=/var/lib/etcd", etcd.display()))?;
         // No controller would make the service account that admission wants for a pod.
-        self.spawn(&format!(
-            "cd {FOLDER}; exec '{}' --etcd-servers=http://127.0.0.1:2379 --cert-dir=. \
-             --bind-address=127.0.0.1 --advertise-address=192.0.2.1 --endpoint-reconciler-type=none \
-             --token-auth-file=tokens.csv --authorization-mode=RBAC \
-             --service-account-issuer=lab --service-account-key-file=accounts.key \
+        let script = format!(
+            "cd {FOLDER}; echo $$ > pid; exec '{}' --etcd-servers=http://127.0.0.1:2379 \
+             --cert-dir=. --bind-address=127.0.0.1 --advertise-address=192.0.2.1 \
+             --endpoint-reconciler-type=none --token-auth-file=tokens.csv \
+             --authorization-mode=RBAC --service-account-issuer=lab \
+             --service-account-key-file=accounts.key \
              --service-account-signing-key-file=accounts.key \
-             --disable-admission-plugins=ServiceAccount",
+             --disable-admission-plugins=ServiceAccount {flags} > log 2>&1",
             server.display()
-        ))?;
+        );
+        fs::write(self.path(format!("{FOLDER}/serve")), script)?;
+        self.resume_api_server()
+    }
+
+    /// Kills the API server, and leaves etcd as it is.
+    pub fn kill_api_server(&self) -> Result<()> {
+        self.sh(&format!("cd {FOLDER}; kill -KILL $(cat pid); rm log")).map(drop)
+    }
+
+    pub fn resume_api_server(&self) -> Result<()> {
+        self.spawn(&format!("exec sh {FOLDER}/serve"))?;
         wait_for("the API server", PATIENCE, || {
-            self.sh("grep -q 'Serving securely' /var/log/spawned.log")?;
+            self.sh(&format!("grep -q 'Serving securely' {FOLDER}/log"))?;
             self.kubectl("get --raw /readyz")?;
             self.kubectl("get namespace default").map(drop)
         })
+    }
+
+    /// Starts the real kube-controller-manager with only these controllers, and gives its pid.
+    pub fn start_controllers(&self, names: &str) -> Result<u32> {
+        self.spawn(&format!(
+            "exec '{}' --kubeconfig={} --leader-elect=false --secure-port=0 --controllers={names}",
+            kubernetes("kube-controller-manager")?.display(),
+            User::Admin.kubeconfig()
+        ))
     }
 
     /// Runs kubectl as the administrator.
