@@ -1,15 +1,21 @@
 //! From a kubeconfig, kubectl's flags or a service account to a connection.
 
+mod kubeconfig;
+mod oidc;
+mod tls;
+mod token;
+mod transport;
+
 use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kube::client::AuthError;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::client::{AuthError, ConfigExt, RustlsTlsError};
 use kube::{Client, Config};
 use termtrace_core::model::error_text::ErrorText;
 
+use self::token::Token;
 use crate::worker::Worker;
 use crate::{Cluster, Error};
 
@@ -35,21 +41,41 @@ pub struct Access {
 
 /// kube's own words for this quote what the plugin has printed, which may be a token.
 pub(crate) fn failed_plugin(error: &(dyn std::error::Error + 'static)) -> Option<String> {
-    let Some(AuthError::AuthExecRun { cmd, out }) = error.downcast_ref() else {
-        return failed_plugin(error.source()?);
-    };
-    let failure = format!("the credential plugin {cmd} failed ({})", out.status);
-    let words = ErrorText::shortened(String::from_utf8_lossy(&out.stderr).trim());
-    Some(if words.is_empty() { failure } else { format!("{failure}: {words}") })
+    match error.downcast_ref() {
+        Some(AuthError::AuthExecRun { cmd, out }) => {
+            let failure = format!("the credential plugin {cmd} failed ({})", out.status);
+            Some(with_words(failure, &String::from_utf8_lossy(&out.stderr)))
+        }
+        Some(AuthError::AuthExecParse(_)) => {
+            Some("what the credential plugin printed is not an ExecCredential".into())
+        }
+        _ => failed_plugin(error.source()?),
+    }
 }
 
-/// The YAML parser goes on to quote the lines around a mistake, and a token may be among them.
-fn unusable(error: kube::config::KubeconfigError) -> Error {
-    let mut text = error.to_string();
-    if matches!(error, kube::config::KubeconfigError::Parse(_)) {
-        text.truncate(text.find(['\n', '"', '`']).unwrap_or(text.len()));
+/// Adds what another program has said, if anything, with the credentials in it withheld.
+fn with_words(failure: String, words: &str) -> String {
+    let words = ErrorText::shortened(words.trim());
+    if words.is_empty() { failure } else { format!("{failure}: {words}") }
+}
+
+fn unusable(cause: impl ToString) -> Error {
+    Error::Kubeconfig(cause.to_string())
+}
+
+fn failed_login(error: kube::Error, config: &Config) -> Error {
+    if let kube::Error::Auth(AuthError::AuthExecStart(cause)) = &error
+        && let Some(plugin) = &config.auth_info.exec
+    {
+        let command = plugin.command.as_deref().unwrap_or_default();
+        let failure = format!("cannot run the credential plugin {command}: {cause}");
+        return unusable(with_words(failure, plugin.install_hint.as_deref().unwrap_or_default()));
     }
-    Error::Kubeconfig(text)
+    if let kube::Error::RustlsTls(RustlsTlsError::InvalidPrivateKey(cause)) = &error {
+        let need = "a credential plugin must give an X.509 v3 certificate and its key";
+        return unusable(format!("{need}: {cause}"));
+    }
+    unusable(failed_plugin(&error).unwrap_or_else(|| error.to_string()))
 }
 
 impl Access {
@@ -66,7 +92,7 @@ impl Access {
         let worker = Arc::new(Worker::start().map_err(Error::Thread)?);
         let access = self.clone();
         // A client leaves a task on the runtime that it is made in.
-        let client = worker.runtime.spawn(async move { access.client().await });
+        let client = worker.runtime.spawn(async move { access.client() });
         let client = tokio::time::timeout(limit, client)
             .await
             .map_err(|_| Error::LoginHangs(limit))?
@@ -76,21 +102,18 @@ impl Access {
     }
 
     /// Blocks while it reads files and runs the credential plugin.
-    async fn client(&self) -> Result<Client, Error> {
+    fn client(&self) -> Result<Client, Error> {
         #[allow(deprecated, reason = "as for OTLP: aws-lc is far heavier to build")]
         let _ = rustls::crypto::ring::default_provider().install_default();
-        let mut config = self.config().await?;
-        config.cluster_url = self.server.clone().unwrap_or(config.cluster_url);
-        config.accept_invalid_certs |= self.insecure_skip_tls_verify;
-        let auth = &mut config.auth_info;
-        auth.token = self.token.clone().map(Into::into).or(auth.token.take());
-        auth.impersonate = self.as_user.clone().or(auth.impersonate.take());
-        if !self.as_group.is_empty() {
-            auth.impersonate_groups = Some(self.as_group.clone());
+        let (mut config, pinned) = kubeconfig::load(self)?;
+        let token = Token::take_from(&mut config.auth_info, pinned)?;
+        let login = config.auth_layer().map_err(|error| failed_login(error, &config))?;
+        if login.is_some() {
+            // A plugin that has given a token is not run again to ask it for a certificate.
+            config.auth_info.exec = None;
         }
-        Client::try_from(config).map_err(|error| {
-            Error::Kubeconfig(failed_plugin(&error).unwrap_or_else(|| error.to_string()))
-        })
+        let tls = tls::client_config(&config)?;
+        transport::client(&config, tls, login, token)
     }
 
     /// As [`Self::connect`], but only a kubeconfig that was asked for by a flag has to work.
@@ -98,32 +121,6 @@ impl Access {
         match self.connect().await {
             Err(error) if self.kubeconfig.is_some() || self.context.is_some() => Err(error),
             other => Ok(other),
-        }
-    }
-
-    async fn config(&self) -> Result<Config, Error> {
-        let file = match &self.kubeconfig {
-            Some(path) => Some(Kubeconfig::read_from(path).map_err(unusable)?),
-            None => match Kubeconfig::read() {
-                Ok(file) => Some(file).filter(|file| !file.clusters.is_empty()),
-                Err(
-                    kube::config::KubeconfigError::ReadConfig(..)
-                    | kube::config::KubeconfigError::FindPath,
-                ) => None,
-                Err(error) => return Err(unusable(error)),
-            },
-        };
-        let options = KubeConfigOptions {
-            context: self.context.clone(),
-            cluster: self.cluster.clone(),
-            user: self.user.clone(),
-        };
-        match (file, &self.server) {
-            (Some(file), _) => {
-                Config::from_custom_kubeconfig(file, &options).await.map_err(unusable)
-            }
-            (None, Some(server)) => Ok(Config::new(server.clone())),
-            (None, None) => Config::incluster().map_err(|_| Error::NotConfigured),
         }
     }
 }
