@@ -17,6 +17,7 @@ mod honesty;
 mod hostile;
 mod html;
 mod identity;
+mod kubeconfigs;
 mod lab;
 mod late;
 mod load;
