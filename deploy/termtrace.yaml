@@ -15,8 +15,20 @@ metadata:
   namespace: "termtrace"
   labels:
     app.kubernetes.io/name: termtrace
-    app.kubernetes.io/component: agent
     app.kubernetes.io/instance: "termtrace"
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/version: "0.1.0"
+---
+# Source: termtrace/templates/watch-serviceaccount.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: "termtrace-watch"
+  namespace: "termtrace"
+  labels:
+    app.kubernetes.io/name: termtrace
+    app.kubernetes.io/instance: "termtrace"
+    app.kubernetes.io/component: watch
     app.kubernetes.io/version: "0.1.0"
 ---
 # Source: termtrace/templates/rbac.yaml
@@ -26,8 +38,8 @@ metadata:
   name: termtrace
   labels:
     app.kubernetes.io/name: termtrace
-    app.kubernetes.io/component: agent
     app.kubernetes.io/instance: "termtrace"
+    app.kubernetes.io/component: agent
     app.kubernetes.io/version: "0.1.0"
 rules:
   # When a pod's deletion began, why, and what holds it. An agent asks only for its own node's
@@ -44,6 +56,48 @@ rules:
     resources: [events]
     verbs: [create]
 ---
+# Source: termtrace/templates/watch-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: termtrace-watch
+  labels:
+    app.kubernetes.io/name: termtrace
+    app.kubernetes.io/instance: "termtrace"
+    app.kubernetes.io/component: watch
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  # The kinds whose deletions it follows.
+  - apiGroups: [""]
+    resources: [namespaces, pods, persistentvolumeclaims, persistentvolumes]
+    verbs: [get, list, watch]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [get, list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattachments]
+    verbs: [get, list, watch]
+  - apiGroups: ["kubevirt.io"]
+    resources: ["virtualmachines"]
+    verbs: [get, list, watch]
+  - apiGroups: ["kubevirt.io"]
+    resources: ["virtualmachineinstances"]
+    verbs: [get, list, watch]
+  # What a deletion may be waiting for: a node, an aggregated API or a Job.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get]
+  - apiGroups: [apiregistration.k8s.io]
+    resources: [apiservices]
+    verbs: [get]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get]
+  # It reads what the agents and controllers have said of an object.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list, create]
+---
 # Source: termtrace/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -51,8 +105,8 @@ metadata:
   name: termtrace
   labels:
     app.kubernetes.io/name: termtrace
-    app.kubernetes.io/component: agent
     app.kubernetes.io/instance: "termtrace"
+    app.kubernetes.io/component: agent
     app.kubernetes.io/version: "0.1.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
@@ -63,6 +117,25 @@ subjects:
     name: termtrace
     namespace: "termtrace"
 ---
+# Source: termtrace/templates/watch-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: termtrace-watch
+  labels:
+    app.kubernetes.io/name: termtrace
+    app.kubernetes.io/instance: "termtrace"
+    app.kubernetes.io/component: watch
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: termtrace-watch
+subjects:
+  - kind: ServiceAccount
+    name: "termtrace-watch"
+    namespace: "termtrace"
+---
 # Source: termtrace/templates/daemonset.yaml
 apiVersion: apps/v1
 kind: DaemonSet
@@ -71,15 +144,15 @@ metadata:
   namespace: "termtrace"
   labels:
     app.kubernetes.io/name: termtrace
-    app.kubernetes.io/component: agent
     app.kubernetes.io/instance: "termtrace"
+    app.kubernetes.io/component: agent
     app.kubernetes.io/version: "0.1.0"
 spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: termtrace
-      app.kubernetes.io/component: agent
       app.kubernetes.io/instance: "termtrace"
+      app.kubernetes.io/component: agent
   updateStrategy:
     rollingUpdate:
       maxUnavailable: 10%
@@ -169,3 +242,83 @@ spec:
           hostPath:
             path: "/var/lib/termtrace"
             type: DirectoryOrCreate
+---
+# Source: termtrace/templates/watch.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: termtrace-watch
+  namespace: "termtrace"
+  labels:
+    app.kubernetes.io/name: termtrace
+    app.kubernetes.io/instance: "termtrace"
+    app.kubernetes.io/component: watch
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  replicas: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: termtrace
+      app.kubernetes.io/instance: "termtrace"
+      app.kubernetes.io/component: watch
+  strategy:
+    # The old watcher stays until the new one has its lists, so the metrics have no gap.
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/component: watch
+        app.kubernetes.io/instance: termtrace
+        app.kubernetes.io/name: termtrace
+        app.kubernetes.io/version: 0.1.0
+    spec:
+      serviceAccountName: "termtrace-watch"
+      enableServiceLinks: false
+      nodeSelector:
+        kubernetes.io/arch: amd64
+        kubernetes.io/os: linux
+      containers:
+        # The alerts tell the watcher's target from an agent's by this name.
+        - name: watch
+          image: "termtrace"
+          imagePullPolicy: IfNotPresent
+          args:
+            - watch
+            - --listen=0.0.0.0:9465
+            - --output=text
+            - --stuck-after=1m
+            - --kind=virtualmachines.kubevirt.io
+            - --kind=virtualmachineinstances.kubevirt.io
+            - --no-dry-runs
+          env:
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+          ports:
+            - name: metrics
+              containerPort: 9465
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 10
+            timeoutSeconds: 20
+          # /healthz also passes during the start and an API outage, which a restart would not cure.
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 30
+            timeoutSeconds: 20
+            failureThreshold: 5
+          terminationMessagePolicy: FallbackToLogsOnError
+          resources:
+            limits:
+              memory: 128Mi
+            requests:
+              cpu: 10m
+              memory: 64Mi
+          securityContext:
+            runAsNonRoot: true
+            # The image names no user, as the agent needs root.
+            runAsUser: 65532
+            runAsGroup: 65532
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}

@@ -6,21 +6,21 @@ tests:
   - name: stuck steps
     interval: 1m
     input_series:
-      - series: termtrace_steps_stuck{node="a", step="delete", cause="threaded-cgroup"}
+      - series: termtrace_steps_stuck{node="a", k8s_namespace_name="prod", step="delete", cause="threaded-cgroup"}
         values: 1x20 0x5
       - series: termtrace_steps_stuck{node="brief", step="volumes", cause="volume-busy"}
         values: 0x2 9x3 0x20
-      - series: termtrace_steps_stuck{node="b", step="signal", cause="daemon-stalled"}
+      - series: termtrace_steps_stuck{node="b", k8s_namespace_name="prod", step="signal", cause="daemon-stalled"}
         values: 0x6 3x14 0x4
-      - series: termtrace_steps_stuck{node="b", step="report", cause="daemon-stalled"}
+      - series: termtrace_steps_stuck{node="b", k8s_namespace_name="batch", step="report", cause="daemon-stalled"}
         values: 0x6 2x14 0x4
     alert_rule_test:
       - alertname: TermtraceTeardownStuck
         eval_time: 6m
         exp_alerts:
-          - exp_labels: {severity: warning, node: a, step: delete, cause: threaded-cgroup}
+          - exp_labels: {severity: warning, node: a, k8s_namespace_name: prod, step: delete, cause: threaded-cgroup}
             exp_annotations:
-              summary: "A teardown on a is stuck at delete: threaded-cgroup"
+              summary: "A teardown in prod on a is stuck at delete: threaded-cgroup"
               description: "Steps stuck: 1. `termtrace why` on the node names the pods and the fix."
               runbook_url: docs/runbook.md#threaded-cgroup
       - {alertname: TermtraceTeardownStuck, eval_time: 23m, exp_alerts: []}
@@ -89,6 +89,7 @@ tests:
       - {series: 'termtrace_dropped_total{node="a", reason="ring-full"}', values: 0+10x20}
       - {series: 'termtrace_dropped_total{node="b", reason="ring-full"}', values: 0x12 500x7}
       - {series: 'termtrace_dropped_total{node="a", reason="ttrpc-garbage"}', values: 0+10x20}
+      - {series: 'termtrace_dropped_total{reason="spans"}', values: 0+10x20}
     alert_rule_test:
       - alertname: TermtraceLosingData
         eval_time: 20m
@@ -98,13 +99,19 @@ tests:
               summary: "termtrace on a keeps losing data: ring-full"
               description: Teardowns on this node may be partial, or missing from the traces.
               runbook_url: docs/dashboards.md#alerts
+          - exp_labels: {severity: warning, reason: spans}
+            exp_annotations:
+              summary: "termtrace watch keeps losing data: spans"
+              description: Held objects may be partial, or missing from the traces.
+              runbook_url: docs/dashboards.md#alerts
 
-  - name: an API server that was lost, beside one that was never there
+  - name: an API server that was lost, beside one that was never there and the watcher's
     interval: 1m
     input_series:
       - {series: 'termtrace_api_connected{node="a"}', values: 1 0x20}
       - {series: 'termtrace_api_connected{node="standalone"}', values: 0x21}
       - {series: 'termtrace_api_connected{node="connected"}', values: 1x21}
+      - {series: 'termtrace_api_connected{instance="watcher"}', values: 1 0x20}
     alert_rule_test:
       - alertname: TermtraceApiDisconnected
         eval_time: 20m
@@ -115,11 +122,12 @@ tests:
               description: It still traces the node, without workloads, triggers and the API's steps.
               runbook_url: docs/dashboards.md#alerts
 
-  - name: an agent that is down, beside one that restarts and another job
+  - name: an agent that is down, beside one that restarts, the watcher and another job
     interval: 1m
     input_series:
       - {series: 'up{job="kube-system/termtrace", instance="a"}', values: 0x15}
       - {series: 'up{job="kube-system/termtrace", instance="b"}', values: 1x12 0x2}
+      - {series: 'up{job="kube-system/termtrace", instance="c", container="watch"}', values: 0x15}
       - {series: 'up{job="kubelet", instance="a"}', values: 0x15}
     alert_rule_test:
       - alertname: TermtraceAgentDown
@@ -130,3 +138,95 @@ tests:
               summary: termtrace at a does not answer
               description: A teardown that gets stuck on its node raises no alert.
               runbook_url: docs/dashboards.md#alerts
+
+  - name: held objects, beside one that is soon released and a watcher with none
+    interval: 1m
+    input_series:
+      - {series: 'termtrace_objects_held{instance="a", kind="VirtualMachine", k8s_namespace_name="prod", cause="finalizer-held"}', values: 2x20 0x10}
+      - {series: 'termtrace_objects_held{instance="a", kind="PersistentVolume", cause="object-in-use"}', values: 1x12 0x18}
+      - {series: 'termtrace_objects_held{instance="a", kind="Namespace", k8s_namespace_name="brief", cause="api-unavailable"}', values: 1x8 0x22}
+      - {series: 'termtrace_objects_held{instance="idle"}', values: 0x30}
+      - {series: 'termtrace_api_connected{instance="a"}', values: 1x30}
+    alert_rule_test:
+      - {alertname: TermtraceObjectHeld, eval_time: 9m, exp_alerts: []}
+      - alertname: TermtraceObjectHeld
+        eval_time: 11m
+        exp_alerts:
+          - &machines
+            exp_labels: {severity: warning, kind: VirtualMachine, k8s_namespace_name: prod, cause: finalizer-held}
+            exp_annotations:
+              summary: "A VirtualMachine's deletion is held in prod: finalizer-held"
+              description: "Objects held: 2. The watcher's log names them and the fix."
+              runbook_url: docs/runbook.md#finalizer-held
+          - exp_labels: {severity: warning, kind: PersistentVolume, cause: object-in-use}
+            exp_annotations:
+              summary: "A PersistentVolume's deletion is held: object-in-use"
+              description: "Objects held: 1. The watcher's log names them and the fix."
+              runbook_url: docs/runbook.md#object-in-use
+      - {alertname: TermtraceObjectHeld, eval_time: 26m, exp_alerts: []}
+
+  - name: one alert for held objects, over an upgrade that overlaps and a restart that leaves a gap
+    interval: 1m
+    input_series:
+      - {series: 'termtrace_objects_held{instance="a", kind="VirtualMachine", k8s_namespace_name="prod", cause="finalizer-held"}', values: 2x14 stale}
+      - {series: 'termtrace_objects_held{instance="b", kind="VirtualMachine", k8s_namespace_name="prod", cause="finalizer-held"}', values: _x12 2x8 stale}
+      - {series: 'termtrace_objects_held{instance="c", kind="VirtualMachine", k8s_namespace_name="prod", cause="finalizer-held"}', values: _x24 2x6}
+    alert_rule_test:
+      - {alertname: TermtraceObjectHeld, eval_time: 13m, exp_alerts: [*machines]}
+      - {alertname: TermtraceObjectHeld, eval_time: 23m, exp_alerts: [*machines]}
+      - {alertname: TermtraceObjectHeld, eval_time: 27m, exp_alerts: [*machines]}
+
+  - name: an API outage, which neither starts an alert for a held object nor ends one
+    interval: 1m
+    input_series:
+      - {series: 'termtrace_objects_held{instance="a", kind="VirtualMachine", k8s_namespace_name="prod", cause="finalizer-held"}', values: 2x40}
+      - {series: 'termtrace_objects_held{instance="a", kind="Namespace", k8s_namespace_name="late", cause="finalizer-held"}', values: _x12 1x24 0x3}
+      - {series: 'termtrace_api_connected{instance="a"}', values: 1x14 0x19 1x5}
+    alert_rule_test:
+      - {alertname: TermtraceObjectHeld, eval_time: 30m, exp_alerts: [*machines]}
+      - {alertname: TermtraceObjectHeld, eval_time: 36m, exp_alerts: [*machines]}
+
+  - name: watchers that lack a right or the API server, beside a short outage and an upgrade
+    interval: 1m
+    input_series:
+      - {series: 'termtrace_kinds_unwatched{job="no-right", instance="a"}', values: 1x20}
+      - {series: 'termtrace_api_connected{job="no-right", instance="a"}', values: 1x20}
+      - {series: 'termtrace_kinds_unwatched{job="no-api", instance="a"}', values: 0x20}
+      - {series: 'termtrace_api_connected{job="no-api", instance="a"}', values: 0x20}
+      - {series: 'termtrace_kinds_unwatched{job="short", instance="a"}', values: 0x10 6x9}
+      - {series: 'termtrace_api_connected{job="short", instance="a"}', values: 1x10 0x9}
+      - {series: 'termtrace_kinds_unwatched{job="upgrade", instance="old"}', values: 0x20}
+      - {series: 'termtrace_api_connected{job="upgrade", instance="old"}', values: 1x20}
+      - {series: 'termtrace_kinds_unwatched{job="upgrade", instance="new"}', values: 6x20}
+      - {series: 'termtrace_api_connected{job="upgrade", instance="new"}', values: 0x20}
+      - {series: 'termtrace_api_connected{job="agents", instance="a", node="a"}', values: 0x20}
+    alert_rule_test:
+      - alertname: TermtraceWatcherBlind
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: no-right}
+            exp_annotations: &blind
+              summary: termtrace watch cannot see all of its kinds
+              description: It lacks the API server or a right, so a deletion that is held may raise no alert.
+              runbook_url: docs/dashboards.md#alerts
+          - {exp_labels: {severity: warning, job: no-api}, exp_annotations: *blind}
+
+  - name: watchers that are down or gone, beside one that was replaced and an agent
+    interval: 1m
+    input_series:
+      - {series: 'up{job="down/termtrace", instance="a", container="watch"}', values: 0x20}
+      - {series: 'up{job="down/termtrace", instance="b", container="termtrace"}', values: 1x20}
+      - {series: 'up{job="gone/termtrace", instance="a", container="watch"}', values: 1x2 stale}
+      - {series: 'up{job="replaced/termtrace", instance="a", container="watch"}', values: 0x20}
+      - {series: 'up{job="replaced/termtrace", instance="b", container="watch"}', values: _x5 1x15}
+      - {series: 'up{job="agents/termtrace", instance="a", container="termtrace"}', values: 0x20}
+    alert_rule_test:
+      - alertname: TermtraceWatcherDown
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: down/termtrace}
+            exp_annotations: &down
+              summary: termtrace watch does not answer
+              description: A deletion that is held raises no alert.
+              runbook_url: docs/dashboards.md#alerts
+          - {exp_labels: {severity: warning, job: gone/termtrace}, exp_annotations: *down}

@@ -3,12 +3,12 @@ groups:
   - name: termtrace
     rules:
       - alert: TermtraceTeardownStuck
-        expr: sum by (node, step, cause) (termtrace_steps_stuck) > 0
+        expr: sum by (node, k8s_namespace_name, step, cause) (termtrace_steps_stuck) > 0
         for: 5m
         labels:
           severity: warning
         annotations:
-          summary: "A teardown on {{ $labels.node }} is stuck at {{ $labels.step }}: {{ $labels.cause }}"
+          summary: "A teardown{{ with $labels.k8s_namespace_name }} in {{ . }}{{ end }} on {{ $labels.node }} is stuck at {{ $labels.step }}: {{ $labels.cause }}"
           description: "Steps stuck: {{ $value }}. `termtrace why` on the node names the pods and the fix."
           # SETTING: put the address of your copy of termtrace's docs folder in $docs. Every alert uses it.
           runbook_url: &runbook >-
@@ -22,6 +22,26 @@ groups:
         annotations:
           summary: "{{ $value }} teardown steps on {{ $labels.node }} are stuck: {{ $labels.cause }}"
           description: The fault is probably the node's, and a drain will hang on it.
+          runbook_url: *runbook
+
+      # Two watchers overlap in an upgrade, so this takes the greater count and not the sum. One that
+      # has lost the API server starts no alert, as what it knows may be stale. The second half keeps
+      # an alert that fires already from ending and firing again over an outage or a restart.
+      - alert: TermtraceObjectHeld
+        expr: |
+          max by (kind, k8s_namespace_name, cause) (
+            termtrace_objects_held > 0 unless on (job, instance) termtrace_api_connected == 0
+          )
+          or (
+            max by (kind, k8s_namespace_name, cause) (max_over_time(termtrace_objects_held[5m])) > 0
+            and on (kind, k8s_namespace_name, cause) ALERTS{alertname="TermtraceObjectHeld", alertstate="firing"}
+          )
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "A {{ $labels.kind }}'s deletion is held{{ with $labels.k8s_namespace_name }} in {{ . }}{{ end }}: {{ $labels.cause }}"
+          description: "Objects held: {{ $value }}. The watcher's log names them and the fix."
           runbook_url: *runbook
 
       # A series begins at 1, which increase() does not count, so a new one is taken whole.
@@ -61,13 +81,14 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "termtrace on {{ $labels.node }} keeps losing data: {{ $labels.reason }}"
-          description: Teardowns on this node may be partial, or missing from the traces.
+          summary: "termtrace {{ with $labels.node }}on {{ . }}{{ else }}watch{{ end }} keeps losing data: {{ $labels.reason }}"
+          description: "{{ if $labels.node }}Teardowns on this node{{ else }}Held objects{{ end }} may be partial, or missing from the traces."
           runbook_url: *runbook
 
-      # An agent that is meant to run without the API server has never been connected.
+      # An agent that is meant to run without the API server has never been connected. The watcher
+      # has no node, and TermtraceWatcherBlind covers it.
       - alert: TermtraceApiDisconnected
-        expr: termtrace_api_connected == 0 and max_over_time(termtrace_api_connected[1d]) == 1
+        expr: termtrace_api_connected{node!=""} == 0 and max_over_time(termtrace_api_connected[1d]) == 1
         for: 15m
         labels:
           severity: warning
@@ -77,11 +98,35 @@ groups:
           runbook_url: *runbook
 
       - alert: TermtraceAgentDown
-        expr: up{job=~".*termtrace.*"} == 0
+        expr: up{job=~".*termtrace.*", container!="watch"} == 0
         for: 10m
         labels:
           severity: warning
         annotations:
           summary: termtrace at {{ $labels.instance }} does not answer
           description: A teardown that gets stuck on its node raises no alert.
+          runbook_url: *runbook
+
+      # Of two watchers in an upgrade, one that sees everything is enough.
+      - alert: TermtraceWatcherBlind
+        expr: min by (job) (termtrace_kinds_unwatched + on (job, instance) (1 - termtrace_api_connected)) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: termtrace watch cannot see all of its kinds
+          description: It lacks the API server or a right, so a deletion that is held may raise no alert.
+          runbook_url: *runbook
+
+      # A pod that cannot be scheduled is no target, so this looks back an hour for one.
+      - alert: TermtraceWatcherDown
+        expr: |
+          group by (job) (max_over_time(up{job=~".*termtrace.*", container="watch"}[1h]))
+          unless on (job) up{container="watch"} == 1
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: termtrace watch does not answer
+          description: A deletion that is held raises no alert.
           runbook_url: *runbook

@@ -27,6 +27,42 @@ agent:
   runbookUrl: ""
   extraArgs: []
 
+# `termtrace watch`, one for the cluster, which reports API objects whose deletion is held. It shares
+# image, imagePullSecrets, otlp, extraEnv, and the agent's address, output and runbookUrl.
+watch:
+  enabled: true
+  # An object is held when its deletion is this late.
+  stuckAfter: 1m
+  # Further kinds to watch, as PLURAL.GROUP, or PLURAL for a core kind. The cluster need not have
+  # them. The watcher may read all of each such object, so `secrets` is refused.
+  kinds:
+    - virtualmachines.kubevirt.io
+    - virtualmachineinstances.kubevirt.io
+  # Post an Event on an object that is held.
+  events: true
+  # Try a finalizer's removal as a dry run, to show a webhook or policy that refuses it. This grants
+  # `patch` on the watched kinds. From Kubernetes 1.30 an admission policy limits that to dry runs;
+  # on an older cluster nothing does.
+  dryRuns: false
+  port: 9465
+  # Empty means the release's name with -watch. If rbac.create or serviceAccount.create is false,
+  # the watcher is installed only when this is set.
+  serviceAccountName: ""
+  # Pod Security's `restricted` and `baseline` levels forbid this.
+  hostNetwork: false
+  resources:
+    requests: {cpu: 10m, memory: 64Mi}
+    limits: {memory: 128Mi}
+  # Unlike an agent, the watcher should leave a node that fails.
+  tolerations: []
+  priorityClassName: ""
+  nodeSelector:
+    kubernetes.io/os: linux
+    kubernetes.io/arch: amd64
+  affinity: {}
+  podLabels: {}
+  podAnnotations: {}
+
 flightRecorder:
   # The folder on the node.
   hostPath: /var/lib/termtrace
@@ -73,6 +109,7 @@ seccompProfile: {type: RuntimeDefault}
 # With the node's network the agent starts even if CNI is broken, but it takes a port of the node.
 hostNetwork: false
 
+# These cover the watcher too; see watch.serviceAccountName.
 rbac:
   create: true
 serviceAccount:

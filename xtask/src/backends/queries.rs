@@ -58,6 +58,12 @@ impl Queries {
 }
 
 impl PromQl {
+    /// Whether its data comes from `termtrace watch`, and not from the agents.
+    pub fn is_about_the_watcher(&self) -> bool {
+        let marks = ["termtrace_objects_held", "termtrace_kinds_unwatched", r#"node="""#];
+        marks.iter().any(|mark| self.expression.contains(mark))
+    }
+
     /// The labels that it groups by or shows. A misspelt one gives data all the same.
     pub fn labels(&self) -> impl Iterator<Item = &str> {
         let groups = between(&self.expression, "by (", ")").flat_map(|list| list.split(", "));

@@ -1,10 +1,14 @@
 //! The dashboards, alerts and documented queries, against the programs that they are for.
 
 use std::collections::BTreeSet;
+use std::fs::File;
+use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
 use std::path::Path;
 use std::process::Command;
+use std::{io, thread};
 
 use anyhow::{Context, Result, ensure};
+use nix::sched::{CloneFlags, setns};
 use opentelemetry_proto::tonic::common::v1::{AnyValue, KeyValue, any_value};
 use opentelemetry_proto::tonic::trace::v1::Span;
 use opentelemetry_proto::tonic::trace::v1::status::StatusCode;
@@ -15,9 +19,11 @@ use xtask::backends::queries::Queries;
 use xtask::backends::server::{Server, free_ports};
 use xtask::backends::{deployed, docker_compose, traceql};
 use xtask::faults::{self, healthy, pod_running};
+use xtask::feed::Feed;
+use xtask::lab::api_server::User;
 use xtask::lab::{Lab, PodSpec, wait_for};
 use xtask::tools::run;
-use xtask::tracer::{Tracer, patience, stuck_after, termtrace};
+use xtask::tracer::{Tracer, binary, patience, stuck_after, termtrace};
 
 use crate::collector::{Collector, attribute};
 use crate::delete;
@@ -144,7 +150,8 @@ fn every_dashboard_query_has_data_in_a_prometheus_that_scraped_the_agent() -> Re
         has_data(&format!("sum(termtrace_teardown_duration_seconds_count) == {}", 2 * round))?;
     }
 
-    let (queries, metrics) = (Queries::read(NODE)?.promql, agent.get("/metrics")?);
+    let (mut queries, metrics) = (Queries::read(NODE)?.promql, agent.get("/metrics")?);
+    queries.retain(|query| !query.is_about_the_watcher());
     assert!(queries.len() >= 40, "only {} queries were read", queries.len());
     for query in &queries {
         let expression = &query.expression;
@@ -164,9 +171,77 @@ fn every_dashboard_query_has_data_in_a_prometheus_that_scraped_the_agent() -> Re
 
     let alerts = has_data(r#"ALERTS{alertname="TermtraceTeardownStuck"}"#)?;
     assert_eq!(
-        ["node", "step", "cause"].map(|label| &alerts[0].0[label]),
-        [NODE, "delete", "threaded-cgroup"]
+        ["node", "k8s_namespace_name", "step", "cause"].map(|label| &alerts[0].0[label]),
+        [NODE, "default", "delete", "threaded-cgroup"]
     );
+    Ok(())
+}
+
+/// A port of this loopback that leads to `port` of the lab's, which Prometheus cannot reach.
+fn forward_into(lab: &Lab, port: u16) -> Result<u16> {
+    let network = File::open(lab.path("/proc/1/ns/net"))?;
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    let outer_port = listener.local_addr()?.port();
+    let pass = |mut from: TcpStream, mut to: TcpStream| {
+        thread::spawn(move || {
+            let _ = io::copy(&mut from, &mut to);
+            to.shutdown(Shutdown::Write)
+        })
+    };
+    thread::spawn(move || -> Result<()> {
+        setns(network, CloneFlags::CLONE_NEWNET)?;
+        loop {
+            let (outer, _) = listener.accept()?;
+            let inner = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
+            pass(outer.try_clone()?, inner.try_clone()?);
+            pass(inner, outer);
+        }
+    });
+    Ok(outer_port)
+}
+
+#[test]
+fn the_watchers_queries_have_data_and_the_agents_leave_it_out() -> Result<()> {
+    let lab = Lab::start()?;
+    lab.start_api_server()?;
+    let mut command = lab.command(binary()?);
+    // The chart sets NODE_NAME, which must not become a label.
+    command.env("KUBECONFIG", User::Admin.kubeconfig()).env("NODE_NAME", NODE);
+    command.args(["watch", "--output=json", "--stuck-after=1s", "--kind=configmaps"]);
+    let watcher = Feed::start(command.arg("--listen=127.0.0.1:9465"), patience())?;
+    let prometheus = Prometheus::start(&lab, forward_into(&lab, 9465)?)?;
+    let has_data = |query: &str| {
+        let first = || prometheus.query(query)?.into_iter().next().context("no data");
+        wait_for(query, patience(), first).with_context(|| watcher.log())
+    };
+    has_data("termtrace_objects_held == 0")?;
+
+    let metadata = json!({"name": "held", "finalizers": ["example.com/hold"]});
+    lab.create_objects(&[json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})])?;
+    lab.kubectl("delete configmap held --wait=false")?;
+    let (alert, _) = has_data(r#"ALERTS{alertname="TermtraceObjectHeld"}"#)?;
+    assert_eq!(
+        ["kind", "k8s_namespace_name", "cause"].map(|label| &alert[label]),
+        ["ConfigMap", "default", "finalizer-held"]
+    );
+
+    let queries = Queries::read(NODE)?.promql;
+    assert!(queries.iter().filter(|query| query.is_about_the_watcher()).count() >= 6);
+    for query in &queries {
+        let expression = &query.expression;
+        if query.is_about_the_watcher() {
+            has_data(expression)?;
+            for label in query.labels() {
+                has_data(&format!(r#"termtrace_objects_held{{{label}!=""}}"#))?;
+            }
+        } else if !expression.contains("termtrace_dropped_total") {
+            // Only the losses are shown for both. Grafana's list of nodes skips an empty name.
+            let is_node_list = expression == "count by (node) (termtrace_info)";
+            let mut series = prometheus.query(expression)?;
+            series.retain(|(labels, _)| !is_node_list || labels["node"].is_string());
+            assert!(series.is_empty(), "{expression} takes the watcher for an agent");
+        }
+    }
     Ok(())
 }
 

@@ -11,16 +11,124 @@
 {{- .Values.image.repository }}{{ with .Values.image.tag }}:{{ . }}{{ end }}{{ with .Values.image.digest }}@{{ . }}{{ end -}}
 {{- end }}
 
+{{- define "termtrace.release" -}}
+app.kubernetes.io/name: termtrace
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
 {{/* The kubectl plugin finds the agents by the name and the component. */}}
 {{- define "termtrace.selector" -}}
-app.kubernetes.io/name: termtrace
+{{ include "termtrace.release" . }}
 app.kubernetes.io/component: agent
-app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 
 {{- define "termtrace.labels" -}}
 {{ include "termtrace.selector" . }}
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+{{- end }}
+
+{{- define "termtrace.watch.name" -}}
+{{ include "termtrace.name" . }}-watch
+{{- end }}
+
+{{/*
+The values under `watch`, as YAML. The defaults repeat those of values.yaml, which
+`helm upgrade --reuse-values` does not read.
+*/}}
+{{- define "termtrace.watch.values" -}}
+{{- $watch := include "termtrace.watch.defaults" . | fromYaml -}}
+{{- range $key, $value := .Values.watch }}{{ $_ := set $watch $key $value }}{{ end -}}
+{{- toYaml $watch -}}
+{{- end }}
+
+{{- define "termtrace.watch.defaults" -}}
+enabled: true
+stuckAfter: 1m
+kinds: [virtualmachines.kubevirt.io, virtualmachineinstances.kubevirt.io]
+events: true
+dryRuns: false
+port: 9465
+resources:
+  requests: {cpu: 10m, memory: 64Mi}
+  limits: {memory: 128Mi}
+nodeSelector: {kubernetes.io/os: linux, kubernetes.io/arch: amd64}
+{{- end }}
+
+{{/*
+The watcher's account, or nothing if no watcher is to run. Whoever brings their own account or
+rights has made them for the agent, so the watcher waits until they name an account for it.
+*/}}
+{{- define "termtrace.watch.serviceAccount" -}}
+{{- $watch := include "termtrace.watch.values" . | fromYaml -}}
+{{- if not $watch.enabled -}}
+{{- else if eq ($watch.serviceAccountName | default "") (include "termtrace.serviceAccount" .) -}}
+{{- fail "watch.serviceAccountName must not be the agent's account, or every node would get the watcher's rights" -}}
+{{- else if $watch.serviceAccountName -}}
+{{- $watch.serviceAccountName -}}
+{{- else if and .Values.serviceAccount.create .Values.rbac.create -}}
+{{- include "termtrace.watch.name" . -}}
+{{- end -}}
+{{- end }}
+
+{{- define "termtrace.watch.selector" -}}
+{{ include "termtrace.release" . }}
+app.kubernetes.io/component: watch
+{{- end }}
+
+{{- define "termtrace.watch.labels" -}}
+{{ include "termtrace.watch.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+{{- end }}
+
+{{- define "termtrace.hasAdmissionPolicies" -}}
+{{- if semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version }}true{{ end -}}
+{{- end }}
+
+{{/* The watcher gets NODE_NAME too, since otlp.endpoint and extraEnv may refer to it. */}}
+{{- define "termtrace.env" -}}
+{{- $otlp := .Values.otlp -}}
+- name: NODE_NAME
+  valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+{{- with .Values.agent.runbookUrl }}
+# A variable and no flag, so that it also reaches what the kubectl plugin runs here.
+- name: TERMTRACE_RUNBOOK_URL
+  value: {{ quote . }}
+{{- end }}
+{{- if $otlp.endpoint }}
+- name: NODE_IP
+  valueFrom: {fieldRef: {fieldPath: status.hostIP}}
+- name: OTEL_EXPORTER_OTLP_ENDPOINT
+  value: {{ quote $otlp.endpoint }}
+- name: OTEL_EXPORTER_OTLP_PROTOCOL
+  value: {{ $otlp.protocol }}
+- name: OTEL_EXPORTER_OTLP_COMPRESSION
+  value: {{ $otlp.compression }}
+{{- end }}
+{{- if $otlp.headersSecret.name }}
+- name: OTEL_EXPORTER_OTLP_HEADERS
+  valueFrom:
+    secretKeyRef: {{- toYaml $otlp.headersSecret | nindent 6 }}
+{{- end }}
+{{- if $otlp.caSecret.name }}
+- name: OTEL_EXPORTER_OTLP_CERTIFICATE
+  value: /etc/termtrace/ca.crt
+{{- end }}
+{{- with .Values.extraEnv }}
+{{- toYaml . | nindent 0 }}
+{{- end }}
+{{- end }}
+
+{{- define "termtrace.caMount" -}}
+- name: otlp-ca
+  mountPath: /etc/termtrace
+  readOnly: true
+{{- end }}
+
+{{- define "termtrace.caVolume" -}}
+- name: otlp-ca
+  secret:
+    secretName: {{ quote .Values.otlp.caSecret.name }}
+    items: [{key: {{ quote .Values.otlp.caSecret.key }}, path: ca.crt}]
 {{- end }}
 
 {{/* Before Kubernetes 1.30 an annotation sets the AppArmor profile. */}}

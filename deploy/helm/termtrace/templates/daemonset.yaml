@@ -57,36 +57,7 @@ spec:
             {{- range $agent.extraArgs }}
             - {{ quote . }}
             {{- end }}
-          env:
-            - name: NODE_NAME
-              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
-            {{- with $agent.runbookUrl }}
-            # A variable and no flag, so that it also reaches what the kubectl plugin runs here.
-            - name: TERMTRACE_RUNBOOK_URL
-              value: {{ quote . }}
-            {{- end }}
-            {{- if $otlp.endpoint }}
-            - name: NODE_IP
-              valueFrom: {fieldRef: {fieldPath: status.hostIP}}
-            - name: OTEL_EXPORTER_OTLP_ENDPOINT
-              value: {{ quote $otlp.endpoint }}
-            - name: OTEL_EXPORTER_OTLP_PROTOCOL
-              value: {{ $otlp.protocol }}
-            - name: OTEL_EXPORTER_OTLP_COMPRESSION
-              value: {{ $otlp.compression }}
-            {{- end }}
-            {{- if $otlp.headersSecret.name }}
-            - name: OTEL_EXPORTER_OTLP_HEADERS
-              valueFrom:
-                secretKeyRef: {{- toYaml $otlp.headersSecret | nindent 18 }}
-            {{- end }}
-            {{- if $otlp.caSecret.name }}
-            - name: OTEL_EXPORTER_OTLP_CERTIFICATE
-              value: /etc/termtrace/ca.crt
-            {{- end }}
-            {{- with .Values.extraEnv }}
-            {{- toYaml . | nindent 12 }}
-            {{- end }}
+          env: {{- include "termtrace.env" . | nindent 12 }}
           ports:
             - name: metrics
               containerPort: {{ $agent.port }}
@@ -118,9 +89,7 @@ spec:
               mountPath: /var/lib/termtrace
             {{- end }}
             {{- if $otlp.caSecret.name }}
-            - name: otlp-ca
-              mountPath: /etc/termtrace
-              readOnly: true
+            {{- include "termtrace.caMount" . | nindent 12 }}
             {{- end }}
       # Never mount /, /run, /var/lib or the kubelet's folder: the container would get a copy of the
       # pods' mounts under it, and keep them busy.
@@ -133,9 +102,6 @@ spec:
             type: DirectoryOrCreate
         {{- end }}
         {{- if $otlp.caSecret.name }}
-        - name: otlp-ca
-          secret:
-            secretName: {{ quote $otlp.caSecret.name }}
-            items: [{key: {{ quote $otlp.caSecret.key }}, path: ca.crt}]
+        {{- include "termtrace.caVolume" . | nindent 8 }}
         {{- end }}
       {{- end }}

@@ -7,10 +7,12 @@ metadata:
   labels: {{- merge (include "termtrace.labels" . | fromYaml) (.Values.podMonitor.labels | default dict) | toYaml | nindent 4 }}
 spec:
   selector:
-    matchLabels: {{- include "termtrace.selector" . | nindent 6 }}
+    matchLabels: {{- include "termtrace.release" . | nindent 6 }}
+    matchExpressions:
+      - {key: app.kubernetes.io/component, operator: In, values: [agent, watch]}
   podMetricsEndpoints:
     - port: metrics
       interval: {{ .Values.podMonitor.interval }}
-      # Otherwise a label of the agent's own pod would displace one of the same name on a metric.
+      # Otherwise a label of the scraped pod would displace one of the same name on a metric.
       honorLabels: true
 {{- end }}

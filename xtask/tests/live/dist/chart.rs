@@ -1,5 +1,8 @@
 //! The Helm chart, as helm renders it.
 
+mod rights;
+mod watch;
+
 use std::fs;
 use std::process::Command;
 
@@ -8,9 +11,12 @@ use serde_json::{Value, json};
 use xtask::dist::{self, chart};
 use xtask::tools::run;
 
+fn objects(args: &[&str]) -> Result<Vec<Value>> {
+    Ok(serde_saphyr::from_multiple(&chart::render(args)?)?)
+}
+
 fn object(kind: &str, args: &[&str]) -> Result<Option<Value>> {
-    let objects: Vec<Value> = serde_saphyr::from_multiple(&chart::render(args)?)?;
-    Ok(objects.into_iter().find(|object| object["kind"] == kind))
+    Ok(objects(args)?.into_iter().find(|object| object["kind"] == kind))
 }
 
 fn pod(args: &[&str]) -> Result<Value> {
