@@ -2,7 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use termtrace_core::why::target;
 use termtrace_core::wire::NoSuchCause;
@@ -20,6 +20,10 @@ pub enum Error {
     Api(#[from] termtrace_cluster::Error),
     #[error(transparent)]
     Remote(#[from] termtrace_cluster::remote::Error),
+    #[error(transparent)]
+    Holds(#[from] termtrace_core::holds::Error),
+    #[error("this is no all-clear, as not everything could be seen")]
+    Inconclusive,
     #[error(transparent)]
     Export(#[from] termtrace_export::otlp::StartError),
     #[error(transparent)]
@@ -45,11 +49,16 @@ pub enum Error {
 }
 
 impl Error {
+    pub fn record(path: &Path, source: io::Error) -> Self {
+        Self::Node(termtrace_node::Error::Record { path: path.into(), source })
+    }
+
     /// Whether the command may have shown something before it failed.
     pub fn leaves_results(&self) -> bool {
         matches!(
             self,
             Self::Output(_)
+                | Self::Inconclusive
                 | Self::Node(termtrace_node::Error::Record { .. })
                 | Self::Replay { source: ReadError::Damaged { .. } | ReadError::Later { .. }, .. }
         )

@@ -16,7 +16,9 @@ mod page;
 mod plugin;
 mod read_ahead;
 mod replay;
+mod service;
 mod trace;
+mod watch;
 mod why;
 
 use std::io;
@@ -57,7 +59,8 @@ fn run(cli: Cli) -> Result<ExitCode, Error> {
     if is_tracing {
         termtrace_node::kernel::share_one_heap();
     }
-    let console = start(&cli.common, is_tracing)?;
+    let must_not_block = is_tracing || matches!(cli.command, Command::Watch(_));
+    let console = start(&cli.common, must_not_block)?;
     match cli.command {
         Command::Trace { args, html } => {
             Files::written(&html, args.record.as_deref()).reading_kubeconfig(&args.api).check()?;
@@ -74,6 +77,7 @@ fn run(cli: Cli) -> Result<ExitCode, Error> {
             with_page(console, html, replay::TITLE, |console| replay::run(args, console))
         }
         Command::Agent(args) => block_on(agent::run(args, console)),
+        Command::Watch(args) => block_on(watch::run(args, console)),
         Command::Check(args) => block_on(check::run(args, console)),
         Command::Explain(args) => explain::run(args, console),
         Command::Completions { shell } => manual::completions(shell),
@@ -92,8 +96,8 @@ fn run(cli: Cli) -> Result<ExitCode, Error> {
 }
 
 /// Sets up the log on standard error, and gives the console for the results.
-fn start(flags: &Common, is_tracing: bool) -> Result<Console, Error> {
-    logging::start(flags.verbose, is_tracing).map_err(Error::System)?;
+fn start(flags: &Common, must_not_block: bool) -> Result<Console, Error> {
+    logging::start(flags.verbose, must_not_block).map_err(Error::System)?;
     let runbook = runbook_url::parse(flags.runbook_url.as_deref().unwrap_or_default())?;
     Ok(Console::new(flags.output.into(), runbook))
 }

@@ -1,9 +1,12 @@
 //! `kubectl termtrace`.
 
+use std::io::{self, Write};
+use std::path::Path;
 use std::process::ExitCode;
 
 use termtrace_cluster::Access;
 use termtrace_cluster::plugin::{self, Sessions};
+use termtrace_core::model::inquiry::Question;
 use termtrace_core::wire::Line;
 use termtrace_export::console::{Console, Format};
 use termtrace_node::signals::StopSignals;
@@ -12,16 +15,30 @@ use crate::cli::plugin::{Cli, Command, OneOff, Trace, Why};
 use crate::cli::shared;
 use crate::files::Files;
 use crate::page::with_page;
-use crate::{Error, block_on, explain, replay, start};
+use crate::{Error, block_on, explain, replay, start, why};
 
 pub fn run(cli: Cli) -> Result<ExitCode, Error> {
     let console = start(&cli.common, false)?.for_plugin();
     match cli.command {
         Command::Why { args, html } => {
-            Files::written(&html, None).reading_kubeconfig(&args.api).check()?;
-            with_page(console, html, crate::why::TITLE, |console| block_on(why(args, console)))
+            Files::written(&html, args.record.as_deref()).reading_kubeconfig(&args.api).check()?;
+            with_page(console, html, why::TITLE, |console| block_on(ask(args, console)))
         }
-        Command::Trace(args) => block_on(trace(args, console)),
+        Command::Trace { args, html } if args.record.is_some() || html.is_wanted() => {
+            Files::written(&html, args.record.as_deref()).reading_kubeconfig(&args.api).check()?;
+            let title = format!("Teardowns on {}", args.node);
+            with_page(console, html, &title, |console| trace_by_recording(args, console))
+        }
+        Command::Trace { args, .. } => {
+            let mut shown = Ok(());
+            let mut show = |line: &str| {
+                shown = console.pass_on(line);
+                shown.is_ok()
+            };
+            block_on(trace(args, Some(console.format()), &mut show))?;
+            shown.map_err(Error::Output)?;
+            Ok(ExitCode::SUCCESS)
+        }
         Command::Explain(args) => explain::run(args, console),
         Command::Replay { args, html } => {
             Files::written(&html, None).reading_recording(&args.file).check()?;
@@ -36,42 +53,61 @@ async fn connect(access: &Access, one_off: OneOff) -> Result<Sessions, Error> {
     Ok(Sessions::new(cluster, one_off.into(), async move { signals.arrived().await }))
 }
 
-async fn why(args: Why, console: Console) -> Result<ExitCode, Error> {
+async fn ask(args: Why, console: Console) -> Result<ExitCode, Error> {
     let access = Access::from(args.api);
-    let question = plugin::why::Question {
-        target: shared::target(args.target, args.name),
-        namespace: args.namespace,
-        all_namespaces: args.all_namespaces,
+    let sessions = connect(&access, args.one_off).await?;
+    let default_namespace = sessions.cluster.default_namespace().to_owned();
+    let question = match shared::target(args.target, args.name) {
+        Some(target) => Question::Target { target, namespace: args.namespace, default_namespace },
+        None if args.all_namespaces => Question::Everything { namespace: None },
+        None => Question::Everything { namespace: args.namespace.or(Some(default_namespace)) },
+    };
+    let options = plugin::why::Options {
+        question,
         wait: args.wait.then_some(args.timeout),
         stuck_after: args.stuck_after,
         request_timeout: access.request_timeout,
+        is_recorded: args.record.is_some(),
     };
-    let sessions = connect(&access, args.one_off).await?;
-    let (lines, otherwise) = plugin::why::ask(&sessions, &question).await?;
-    let shown = match (&question.target, lines.first()) {
-        (None, Some(Line::Stuck(_))) => console.show_grouped(&lines),
-        _ => console.show_answer(&lines, &otherwise),
+    let asking = plugin::why::ask(&sessions, &options).await?;
+    let recorded = why::record(&asking, args.record.as_deref());
+    let answer = asking.inquiry.answer()?;
+    let shown = match (&options.question, answer.lines.first()) {
+        (Question::Everything { .. }, Some(Line::Stuck(_))) => console.show_grouped(&answer.lines),
+        _ => console.show_answer(&answer.lines, &answer.otherwise),
     };
     shown.map_err(Error::Output)?;
-    Ok(crate::why::exit_code(&lines))
+    recorded.and(why::exit_code(&answer))
 }
 
-async fn trace(args: Trace, console: Console) -> Result<ExitCode, Error> {
+/// The node prints its results in `format` or, for `None`, its recording.
+async fn trace(
+    args: Trace,
+    format: Option<Format>,
+    line: &mut dyn FnMut(&str) -> bool,
+) -> Result<(), Error> {
     let sessions = connect(&args.api.into(), args.one_off).await?;
     let options = plugin::trace::Options {
         node: args.node,
-        json: console.format() == Format::Json,
+        json: format == Some(Format::Json),
+        wants_recording: format.is_none(),
         namespace: args.namespace,
         pod: args.pod,
         duration: args.duration,
         stuck_after: args.stuck_after,
     };
-    let mut shown = Ok(());
-    let mut show = |line: &str| {
-        shown = console.pass_on(line);
-        shown.is_ok()
-    };
-    plugin::trace::run(&sessions, options, &mut show).await?;
-    shown.map_err(Error::Output)?;
-    Ok(ExitCode::SUCCESS)
+    Ok(plugin::trace::run(&sessions, options, line).await?)
+}
+
+/// The node's recording is replayed here as it comes, which gives all that a local trace gives.
+fn trace_by_recording(args: Trace, console: Console) -> Result<ExitCode, Error> {
+    let (name, copy) = (format!("the stream from {}", args.node), args.record.clone());
+    let (received, mut sent) = io::pipe().map_err(Error::System)?;
+    let session = move || block_on(trace(args, None, &mut |line| writeln!(sent, "{line}").is_ok()));
+    let session = std::thread::Builder::new().name("session".into()).spawn(session);
+    let session = session.map_err(Error::System)?;
+    let shown = replay::show(Path::new(&name), received, copy.as_deref(), console);
+    // The session's error says why the stream has ended, and so is the better one.
+    session.join().map_err(|_| Error::System(io::Error::other("the session has panicked")))??;
+    shown
 }

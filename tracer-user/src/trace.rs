@@ -30,6 +30,7 @@ pub async fn run(args: commands::Trace, console: Console) -> Result<ExitCode, Er
         ..RunSettings::default()
     };
     let (console, output) = console.spooled(MOST_UNWRITTEN_BYTES).map_err(Error::System)?;
+    let console = if args.print_recording { console.silent() } else { console };
     let mut outlets = if args.remote {
         Outlets::without_export(&settings, console)
     } else {
@@ -46,12 +47,15 @@ pub async fn run(args: commands::Trace, console: Console) -> Result<ExitCode, Er
     if let Some(path) = &args.record {
         let spool = open_recording(path, &mut stop_signals)
             .await
-            .map_err(|source| record_error(path, source))?;
+            .map_err(|source| Error::record(path, source))?;
         live.run.record_to(path, Unbroken(spool.clone()), &settings)?;
         // A disk that is full already is then an error at once.
         spool.flush_within(outputs::PATIENCE);
-        spool.result().map_err(|source| record_error(path, source))?;
+        spool.result().map_err(|source| Error::record(path, source))?;
         recording = Some((path, spool));
+    }
+    if args.print_recording {
+        live.run.record_to(Path::new("standard output"), Unbroken(output.clone()), &settings)?;
     }
     live.begin(cluster.map(api::watch)).await;
 
@@ -69,7 +73,7 @@ pub async fn run(args: commands::Trace, console: Console) -> Result<ExitCode, Er
 
     // Even with standard output gone, the recording and the export are finished.
     let last_reports = live.finish();
-    let mut recorded = live.run.finish_recording();
+    let mut recorded = live.run.finish_recording().map_err(Error::Node);
     for report in &last_reports {
         shown = shown.and(outlets.send(report));
     }
@@ -81,7 +85,7 @@ pub async fn run(args: commands::Trace, console: Console) -> Result<ExitCode, Er
     shown = shown.and(outlets.finish());
     if let Some((path, spool)) = recording {
         let written = outputs::finish(&spool, &mut stop_signals).await.and(Unbroken::check(&spool));
-        recorded = recorded.and(written.map_err(|source| record_error(path, source)));
+        recorded = recorded.and(written.map_err(|source| Error::record(path, source)));
     }
     shown.and(outputs::finish(&output, &mut stop_signals).await).map_err(Error::Output)?;
     recorded?;
@@ -95,8 +99,4 @@ pub async fn run(args: commands::Trace, console: Console) -> Result<ExitCode, Er
 
 async fn open_recording(path: &Path, signals: &mut StopSignals) -> io::Result<Spool> {
     Spool::start("recording", MOST_UNWRITTEN_BYTES, outputs::create(path, signals).await?)
-}
-
-fn record_error(path: &Path, source: io::Error) -> termtrace_node::Error {
-    termtrace_node::Error::Record { path: path.into(), source }
 }

@@ -4,10 +4,13 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use termtrace_cluster::why::Found;
+use termtrace_cluster::asking::Asking;
 use termtrace_cluster::{Access, Cluster};
+use termtrace_core::holds::{self, Merged, NodeAnswer};
+use termtrace_core::model::api::ObjectName;
+use termtrace_core::model::cause::Cause;
+use termtrace_core::model::inquiry::{self, Batch, Query, Reply};
 use termtrace_core::model::text::printable;
-use termtrace_core::why::Answer;
 use termtrace_core::why::target::NotFound;
 use termtrace_core::wire::Line;
 use termtrace_export::console::Console;
@@ -52,44 +55,57 @@ pub async fn run(mut args: commands::Why, console: Console) -> Result<ExitCode, 
             if let Some(contradiction) = history.contradiction(&question) {
                 return Err(contradiction.into());
             }
-            history.alone(&question).unwrap_or(Err(no_node))?
+            history.alone(&question).unwrap_or(Err(no_node))?.into()
         }
     };
-    let lines = answer.lines();
-    console.show_answer(&lines, &answer.otherwise).map_err(Error::Output)?;
-    Ok(exit_code(&lines))
+    console.show_answer(&answer.lines, &answer.otherwise).map_err(Error::Output)?;
+    exit_code(&answer)
 }
 
 /// 1 if something is stuck, and 0 if nothing is.
-pub fn exit_code(lines: &[Line]) -> ExitCode {
-    ExitCode::from(u8::from(lines.iter().any(|line| matches!(line, Line::Stuck(_)))))
+pub fn exit_code(answer: &Merged) -> Result<ExitCode, Error> {
+    if answer.is_inconclusive {
+        return Err(Error::Inconclusive);
+    }
+    Ok(ExitCode::from(u8::from(answer.lines.iter().any(|line| matches!(line, Line::Stuck(_))))))
+}
+
+pub fn record(asking: &Asking, path: Option<&Path>) -> Result<(), Error> {
+    let (Some(path), (settings, observations)) = (path, asking.recording()) else { return Ok(()) };
+    termtrace_node::store::save(path, &settings, observations)
+        .map_err(|source| Error::record(path, source))
 }
 
 async fn from_afar(
     question: &Question,
     cluster: &Cluster,
     state_dir: &Path,
-) -> Result<Answer, Error> {
-    let found = ask_the_api(question, cluster).await;
+) -> Result<Merged, Error> {
+    let asking = ask_the_api(question, cluster).await;
+    let found = asking.inquiry.answer();
     // A pod that has left the API is still in the flight recorder of a node that has no pods left.
     if found.is_err()
         && let Some(answer) = History::read(state_dir).alone(question)
     {
-        return Ok(answer?);
+        return Ok(answer?.into());
     }
     log::info!("no node can be seen from here, so this is what the API shows");
-    if question.record.is_some() {
-        log::warn!("there is nothing to record without a node");
-    }
-    Ok(found?.into_answer())
+    record(&asking, question.record.as_deref())?;
+    Ok(found?)
 }
 
-async fn ask_the_api(
-    question: &Question,
-    cluster: &Cluster,
-) -> Result<Found, termtrace_cluster::Error> {
-    let (target, namespace) = (question.target.as_deref(), question.namespace.as_deref());
-    termtrace_cluster::why::ask(cluster, target, namespace, question.stuck_after).await
+async fn ask_the_api(question: &Question, cluster: &Cluster) -> Asking {
+    let namespace = question.namespace.clone();
+    let for_the_api = match question.target.clone() {
+        Some(target) => {
+            let default_namespace = cluster.default_namespace().into();
+            inquiry::Question::Target { target, namespace, default_namespace }
+        }
+        None => inquiry::Question::Everything { namespace },
+    };
+    let mut asking = Asking::new(for_the_api, question.stuck_after, question.record.is_some());
+    asking.run(cluster).await;
+    asking
 }
 
 /// Gives the node its pods' objects, and gives the cluster back if it has answered.
@@ -125,22 +141,20 @@ async fn on_node(
     node: Node,
     cluster: Option<Cluster>,
     args: &commands::Why,
-) -> Result<Answer, Error> {
+) -> Result<Merged, Error> {
     let history = History::read(&args.state_dir);
-    // A target that is no pod of this node may be any object, which may wait for pods that are.
-    let (selected, in_api) = match (node.select(question, &history), &cluster) {
-        (Ok(selected), _) => (selected, None),
+    let selected = match (node.select(question, &history), &cluster) {
+        (Ok(selected), _) => selected,
         (Err(missing @ NotFound::Namespace { .. }), _) | (Err(missing), None) => {
             return Err(missing.into());
         }
-        (Err(missing), Some(cluster)) => match ask_the_api(question, cluster).await {
-            Ok(found) => (found.pods_on(node.name()), Some(found)),
-            Err(_) if missing.has_suggestions() => return Err(missing.into()),
-            Err(error) => return Err(error.into()),
-        },
+        (Err(missing), Some(cluster)) => {
+            return of_any_object(question, node, &history, cluster, missing).await;
+        }
     };
+    let name = node.name().to_owned();
     let mut answer = node.examine(question, &selected, &history)?;
-    if args.wait && in_api.is_none() {
+    if args.wait {
         let (probes, watch) = (args.probes.into(), cluster.clone().map(api::watch));
         termtrace_node::why::until_settled(
             question,
@@ -152,11 +166,66 @@ async fn on_node(
         )
         .await?;
     }
+    let mut answer = Merged::from(answer);
     if let Some(cluster) = &cluster {
-        termtrace_cluster::why::add_dry_runs(cluster, &mut answer).await;
+        follow_finalizers(cluster, name, question.stuck_after, &mut answer.lines).await;
     }
-    Ok(match in_api {
-        Some(found) => found.refined_by(answer),
-        None => answer,
-    })
+    Ok(answer)
+}
+
+/// A target that is no pod of this node may be any object, which may wait for pods that are.
+async fn of_any_object(
+    question: &Question,
+    node: Node,
+    history: &History,
+    cluster: &Cluster,
+    missing: NotFound,
+) -> Result<Merged, Error> {
+    let mut asking = ask_the_api(question, cluster).await;
+    let selected = match asking.inquiry.conclude() {
+        Ok(found) => found.pods_on(node.name()),
+        Err(holds::Error::NoSuchObject(_) | holds::Error::NoSuchKind(_))
+            if missing.has_suggestions() =>
+        {
+            return Err(missing.into());
+        }
+        Err(error) => return Err(error.into()),
+    };
+    if selected.is_empty() {
+        record(&asking, question.record.as_deref())?;
+    } else {
+        // The node's own recording is the one that is saved, as it has the evidence.
+        let name = node.name().to_owned();
+        let lines = node.examine(question, &selected, history)?.lines();
+        let printed = lines.iter().map(Line::to_string).collect();
+        asking.hear(&Query::Node { name }, Reply::Lines(Batch::whole(printed)));
+    }
+    Ok(asking.inquiry.answer()?)
+}
+
+/// The node names a pod's finalizers. Only the API shows what those wait for, or who refuses their removal.
+async fn follow_finalizers(
+    cluster: &Cluster,
+    node: String,
+    stuck_after: Duration,
+    lines: &mut Vec<Line>,
+) {
+    let mut objects = Vec::new();
+    for line in lines.iter() {
+        if let Line::Stuck(finding) = line
+            && finding.cause == Cause::FinalizerHeld
+        {
+            objects.push(ObjectName::of_pod(&finding.pod));
+        }
+    }
+    if objects.is_empty() {
+        return;
+    }
+    let question = inquiry::Question::Objects { objects, resources: Vec::new() };
+    let mut asking = Asking::new(question, stuck_after, false);
+    asking.run(cluster).await;
+    let Ok(found) = asking.inquiry.conclude() else { return };
+    let findings = lines.extract_if(.., |line| matches!(line, Line::Stuck(_))).collect();
+    let merged = holds::merge(found, vec![NodeAnswer { node, lines: Ok(findings) }]);
+    lines.splice(..0, merged.lines);
 }

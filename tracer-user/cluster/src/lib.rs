@@ -5,25 +5,30 @@
 #![forbid(unsafe_code)]
 
 mod access;
-mod complaints;
-mod conditions;
+pub mod asking;
 mod discovery;
 pub mod events;
-mod held;
+mod follow;
+mod node;
+mod notices;
 mod objects;
+mod pages;
 pub mod plugin;
 mod pod;
 pub mod remote;
+mod replies;
 #[cfg(test)]
 mod tests;
 pub mod watch;
-pub mod why;
+pub mod watcher;
 mod worker;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use kube::Client;
+use termtrace_core::model::error_text::without_credentials;
+use termtrace_core::model::inquiry::Failure;
 
 pub use access::Access;
 use access::failed_plugin;
@@ -50,12 +55,8 @@ pub enum Error {
     Unreachable(String),
     #[error("the API server did not answer within {}", humantime::format_duration(*.0))]
     Timeout(Duration),
-    #[error("the cluster has no kind of object named {0}")]
-    NoSuchKind(String),
-    #[error("no kind of object named {kind} was found, but {gaps}")]
-    KindNotSeen { kind: String, gaps: String },
-    #[error("{0}")]
-    NoSuchObject(String),
+    #[error("the API server cannot be asked that")]
+    NotAsked,
 }
 
 impl From<kube::Error> for Error {
@@ -70,6 +71,15 @@ impl From<kube::Error> for Error {
 impl Error {
     pub fn code(&self) -> Option<u16> {
         if let Self::Refused(status) = self { Some(status.code) } else { None }
+    }
+
+    /// As the `holds` engine is told of it.
+    pub(crate) fn failure(&self) -> Failure {
+        let words = match self {
+            Self::Refused(status) => without_credentials(&status.message),
+            other => other.to_string(),
+        };
+        Failure { code: self.code(), ..Failure::saying(words) }
     }
 }
 
@@ -89,6 +99,11 @@ impl Cluster {
     /// The same connection, with another limit for each request.
     pub fn with_timeout(&self, timeout: Duration) -> Self {
         Self { timeout, ..self.clone() }
+    }
+
+    /// That of the kubeconfig's context.
+    pub fn default_namespace(&self) -> &str {
+        self.client.default_namespace()
     }
 
     /// Runs a task on the API's own thread, which lives as long as any clone of this does.

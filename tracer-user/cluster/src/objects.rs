@@ -1,182 +1,168 @@
-//! Objects of any kind, by their metadata alone.
+//! Objects of any kind as the API sends them, and what is kept of each.
 
-use std::collections::BTreeSet;
-use std::sync::Arc;
-use std::time::Duration;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{OwnerReference, Time};
+use serde::Deserialize;
+use serde_json::Value;
+use termtrace_core::model::api::{Deletion, ObjectName};
+use termtrace_core::model::error_text::without_credentials;
+use termtrace_core::model::objects::{
+    AttachmentDetails, Condition, Details, Kind, Object, Owner, Status, VolumeDetails, resource,
+};
 
-use futures_util::{StreamExt, stream};
-use kube::Api;
-use kube::api::{ApiResource, DynamicObject, ListParams, Patch, PatchParams};
-use kube::core::ObjectMeta;
-use termtrace_core::model::api::{DryRun, ObjectName};
-use termtrace_core::model::messages::Meaning;
+/// An object that may be listed and watched.
+pub trait Listed: Clone + serde::de::DeserializeOwned + Send + 'static {
+    /// Whether the API server is asked to leave out all but the metadata.
+    const IS_METADATA: bool;
 
-use crate::discovery::{Kind, Kinds};
-use crate::{Cluster, Error};
-
-const AT_ONCE: usize = 8;
-const PAGE: u32 = 500;
-/// Of one kind in one look. More is reported as a gap.
-const MOST_LISTED: usize = 20_000;
-
-#[derive(Clone, Debug)]
-pub struct Object {
-    pub kind: Arc<Kind>,
-    pub metadata: ObjectMeta,
+    fn metadata(&self) -> &Metadata;
 }
 
-impl Object {
-    pub fn new(kind: &Arc<Kind>, metadata: ObjectMeta) -> Self {
-        // An annotation may hold a copy of the whole object, with its secrets.
-        let metadata =
-            ObjectMeta { annotations: None, labels: None, managed_fields: None, ..metadata };
-        Self { kind: Arc::clone(kind), metadata }
-    }
-
-    pub fn name(&self) -> ObjectName {
-        let ApiResource { group, kind, plural, .. } = &self.kind.resource;
-        let text = |field: &Option<String>| field.clone().unwrap_or_default();
-        ObjectName {
-            kind: kind.clone(),
-            resource: if group.is_empty() {
-                kind.to_lowercase()
-            } else {
-                format!("{plural}.{group}")
-            },
-            namespace: text(&self.metadata.namespace),
-            name: text(&self.metadata.name),
-            uid: text(&self.metadata.uid),
-        }
-    }
-
-    pub fn finalizers(&self) -> &[String] {
-        self.metadata.finalizers.as_deref().unwrap_or_default()
-    }
-
-    pub fn is_owned_by(&self, owner: &Object) -> bool {
-        self.metadata
-            .owner_references
-            .iter()
-            .flatten()
-            .any(|reference| Some(&reference.uid) == owner.metadata.uid.as_ref())
-    }
+/// Labels, annotations and managed fields are skipped unread. They are most of the bytes, and an
+/// annotation may hold a copy of the whole object, with its secrets.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Metadata {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    pub resource_version: String,
+    deletion_timestamp: Option<Time>,
+    deletion_grace_period_seconds: Option<i64>,
+    pub finalizers: Vec<String>,
+    pub owner_references: Vec<OwnerReference>,
 }
 
-/// Reads objects of the kinds that the cluster serves.
-pub struct Catalog {
-    pub cluster: Cluster,
-    kinds: Vec<Arc<Kind>>,
-    /// What could not be read.
-    pub gaps: BTreeSet<String>,
-}
-
-impl Catalog {
-    pub fn new(cluster: &Cluster, found: Kinds) -> Self {
-        let kinds = found.kinds.into_iter().map(Arc::new).collect();
-        Self { cluster: cluster.clone(), kinds, gaps: found.gaps }
+impl Metadata {
+    pub fn deletion(&self) -> Option<Deletion> {
+        let grace_seconds = seconds(self.deletion_grace_period_seconds.unwrap_or(0));
+        let deadline = u64::try_from(self.deletion_timestamp.as_ref()?.0.as_second()).unwrap_or(0);
+        let requested_unix_seconds = deadline.saturating_sub(grace_seconds.into());
+        Some(Deletion { requested_unix_seconds, grace_seconds })
     }
 
-    pub fn kind(&self, word: &str) -> Result<Arc<Kind>, Error> {
-        self.kinds
-            .iter()
-            .find(|kind| kind.answers_to(word))
-            .cloned()
-            .ok_or_else(|| self.missing_kind(word))
-    }
-
-    /// A kind that was not found may belong to an API that is down.
-    pub fn missing_kind(&self, word: &str) -> Error {
-        if self.gaps.is_empty() {
-            return Error::NoSuchKind(word.into());
-        }
-        let gaps: Vec<&str> = self.gaps.iter().map(String::as_str).collect();
-        Error::KindNotSeen { kind: word.into(), gaps: gaps.join("; ") }
-    }
-
-    fn api(&self, kind: &Kind, namespace: Option<&str>) -> Api<DynamicObject> {
-        let client = self.cluster.client.clone();
-        match namespace.filter(|_| kind.namespaced) {
-            Some(namespace) => Api::namespaced_with(client, namespace, &kind.resource),
-            None => Api::all_with(client, &kind.resource),
-        }
-    }
-
-    pub async fn get(
-        &self,
-        kind: &Arc<Kind>,
-        namespace: Option<&str>,
-        name: &str,
-    ) -> Result<Option<Object>, Error> {
-        let found = self.cluster.ask(self.api(kind, namespace).get_metadata_opt(name)).await?;
-        Ok(found.map(|found| Object::new(kind, found.metadata)))
-    }
-
-    /// The objects that `wanted` picks, and whether those are all.
-    pub async fn list(
-        &self,
-        kind: &Arc<Kind>,
-        namespace: Option<&str>,
-        wanted: fn(&ObjectMeta) -> bool,
-    ) -> Result<(Vec<Object>, bool), Error> {
-        let (api, mut page, mut found) =
-            (self.api(kind, namespace), ListParams::default().limit(PAGE), Vec::new());
-        loop {
-            let list = self.cluster.ask(api.list_metadata(&page)).await?;
-            page.continue_token = list.metadata.continue_.filter(|token| !token.is_empty());
-            found.extend(
-                list.items
-                    .into_iter()
-                    .filter(|item| wanted(&item.metadata))
-                    .map(|item| Object::new(kind, item.metadata)),
-            );
-            if page.continue_token.is_none() || found.len() >= MOST_LISTED {
-                return Ok((found, page.continue_token.is_none()));
-            }
-        }
-    }
-
-    /// Everything in a namespace or, for `None`, the cluster, that is being deleted or has an owner.
-    pub async fn inventory(&mut self, namespace: Option<&str>) -> Vec<Object> {
-        let matters = |metadata: &ObjectMeta| {
-            metadata.deletion_timestamp.is_some() || metadata.owner_references.is_some()
+    pub fn object(&self, kind: &Kind, details: Option<Details>) -> Object {
+        let name = ObjectName {
+            kind: kind.kind.clone(),
+            resource: kind.resource(),
+            namespace: self.namespace.clone(),
+            name: self.name.clone(),
+            uid: self.uid.clone(),
         };
-        let kinds = self.kinds.iter().filter(|kind| kind.namespaced || namespace.is_none());
-        let list = async |kind: &Arc<Kind>| {
-            (self.list(kind, namespace, matters).await, kind.resource.plural.clone())
-        };
-        let lists: Vec<_> = stream::iter(kinds).map(list).buffered(AT_ONCE).collect().await;
-        let (mut all, mut unread) = (Vec::new(), Vec::new());
-        for (listed, plural) in lists {
-            match listed {
-                Ok((objects, is_whole)) => {
-                    all.extend(objects);
-                    unread.extend((!is_whole).then_some(plural));
-                }
-                Err(_) => unread.push(plural),
-            }
+        Object {
+            name,
+            deletion: self.deletion(),
+            finalizers: self.finalizers.clone(),
+            owners: self.owner_references.iter().map(owner).collect(),
+            details: details.map(Box::new),
         }
-        if !unread.is_empty() {
-            self.gaps.insert(format!("these could not be listed in full: {}", unread.join(", ")));
-        }
-        all
+    }
+}
+
+pub fn seconds(count: i64) -> u32 {
+    count.clamp(0, u32::MAX.into()) as u32
+}
+
+fn owner(reference: &OwnerReference) -> Owner {
+    let group = reference.api_version.split_once('/').map_or("", |(group, _)| group);
+    Owner {
+        group: group.into(),
+        kind: reference.kind.clone(),
+        name: reference.name.clone(),
+        uid: reference.uid.clone(),
+        is_blocked: reference.block_owner_deletion == Some(true),
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct OnlyMetadata {
+    pub metadata: Metadata,
+}
+
+impl Listed for OnlyMetadata {
+    const IS_METADATA: bool = true;
+
+    fn metadata(&self) -> &Metadata {
+        &self.metadata
+    }
+}
+
+/// One of the few kinds besides pods whose spec or status bears on a deletion. Their own types cost
+/// much of a release build's time to compile.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Whole {
+    metadata: Metadata,
+    #[serde(default)]
+    spec: Value,
+    #[serde(default)]
+    status: Value,
+}
+
+impl Listed for Whole {
+    const IS_METADATA: bool = false;
+
+    fn metadata(&self) -> &Metadata {
+        &self.metadata
+    }
+}
+
+impl Whole {
+    pub fn is_needed_for(kind: &Kind) -> bool {
+        use resource::{API_SERVICE, ATTACHMENT, DEFINITION, JOB, NAMESPACE, NODE, VOLUME};
+
+        [API_SERVICE, ATTACHMENT, DEFINITION, JOB, NAMESPACE, NODE, VOLUME]
+            .contains(&kind.resource().as_str())
     }
 
-    /// Asks the API server to remove the finalizers, and to store nothing.
-    pub async fn dry_run(&self, object: &Object) -> DryRun {
-        let (name, params) = (object.name(), PatchParams::default().dry_run());
-        let patch = Patch::Merge(serde_json::json!({"metadata": {"finalizers": null}}));
-        let api = self.api(&object.kind, Some(&name.namespace));
-        // A webhook that does not answer is given up to 30 s.
-        let patient = self.cluster.with_timeout(self.cluster.timeout + Duration::from_secs(30));
-        match patient.ask(api.patch_metadata(&name.name, &params, &patch)).await {
-            Ok(_) => DryRun::Accepted,
-            Err(Error::Refused(status))
-                if !matches!(status.code, 401 | 404 | 429)
-                    && !Meaning::DryRunImpossible.is_in(&status.message) =>
-            {
-                DryRun::Refused(status.message)
-            }
-            Err(error) => DryRun::Inconclusive(error.to_string()),
+    pub fn object(&self, kind: &Kind) -> Object {
+        let details = match kind.resource().as_str() {
+            resource::VOLUME => Details::Volume(self.volume()),
+            resource::ATTACHMENT => Details::Attachment(self.attachment()),
+            _ => Details::Status(Status {
+                conditions: items(&self.status["conditions"]).map(condition).collect(),
+                finalizers: items(&self.spec["finalizers"]).map(text).collect(),
+            }),
+        };
+        self.metadata.object(kind, Some(details))
+    }
+
+    fn volume(&self) -> VolumeDetails {
+        let claim = self.spec.get("claimRef").map(|claim| ObjectName {
+            kind: "PersistentVolumeClaim".into(),
+            resource: resource::CLAIM.into(),
+            namespace: text(&claim["namespace"]),
+            name: text(&claim["name"]),
+            uid: text(&claim["uid"]),
+        });
+        VolumeDetails {
+            claim,
+            driver: text(&self.spec["csi"]["driver"]),
+            is_deleted_with_claim: self.spec["persistentVolumeReclaimPolicy"] == "Delete",
         }
     }
+
+    fn attachment(&self) -> AttachmentDetails {
+        AttachmentDetails {
+            volume: text(&self.spec["source"]["persistentVolumeName"]),
+            node: text(&self.spec["nodeName"]),
+            driver: text(&self.spec["attacher"]),
+            detach_error: self.status["detachError"]["message"].as_str().map(without_credentials),
+        }
+    }
+}
+
+fn condition(sent: &Value) -> Condition {
+    Condition {
+        r#type: text(&sent["type"]),
+        status: text(&sent["status"]),
+        reason: text(&sent["reason"]),
+        message: without_credentials(&text(&sent["message"])),
+    }
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+fn text(value: &Value) -> String {
+    value.as_str().unwrap_or_default().into()
 }

@@ -1,24 +1,46 @@
 //! A pod as the API sends it. Only these fields are parsed: the environment, the commands and the
 //! hooks' contents are skipped unread.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use kube::Resource;
-use kube::core::{NamespaceResourceScope, ObjectMeta};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-
-use crate::conditions::Condition;
-use termtrace_core::model::api::{ApiContainer, ApiPod, Deletion, Hook, Workload};
+use termtrace_core::model::api::{ApiContainer, ApiPod, Hook, Workload};
 use termtrace_core::model::identity::PodName;
+use termtrace_core::model::objects::{Condition, Details, Kind, Object, PodDetails};
+
+use crate::objects::{Listed, Metadata, seconds};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Pod {
-    pub metadata: ObjectMeta,
+    metadata: PodMetadata,
     pub spec: Spec,
-    pub status: Status,
+    status: Status,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct PodMetadata {
+    labels: Labels,
+    annotations: Annotations,
+    /// It is named so that it is skipped unread, and not kept for `common` to skip.
+    #[serde(rename = "managedFields")]
+    _managed_fields: IgnoredAny,
+    #[serde(flatten)]
+    common: Metadata,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+struct Labels {
+    #[serde(rename = "pod-template-hash")]
+    template_hash: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+struct Annotations {
+    #[serde(rename = "kubernetes.io/config.mirror")]
+    mirror: Option<IgnoredAny>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -63,6 +85,8 @@ struct Sleep {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Volume {
+    name: String,
+    ephemeral: Option<IgnoredAny>,
     persistent_volume_claim: Option<Claim>,
 }
 
@@ -74,8 +98,8 @@ struct Claim {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Status {
-    pub phase: String,
+struct Status {
+    phase: String,
     reason: String,
     message: String,
     conditions: Vec<Condition>,
@@ -102,65 +126,39 @@ struct Waiting {
     reason: String,
 }
 
-impl Resource for Pod {
-    type DynamicType = ();
-    type Scope = NamespaceResourceScope;
+impl Listed for Pod {
+    const IS_METADATA: bool = false;
 
-    fn kind(_: &()) -> Cow<'_, str> {
-        "Pod".into()
+    fn metadata(&self) -> &Metadata {
+        &self.metadata.common
     }
-
-    fn group(_: &()) -> Cow<'_, str> {
-        "".into()
-    }
-
-    fn version(_: &()) -> Cow<'_, str> {
-        "v1".into()
-    }
-
-    fn plural(_: &()) -> Cow<'_, str> {
-        "pods".into()
-    }
-
-    fn meta(&self) -> &ObjectMeta {
-        &self.metadata
-    }
-
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.metadata
-    }
-}
-
-impl kube::api::Execute for Pod {}
-
-fn seconds(count: i64) -> u32 {
-    count.clamp(0, u32::MAX.into()) as u32
-}
-
-pub fn deletion_of(metadata: &ObjectMeta) -> Option<Deletion> {
-    let grace_seconds = seconds(metadata.deletion_grace_period_seconds.unwrap_or(0));
-    let deadline = u64::try_from(metadata.deletion_timestamp.as_ref()?.0.as_second()).unwrap_or(0);
-    Some(Deletion {
-        requested_unix_seconds: deadline.saturating_sub(grace_seconds.into()),
-        grace_seconds,
-    })
 }
 
 impl Pod {
     /// A static pod's stand-in in the API. Deleting it stops nothing, and its UID is not the pod's.
     pub fn is_mirror(&self) -> bool {
-        self.metadata
-            .annotations
-            .as_ref()
-            .is_some_and(|all| all.contains_key("kubernetes.io/config.mirror"))
+        self.metadata.annotations.mirror.is_some()
     }
 
-    pub fn uses_claim(&self, name: &str) -> bool {
-        self.spec
-            .volumes
-            .iter()
-            .flat_map(|volume| &volume.persistent_volume_claim)
-            .any(|claim| claim.claim_name == name)
+    pub fn has_claim(&self) -> bool {
+        let is_claim = |volume: &Volume| {
+            volume.persistent_volume_claim.is_some() || volume.ephemeral.is_some()
+        };
+        self.spec.volumes.iter().any(is_claim)
+    }
+
+    /// `trimmed` is from [`Self::trimmed`], with what its caller has added.
+    pub fn object(&self, kind: &Kind, trimmed: ApiPod) -> Object {
+        let mut details =
+            PodDetails { node: self.spec.node_name.clone(), pod: trimmed, ..PodDetails::default() };
+        for volume in &self.spec.volumes {
+            if let Some(claim) = &volume.persistent_volume_claim {
+                details.claims.push(claim.claim_name.clone());
+            } else if volume.ephemeral.is_some() {
+                details.ephemeral_claims.push(format!("{}-{}", self.metadata().name, volume.name));
+            }
+        }
+        self.metadata().object(kind, Some(Details::Pod(details)))
     }
 
     pub fn has_selector(&self) -> bool {
@@ -179,23 +177,22 @@ impl Pod {
     }
 
     pub fn trimmed(&self) -> ApiPod {
-        let Self { metadata, spec, status } = self;
-        let text = |field: &Option<String>| field.clone().unwrap_or_default();
+        let (metadata, spec, status) = (self.metadata(), &self.spec, &self.status);
         let disruption = status
             .conditions
             .iter()
-            .find(|condition| condition.r#type == "DisruptionTarget" && condition.status == "True");
+            .find(|condition| condition.r#type == "DisruptionTarget" && condition.is_true());
         let init = spec.init_containers.iter().map(|container| self.container(container, true));
         ApiPod {
             pod: PodName {
-                namespace: text(&metadata.namespace),
-                name: text(&metadata.name),
-                uid: text(&metadata.uid),
+                namespace: metadata.namespace.clone(),
+                name: metadata.name.clone(),
+                uid: metadata.uid.clone(),
             },
             workload: self.workload(),
-            deletion: deletion_of(metadata),
+            deletion: metadata.deletion(),
             grace_seconds: seconds(spec.termination_grace_period_seconds.unwrap_or(30)),
-            finalizers: metadata.finalizers.clone().unwrap_or_default(),
+            finalizers: metadata.finalizers.clone(),
             finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
             reason: status.reason.clone(),
             message: status.message.chars().take(512).collect(),
@@ -232,13 +229,9 @@ impl Pod {
 
     /// A Deployment names its ReplicaSets after itself and the template's hash.
     fn workload(&self) -> Option<Workload> {
-        let owner = self
-            .metadata
-            .owner_references
-            .iter()
-            .flatten()
-            .find(|owner| owner.controller == Some(true))?;
-        let hash = self.metadata.labels.as_ref().and_then(|labels| labels.get("pod-template-hash"));
+        let mut owners = self.metadata().owner_references.iter();
+        let owner = owners.find(|owner| owner.controller == Some(true))?;
+        let hash = self.metadata.labels.template_hash.as_ref();
         let deployment = hash
             .filter(|_| owner.kind == "ReplicaSet")
             .and_then(|hash| owner.name.strip_suffix(hash.as_str())?.strip_suffix('-'));
@@ -252,6 +245,7 @@ impl Pod {
 #[cfg(test)]
 mod tests {
     use serde_json::json;
+    use termtrace_core::model::api::Deletion;
 
     use super::*;
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use kube::api::{
     ApiResource, AttachParams, AttachedProcess, DeleteParams, DynamicObject, ListParams, Object,
@@ -13,7 +14,6 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use crate::Cluster;
-use crate::pod::Pod;
 
 const AGENTS: &str = "app.kubernetes.io/name=termtrace,app.kubernetes.io/component=agent";
 const CONTAINER: &str = "termtrace";
@@ -26,18 +26,34 @@ const REMOVAL_WAIT: Duration = Duration::from_secs(30);
 pub enum Error {
     #[error(transparent)]
     Api(#[from] super::Error),
-    #[error("the node's kubelet or runtime does not respond ({0})")]
-    NodeFault(String),
+    /// The node, the API server or the way between them may be slow.
+    #[error("no answer came from the node ({0})")]
+    NoAnswer(String),
+    #[error("the node is not ready: {0}")]
+    NotReady(String),
+    #[error("a one-off pod cannot be started on it: {0}")]
+    NoOneOff(super::Error),
     #[error(
-        "no agent runs on the node, and a one-off pod cannot get the image {image} ({reason}). Name one with --image"
+        "termtrace execs over a WebSocket, which needs the verb get on pods/exec as well as create, and {0}"
+    )]
+    NoExec(super::Error),
+    #[error(
+        "no agent was found on the node, and a one-off pod cannot get the image {image} ({reason}). Name one with --image"
     )]
     NoImage { image: String, reason: String },
     #[error("termtrace on the node says: {0}")]
     Failed(String),
     #[error("interrupted")]
     Interrupted,
-    #[error("termtrace on the node sent a line that is damaged or cut short: {0}")]
-    Unreadable(String),
+}
+
+impl Error {
+    pub(crate) fn code(&self) -> Option<u16> {
+        match self {
+            Self::Api(error) | Self::NoOneOff(error) | Self::NoExec(error) => error.code(),
+            _ => None,
+        }
+    }
 }
 
 /// How to make the pod that stands in for an agent, on a node that has none.
@@ -143,16 +159,19 @@ impl OneOff {
         host: &Host,
         node: &str,
     ) -> Result<(), Error> {
-        log::info!(
-            "no agent runs on {node}: starting the one-off pod {}/{}",
-            self.pod_namespace,
-            host.name
-        );
         let (client, namespace) = (&cluster.client, &self.pod_namespace);
         let to_write =
             Api::<DynamicObject>::namespaced_with(client.clone(), namespace, &pod_resource());
         let to_read = Api::<OwnPod>::namespaced_with(client.clone(), namespace, &pod_resource());
-        cluster.ask(to_write.create(&Default::default(), &self.manifest(&host.name, node))).await?;
+        let manifest = self.manifest(&host.name, node);
+        cluster
+            .ask(to_write.create(&Default::default(), &manifest))
+            .await
+            .map_err(Error::NoOneOff)?;
+        log::info!(
+            "no agent was found on {node}: started the one-off pod {namespace}/{}",
+            host.name
+        );
         let deadline = Instant::now() + self.pod_timeout;
         loop {
             let status = cluster.ask(to_read.get(&host.name)).await?.status.unwrap_or_default();
@@ -172,7 +191,9 @@ impl OneOff {
                 }
                 (_, waiting) if Instant::now() > deadline => {
                     let state = waiting.unwrap_or_else(|| "not taken up by the kubelet".into());
-                    return Err(Error::NodeFault(format!("a one-off pod is still {state}")));
+                    return Err(Error::NoAnswer(format!(
+                        "a one-off pod is still {state}; --pod-timeout gives it longer"
+                    )));
                 }
                 _ => tokio::time::sleep(POLL).await,
             }
@@ -220,19 +241,21 @@ impl Host {
             Ok(Ok(process)) => Ok(process),
             Ok(Err(kube::Error::UpgradeConnection(
                 kube::client::UpgradeConnectionError::ProtocolSwitch(status),
-            ))) => Err(match status.as_u16() {
-                401 | 403 => Error::Failed(format!(
-                    "nothing, as you may not exec in the pod {} ({status})",
-                    self.name
-                )),
-                _ => Error::NodeFault(format!("an exec gives {status}")),
-            }),
-            Ok(Err(error)) => Err(Error::Api(error.into())),
-            Err(_) => Err(Error::NodeFault("an exec gets no answer".into())),
+            ))) => Err(Error::NoAnswer(format!("an exec gives {status}"))),
+            Ok(Err(error)) => {
+                let error = super::Error::from(error);
+                Err(match error.code() {
+                    Some(403) => Error::NoExec(error),
+                    // The API server could not reach the kubelet.
+                    Some(500..) => Error::NoAnswer(format!("for an exec, {error}")),
+                    _ => Error::Api(error),
+                })
+            }
+            Err(_) => Err(Error::NoAnswer("an exec does not begin".into())),
         }
     }
 
-    /// Removes a one-off pod, and waits for that. One whose node is at fault is taken out by force.
+    /// Removes a one-off pod, and waits for that. One whose node gives no answer is taken out by force.
     pub async fn release(&self, cluster: &Cluster, node_works: bool) {
         if !self.is_one_off {
             return;

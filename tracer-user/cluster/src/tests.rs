@@ -67,8 +67,11 @@ impl Request {
         Some(Self { body: serde_json::from_slice(&body).unwrap_or_default(), stream })
     }
 
-    pub fn answer(mut self, code: u16, body: &Value) {
-        let body = body.to_string();
+    pub fn answer(self, code: u16, body: &Value) {
+        self.answer_with_text(code, &body.to_string());
+    }
+
+    fn answer_with_text(mut self, code: u16, body: &str) {
         let head =
             format!("HTTP/1.1 {code} X\r\nconnection: close\r\ncontent-length: {}", body.len());
         // The client may have given up.
@@ -98,7 +101,9 @@ async fn the_watch_runs_while_the_callers_thread_is_blocked() {
     let node = LocalNode { given_name: None, host_name: "worker".into(), residents: Vec::new() };
     let mut watch = Watch::start(server.access.connect().await.unwrap(), node, || 0);
     server.next().answer(200, &json!({"metadata": {"resourceVersion": "1"}, "items": []}));
-    let _watching = server.next();
+    // An answer with no event opens the watch, and its end has the watch resumed.
+    server.next().answer_with_text(200, "");
+    let _resumed = server.next();
     let first = watch.observations.try_recv().unwrap();
     assert!(matches!(first.event, Event::ApiAccess { available: true }));
 }

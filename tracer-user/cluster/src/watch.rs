@@ -1,32 +1,26 @@
-//! Watches this node's pods. After any break it lists them again, so that what happened meanwhile
-//! is not taken for having happened just now.
+//! Watches this node's pods. What happened during a break is not taken for having happened just now.
 
 use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::time::Duration;
 
-use futures_util::TryStreamExt;
-use kube::Api;
 use kube::api::ListParams;
-use kube::runtime::watcher;
-use tokio::sync::mpsc;
-
-use super::pod::Pod;
-use super::{Cluster, Error};
 use termtrace_core::model::api::{ApiPod, UNSEEN_WITHOUT_API};
 use termtrace_core::model::identity::PodName;
 use termtrace_core::model::observation::{Event, Observation};
 use termtrace_core::model::text::printable;
 use termtrace_core::model::time::Nanos;
+use tokio::sync::mpsc;
+
+use crate::follow::{Backoff, Change, Follower, Listing};
+use crate::objects::Listed;
+use crate::pages::Collection;
+use crate::pod::Pod;
+use crate::{Cluster, Error};
 
 /// Observations that wait for the main loop. When it is full the watch waits, and drops nothing.
 const MOST_QUEUED: usize = 256;
 /// The core asks again for a confirmation that is dropped.
 const MOST_CONFIRMATIONS: usize = 256;
-/// Small pages, since a whole one is in memory while it is parsed.
-const PAGE: u32 = 25;
-const FIRST_RETRY: Duration = Duration::from_secs(1);
-const LONGEST_RETRY: Duration = Duration::from_secs(15);
 
 /// The node that termtrace runs on, as far as that knows itself.
 #[derive(Clone)]
@@ -78,7 +72,7 @@ impl Outbox {
 
 impl Cluster {
     pub(crate) async fn pod(&self, namespace: &str, name: &str) -> Result<Option<Pod>, Error> {
-        self.ask(Api::namespaced(self.client.clone(), namespace).get_opt(name)).await
+        self.get(&Collection::core("pods", Some(namespace)), name).await
     }
 
     /// A node's name need not be its host's, but its own pods know it.
@@ -90,7 +84,7 @@ impl Cluster {
         // A static pod's UID has no dashes, and is not its mirror's.
         for resident in node.residents.iter().filter(|pod| pod.uid.contains('-')).take(MOST_TRIES) {
             let pod = self.pod(&resident.namespace, &resident.name).await?;
-            if let Some(pod) = pod.filter(|pod| pod.metadata.uid.as_ref() == Some(&resident.uid)) {
+            if let Some(pod) = pod.filter(|pod| pod.metadata().uid == resident.uid) {
                 return Ok(pod.spec.node_name);
             }
         }
@@ -98,8 +92,9 @@ impl Cluster {
     }
 
     pub async fn pods_on(&self, node: &str) -> Result<Vec<ApiPod>, Error> {
-        let on_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
-        let pods = self.ask(Api::<Pod>::all(self.client.clone()).list(&on_node)).await?;
+        // From the API server's cache, since etcd would have to scan all the cluster's pods.
+        let on_node = ListParams::default().fields(&format!("spec.nodeName={node}")).match_any();
+        let pods = self.page::<Pod>(&Collection::core("pods", None), &on_node).await?.into_items();
         Ok(pods.iter().filter(|pod| !pod.is_mirror()).map(Pod::trimmed).collect())
     }
 
@@ -119,7 +114,7 @@ impl Cluster {
 async fn confirm(cluster: Cluster, mut asked: mpsc::Receiver<PodName>, outbox: Outbox) {
     while let Some(PodName { namespace, name, uid }) = asked.recv().await {
         let Ok(found) = cluster.pod(&namespace, &name).await else { continue };
-        let event = match found.filter(|pod| pod.metadata.uid.as_ref() == Some(&uid)) {
+        let event = match found.filter(|pod| pod.metadata().uid == uid) {
             Some(pod) => {
                 Event::ApiPod { object: Box::new(cluster.explained(&pod).await), watched: false }
             }
@@ -139,20 +134,63 @@ struct Watcher {
 
 impl Watcher {
     async fn run(mut self, node: LocalNode) {
-        let mut pause = FIRST_RETRY;
-        loop {
-            let Err(error) = self.follow(&node, &mut pause).await else { return };
-            const EXPIRED: u16 = 410;
-            if error.code() == Some(EXPIRED) {
-                log::debug!("the watch has expired: listing again");
-            } else if self.set_available(false).await {
-                log::warn!(
-                    "{}; until that passes, {UNSEEN_WITHOUT_API}",
-                    printable(&error.to_string())
-                );
+        let mut backoff = Backoff::new();
+        let name = loop {
+            match self.cluster.own_node(&node).await {
+                Ok(name) => break name,
+                Err(error) => self.on_break(&error).await,
             }
-            tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
-            pause = (2 * pause).min(LONGEST_RETRY);
+            backoff.pause().await;
+        };
+        let (sender, mut changes) = mpsc::channel(1);
+        let follower = Follower {
+            cluster: self.cluster.clone(),
+            collection: Collection::core("pods", None),
+            fields: Some(format!("spec.nodeName={name}")),
+            listing: Listing::Cached,
+            sender,
+            message: Box::new(|change| change),
+        };
+        self.cluster.spawn(follower.run());
+        while let Some(change) = changes.recv().await {
+            self.on_change(change).await;
+        }
+    }
+
+    async fn on_change(&mut self, change: Change<Pod>) {
+        match change {
+            // A list from the cache has only one page.
+            Change::Page { items, .. } => {
+                let mut unlisted: HashSet<String> = self.known.keys().cloned().collect();
+                for pod in &items {
+                    unlisted.remove(&pod.metadata().uid);
+                    self.changed(pod, false).await;
+                }
+                for uid in unlisted {
+                    self.gone(uid, false).await;
+                }
+            }
+            Change::Changed { object, is_live } => self.changed(&object, is_live).await,
+            Change::Gone { object, is_live } => {
+                self.changed(&object, is_live).await;
+                self.gone(object.metadata().uid.clone(), is_live).await;
+            }
+            Change::Open => {
+                if self.available == Some(false) {
+                    log::info!("watching the API again");
+                }
+                self.set_available(true).await;
+            }
+            Change::Broken(error) => self.on_break(&error).await,
+        }
+    }
+
+    async fn on_break(&mut self, error: &Error) {
+        if self.set_available(false).await {
+            log::warn!(
+                "{}; until that passes, {UNSEEN_WITHOUT_API}",
+                printable(&error.to_string())
+            );
         }
     }
 
@@ -163,39 +201,6 @@ impl Watcher {
             self.outbox.send(Event::ApiAccess { available }).await;
         }
         changed
-    }
-
-    async fn follow(&mut self, node: &LocalNode, pause: &mut Duration) -> Result<(), Error> {
-        let node = self.cluster.own_node(node).await?;
-        let config =
-            watcher::Config::default().fields(&format!("spec.nodeName={node}")).page_size(PAGE);
-        let mut events = Box::pin(watcher(Api::<Pod>::all(self.cluster.client.clone()), config));
-        let mut unlisted = HashSet::new();
-        while let Some(event) = events.try_next().await.map_err(failure)? {
-            match event {
-                watcher::Event::Init => unlisted = self.known.keys().cloned().collect(),
-                watcher::Event::InitApply(pod) => {
-                    unlisted.remove(pod.metadata.uid.as_deref().unwrap_or_default());
-                    self.changed(&pod, false).await;
-                }
-                watcher::Event::InitDone => {
-                    for uid in std::mem::take(&mut unlisted) {
-                        self.gone(uid, false).await;
-                    }
-                    if self.available == Some(false) {
-                        log::info!("watching the API again");
-                    }
-                    self.set_available(true).await;
-                    *pause = FIRST_RETRY;
-                }
-                watcher::Event::Apply(pod) => self.changed(&pod, true).await,
-                watcher::Event::Delete(pod) => {
-                    self.changed(&pod, true).await;
-                    self.gone(pod.metadata.uid.unwrap_or_default(), true).await;
-                }
-            }
-        }
-        Ok(())
     }
 
     /// Most updates, such as those of readiness, change nothing that is kept.
@@ -215,15 +220,5 @@ impl Watcher {
         if self.known.remove(&uid).is_some() {
             self.outbox.send(Event::ApiPodGone { uid, watched }).await;
         }
-    }
-}
-
-fn failure(error: watcher::Error) -> Error {
-    match error {
-        watcher::Error::InitialListFailed(error)
-        | watcher::Error::WatchStartFailed(error)
-        | watcher::Error::WatchFailed(error) => error.into(),
-        watcher::Error::WatchError(status) => Error::Refused(status),
-        other => Error::Unreachable(other.to_string()),
     }
 }

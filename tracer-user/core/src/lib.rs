@@ -2,7 +2,7 @@
 //!
 //! It does no I/O and reads no clock, so a recording replays to exactly the live result. Each module
 //! uses only those before it in this order: `model`, `ttrpc`, `facts`, `runtime`, `steps`,
-//! `diagnose`, `teardown`, `journal`, `wire`, `why`. `docs/architecture.md` follows one SIGTERM
+//! `diagnose`, `teardown`, `journal`, `wire`, `why`, `holds`. `docs/architecture.md` follows one SIGTERM
 //! through them.
 //!
 //! This crate is internal to termtrace, and is no stable interface.
@@ -11,6 +11,7 @@
 
 pub mod diagnose;
 mod facts;
+pub mod holds;
 pub mod journal;
 pub mod model;
 mod runtime;

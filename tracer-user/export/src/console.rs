@@ -16,7 +16,7 @@ use crate::text::{Style, Told};
 pub enum Format {
     Text,
     Json,
-    /// Nothing is printed, as standard output is kept for the page.
+    /// Nothing is printed, as standard output is kept for the page or for a recording.
     Silent,
 }
 
@@ -66,7 +66,11 @@ impl Console {
     }
 
     pub fn with_only_a_page(self) -> Self {
-        Self { format: Format::Silent, ..self.with_page() }
+        self.with_page().silent()
+    }
+
+    pub fn silent(self) -> Self {
+        Self { format: Format::Silent, ..self }
     }
 
     pub fn write_page(&self, out: &mut impl Write, title: &str) -> io::Result<()> {
@@ -82,6 +86,12 @@ impl Console {
         self.show(&line, |style| self.told.borrow_mut().text(style, &line))
     }
 
+    /// A line that is told in full, whatever came before it.
+    pub fn show_alone(&self, line: &Line) -> io::Result<()> {
+        let line = self.linked(line);
+        self.show(&line, |style| style.alone(&line))
+    }
+
     /// A teardown has moved on, which prints nothing but may have freed it from its culprit.
     pub(crate) fn note_progress(&self, teardown: &Teardown) {
         if self.format == Format::Text {
@@ -90,18 +100,20 @@ impl Console {
         }
     }
 
-    /// The lines of an answer, whose text tells each cause once. If there is none, it says `otherwise`.
+    /// The lines of an answer, whose text tells each cause once. If there is none but gaps, it
+    /// says `otherwise`.
     pub fn show_answer(&self, lines: &[Line], otherwise: &str) -> io::Result<()> {
-        if lines.is_empty() {
-            return self.say(|_| printable(otherwise));
+        if lines.iter().all(|line| matches!(line, Line::Gap(_))) {
+            self.say(|_| printable(otherwise))?;
         }
         let lines = self.show_as_data(lines)?;
         if self.format != Format::Text {
             return Ok(());
         }
         self.style.answer(&findings(&lines)).into_iter().try_for_each(|text| self.print(text))?;
-        let others = lines.iter().filter(|line| !matches!(line, Line::Stuck(_)));
-        others.filter_map(|line| self.style.alone(line)).try_for_each(|text| self.print(text))
+        let others = lines.iter().filter(|line| !matches!(line, Line::Stuck(_) | Line::Gap(_)));
+        others.filter_map(|line| self.style.alone(line)).try_for_each(|text| self.print(text))?;
+        self.say_gaps(&lines)
     }
 
     /// Findings from a whole cluster, which the text groups by cause. They must be sorted by it.
@@ -110,7 +122,17 @@ impl Console {
         for group in findings(&lines).chunk_by(|one, next| one.cause == next.cause) {
             self.say(|style| style.group(group))?;
         }
-        Ok(())
+        self.say_gaps(&lines)
+    }
+
+    fn say_gaps(&self, lines: &[Line]) -> io::Result<()> {
+        let mut gaps = Vec::new();
+        for line in lines {
+            if let Line::Gap(gap) = line {
+                gaps.push(gap);
+            }
+        }
+        if gaps.is_empty() { Ok(()) } else { self.say(|style| style.gaps(&gaps)) }
     }
 
     /// The runbook's sections, of which the text gives only a list.

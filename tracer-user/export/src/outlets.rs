@@ -5,13 +5,15 @@ use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use termtrace_core::holds::watch;
 use termtrace_core::model::cause::{Cause, Outcome};
 use termtrace_core::model::health::Health;
 use termtrace_core::model::identity::PodName;
 use termtrace_core::model::report::Report;
+use termtrace_core::model::text::hex;
 use termtrace_core::model::time::nanos;
-use termtrace_core::wire::Line;
 use termtrace_core::wire::recording::RunSettings;
+use termtrace_core::wire::{Line, Stuck};
 use wildmatch::WildMatch;
 
 use crate::console::Console;
@@ -86,7 +88,16 @@ impl Outlets {
 
     /// An agent samples its traces, and has no end to sum up.
     pub fn for_agent(self, sampling: Sampling) -> Self {
-        Self { summary: None, sampling, ..self }
+        Self { sampling, ..self.without_summary() }
+    }
+
+    pub fn for_watcher(self) -> Self {
+        lock(&self.metrics).is_of_watcher = true;
+        self.without_summary()
+    }
+
+    pub fn without_summary(self) -> Self {
+        Self { summary: None, ..self }
     }
 
     pub fn routes(&self, node: &str) -> Arc<Routes> {
@@ -150,6 +161,22 @@ impl Outlets {
         match Line::of_report(report) {
             Some(line) => self.console.show_live(&line),
             None => Ok(()),
+        }
+    }
+
+    /// As [`Self::send`], for what a watcher reports.
+    pub fn send_held(&mut self, report: &watch::Report) -> io::Result<()> {
+        lock(&self.metrics).add_held(report);
+        if let Some(exporter) = &mut self.exporter {
+            exporter.add_held(report);
+        }
+        match report {
+            watch::Report::Held(held) => {
+                let trace_id = Some(hex(&held.trace_id()));
+                self.console.show_alone(&Line::Stuck(Stuck { trace_id, ..held.line() }))
+            }
+            watch::Report::Gone(held) => self.console.show_alone(&Line::Teardown(held.last_line())),
+            watch::Report::Still(_) | watch::Report::Moving(_) => Ok(()),
         }
     }
 

@@ -23,6 +23,7 @@ impl Dialect {
 }
 
 /// Names are translated as OpenTelemetry's collector does it. Labels lose `termtrace.` as well.
+/// A watcher has no node, and so no such label.
 pub fn render(metrics: &[Metric], node: &str, dialect: Dialect) -> String {
     let mut page = Page { text: String::new(), node: escaped(node), dialect };
     for metric in metrics {
@@ -97,12 +98,15 @@ impl Page {
         value: f64,
         exemplar: Option<Exemplar>,
     ) {
-        let _ = write!(self.text, "{name}{{node=\"{}\"", self.node);
+        let mut pairs = Vec::new();
+        if !self.node.is_empty() {
+            pairs.push(format!("node=\"{}\"", self.node));
+        }
         for (key, text) in labels {
             let key = key.trim_start_matches("termtrace.").replace('.', "_");
-            let _ = write!(self.text, ",{key}=\"{}\"", escaped(text));
+            pairs.push(format!("{key}=\"{}\"", escaped(text)));
         }
-        let _ = write!(self.text, "{more}}} {value}");
+        let _ = write!(self.text, "{name}{{{}{more}}} {value}", pairs.join(","));
         if let Some(Exemplar { trace_id, seconds, time }) =
             exemplar.filter(|_| self.dialect == Dialect::OpenMetrics)
         {

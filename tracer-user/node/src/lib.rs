@@ -18,6 +18,7 @@ use std::path::PathBuf;
 
 pub use inspect::exec_journalctl;
 pub use inspect::{NoRuntime, exec_for_version, given_name, host_name, name, resident_pods};
+pub use live::own_usage;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -31,6 +31,9 @@ pub struct Trace {
     /// Run for the kubectl plugin: export nothing, and stop when standard input gives anything
     #[arg(long, hide = true)]
     pub remote: bool,
+    /// Print the recording in place of the results, for the plugin's --record and --html
+    #[arg(long, hide = true, requires = "remote", conflicts_with = "record")]
+    pub print_recording: bool,
     #[command(flatten)]
     pub probes: Probes,
     #[command(flatten)]
@@ -100,9 +103,36 @@ pub struct Agent {
 }
 
 #[derive(clap::Args)]
+pub struct Watch {
+    /// Serve /metrics, /healthz and /readyz here; :PORT is every address
+    #[arg(long, value_name = "ADDR", value_parser = address, default_value = "127.0.0.1:9465")]
+    pub listen: SocketAddr,
+    /// An object is held when its deletion is this far past its grace
+    #[arg(long, value_name = "D", value_parser = duration, default_value = "1m")]
+    pub stuck_after: Duration,
+    /// A kind to watch beside namespaces, pods, claims, volumes, attachments and definitions; may be repeated
+    #[arg(
+        long,
+        value_name = "KIND",
+        value_delimiter = ',',
+        value_parser = watched_kind,
+        default_value = "virtualmachines.kubevirt.io,virtualmachineinstances.kubevirt.io"
+    )]
+    pub kind: Vec<String>,
+    /// Post no Events
+    #[arg(long)]
+    pub no_events: bool,
+    /// Send no dry runs, which need the right to patch and show a webhook or a policy that refuses
+    #[arg(long)]
+    pub no_dry_runs: bool,
+    #[command(flatten)]
+    pub api: Api,
+}
+
+#[derive(clap::Args)]
 #[group(skip)]
 pub struct Replay {
-    /// A file from `trace --record`, compressed or not, or several joined; - for standard input
+    /// A file from `--record`, compressed or not, or several joined; - for standard input
     pub file: PathBuf,
 }
 
@@ -118,6 +148,14 @@ pub struct Check {
 pub struct Explain {
     /// A cause such as cni-del-blocked, or a finding's link to the runbook. Without it, the list
     pub cause: Option<String>,
+}
+
+fn watched_kind(text: &str) -> Result<String, &'static str> {
+    let kind = text.trim();
+    if matches!(kind.to_ascii_lowercase().trim_end_matches(".v1"), "secret" | "secrets") {
+        return Err("a watcher reads no Secret, not even its metadata");
+    }
+    Ok(kind.into())
 }
 
 fn address(text: &str) -> Result<SocketAddr, &'static str> {

@@ -38,6 +38,8 @@ pub enum Command {
     },
     /// Trace for good: OTLP, Prometheus metrics, Events and a flight recorder
     Agent(commands::Agent),
+    /// Watch a whole cluster for deletions that the API holds up: OTLP, Prometheus metrics and Events
+    Watch(commands::Watch),
     /// Run a recording through the same analysis. Needs neither root nor eBPF
     Replay {
         #[command(flatten)]

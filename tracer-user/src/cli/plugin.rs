@@ -1,12 +1,14 @@
 //! The command line of `kubectl termtrace`, which is the same binary under the name `kubectl-termtrace`.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{Parser, Subcommand};
 use termtrace_cluster::remote;
 
 use super::commands;
-use super::shared::{Api, Common, Html, duration};
+use super::shared::{Api, Common, Html, duration, recording_path};
 
 /// Names the step at which a pod's teardown hangs, the cause and the fix, by asking its node.
 #[derive(Parser)]
@@ -28,7 +30,12 @@ pub enum Command {
         args: Why,
     },
     /// Stream one node's teardowns
-    Trace(Trace),
+    Trace {
+        #[command(flatten)]
+        html: Html,
+        #[command(flatten)]
+        args: Trace,
+    },
     /// Run a recording through the same analysis
     Replay {
         #[command(flatten)]
@@ -62,6 +69,9 @@ pub struct Why {
     /// A step is stuck when it is this far past its deadline
     #[arg(long, value_name = "D", value_parser = duration, default_value = "10s")]
     pub stuck_after: Duration,
+    /// Save what the API and the nodes have said, for `replay` or a bug report
+    #[arg(long, value_name = "FILE", value_parser = PathBufValueParser::new().try_map(recording_path))]
+    pub record: Option<PathBuf>,
     #[command(flatten)]
     pub one_off: OneOff,
     #[command(flatten)]
@@ -69,6 +79,7 @@ pub struct Why {
 }
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Trace {
     /// The node to trace
     #[arg(long, value_name = "NAME")]
@@ -85,6 +96,9 @@ pub struct Trace {
     /// A step is stuck when it is this far past its deadline
     #[arg(long, value_name = "D", value_parser = duration, default_value = "10s")]
     pub stuck_after: Duration,
+    /// Save the run for `replay`; compressed if the name ends in .gz
+    #[arg(long, value_name = "FILE", value_parser = PathBufValueParser::new().try_map(recording_path))]
+    pub record: Option<PathBuf>,
     #[command(flatten)]
     pub one_off: OneOff,
     #[command(flatten)]

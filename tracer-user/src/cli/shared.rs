@@ -51,6 +51,10 @@ pub struct Html {
 }
 
 impl Html {
+    pub fn is_wanted(&self) -> bool {
+        self.html.is_some()
+    }
+
     pub fn is_for_standard_output(&self) -> bool {
         self.html.as_ref().is_some_and(|path| matches!(path.to_str(), Some("-" | "/dev/stdout")))
     }

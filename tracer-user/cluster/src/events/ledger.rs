@@ -9,7 +9,7 @@ use termtrace_core::model::diagnosis::Diagnosis;
 use termtrace_core::model::time::{Nanos, SECOND};
 
 /// The API server keeps an Event for an hour, so what stays stuck gets another.
-const REPEAT_AFTER: Nanos = 1500 * SECOND;
+pub const REPEAT_AFTER: Nanos = 1500 * SECOND;
 /// A starved node holds up one pod after another, with pauses that do not end the episode.
 const LONGEST_PAUSE: Nanos = 60 * SECOND;
 

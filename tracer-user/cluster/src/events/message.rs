@@ -3,10 +3,9 @@
 use termtrace_core::model::answer::Command;
 use termtrace_core::model::diagnosis::Diagnosis;
 use termtrace_core::model::text::printable;
+use termtrace_core::wire::event::LONGEST_MESSAGE;
 use termtrace_core::wire::{Runbook, words};
 
-/// The kubelet's own limit on a message is close to this.
-const LONGEST: usize = 1024;
 /// The summary is cut to this if a command needs the room.
 const SHORTEST_SUMMARY: usize = 200;
 const FIX_IS_ELSEWHERE: &str = " For the fix, run `termtrace why`.";
@@ -16,8 +15,8 @@ pub fn message(lead: &str, diagnosis: &Diagnosis, runbook: &Runbook) -> String {
     let mut text = printable(&format!("{lead}: {} ({}).", diagnosis.cause, diagnosis.certainty()));
     let summary = printable(&format!(" {}", diagnosis.summary));
     let reserved = text.len() + summary.len().min(SHORTEST_SUMMARY);
-    let fix = fix(diagnosis, LONGEST.saturating_sub(reserved));
-    let room = LONGEST - fix.len();
+    let fix = fix(diagnosis, LONGEST_MESSAGE.saturating_sub(reserved));
+    let room = LONGEST_MESSAGE - fix.len();
 
     text += &summary;
     if text.len() > room {
@@ -122,7 +121,7 @@ mod tests {
                 .fixed_by("First", gentle.clone());
             diagnosis.quotes = vec![Quote { from: "shim".into(), text: any("\n") }];
             let text = message("Stuck at delete", &diagnosis, &Runbook::default());
-            assert!(text.len() <= LONGEST, "{text}");
+            assert!(text.len() <= LONGEST_MESSAGE, "{text}");
             assert_eq!(text.matches("rmdir").count(), text.matches(&gentle).count(), "{text}");
             assert_eq!(text.matches("kill").count(), text.matches(&harsh).count(), "{text}");
             assert_eq!(text.contains("kill"), text.contains("loses its work"), "{text}");

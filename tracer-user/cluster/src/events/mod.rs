@@ -1,4 +1,4 @@
-//! Warning Events on pods that are stuck or were killed, so that `kubectl describe` gives the cause.
+//! Warning Events on what is stuck or was killed, so that `kubectl describe` gives the cause.
 
 mod ledger;
 mod message;
@@ -6,6 +6,8 @@ mod post;
 #[cfg(test)]
 mod stand_in_tests;
 
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -17,15 +19,18 @@ use kube::core::ObjectMeta;
 use tokio::sync::mpsc;
 
 use super::Cluster;
-use ledger::{Ledger, Ticket};
+use ledger::{Ledger, REPEAT_AFTER, Ticket};
 use message::message;
 use post::{Poster, Queued};
-use termtrace_core::model::cause::Outcome;
+use termtrace_core::holds::{Held, watch};
+use termtrace_core::model::api::ObjectName;
+use termtrace_core::model::cause::{Outcome, StepName};
 use termtrace_core::model::diagnosis::Diagnosis;
-use termtrace_core::model::identity::PodName;
+use termtrace_core::model::inquiry::STUCK_EVENT;
 use termtrace_core::model::report::{Finding, Report, Teardown};
 use termtrace_core::model::time::{Nanos, SECOND};
 use termtrace_core::wire::Runbook;
+use termtrace_core::wire::event::CULPRIT_ANNOTATION;
 
 const MOST_QUEUED: usize = 256;
 
@@ -51,6 +56,7 @@ impl Ration {
 pub struct Events {
     queue: mpsc::Sender<Queued>,
     given_up: mpsc::Receiver<Ticket>,
+    /// Empty for a watcher, which is of no node.
     node: String,
     /// Apart, so that a rollout of pods that ignore SIGTERM cannot silence a stuck one.
     stuck_ration: Ration,
@@ -98,10 +104,35 @@ impl Events {
         self.dropped.load(Ordering::Relaxed)
     }
 
-    pub fn add(&mut self, report: &Report, now: Nanos) {
+    fn take_back_given_up(&mut self) {
         while let Ok(ticket) = self.given_up.try_recv() {
             self.ledger.take_back(&ticket);
         }
+    }
+
+    /// `api_version` is that of the report's subject.
+    pub(crate) fn add_held(&mut self, report: &watch::Report, api_version: &str, now: Nanos) {
+        self.take_back_given_up();
+        let uid = &report.subject().uid;
+        if !matches!(report, watch::Report::Still(_)) {
+            self.ledger.forget(uid, now);
+        }
+        let (watch::Report::Held(held) | watch::Report::Still(held)) = report else { return };
+        let diagnosis = held.diagnosis();
+        if !self.ledger.is_news(uid, &diagnosis, now) {
+            return;
+        }
+        if !self.stuck_ration.take(now) {
+            return self.count_as_dropped();
+        }
+        let lead = format!("Stuck at {}", StepName::ApiDelete);
+        let mut event = self.event(&held.subject, api_version, STUCK_EVENT, &lead, &diagnosis);
+        event.metadata.name = Some(shared_name(held));
+        self.post(event, uid, &diagnosis, now);
+    }
+
+    pub fn add(&mut self, report: &Report, now: Nanos) {
+        self.take_back_given_up();
         match report {
             Report::Stuck { teardown, .. } => {
                 if let Some(first) = teardown.findings.first() {
@@ -127,7 +158,7 @@ impl Events {
             return self.count_as_dropped();
         }
         let lead = format!("Stuck at {}", step.place());
-        self.send(teardown, "TeardownStuck", &lead, diagnosis, now);
+        self.send(teardown, STUCK_EVENT, &lead, diagnosis, now);
     }
 
     fn finished(&mut self, teardown: &Teardown, now: Nanos) {
@@ -157,8 +188,13 @@ impl Events {
         diagnosis: &Diagnosis,
         now: Nanos,
     ) {
-        let event = self.event(&teardown.pod, reason, message(lead, diagnosis, &self.runbook));
-        let ticket = self.ledger.posted(&teardown.sandbox, diagnosis, now);
+        let event = self.event(&ObjectName::of_pod(&teardown.pod), "v1", reason, lead, diagnosis);
+        self.post(event, &teardown.sandbox, diagnosis, now);
+    }
+
+    /// `key` names its subject in the ledger.
+    fn post(&mut self, event: Event, key: &str, diagnosis: &Diagnosis, now: Nanos) {
+        let ticket = self.ledger.posted(key, diagnosis, now);
         if let Err(refused) = self.queue.try_send(Queued { event, ticket }) {
             self.ledger.take_back(&refused.into_inner().ticket);
             self.count_as_dropped();
@@ -169,36 +205,58 @@ impl Events {
         self.dropped.fetch_add(1, Ordering::Relaxed);
     }
 
-    fn event(&self, pod: &PodName, reason: &str, message: String) -> Event {
+    fn event(
+        &self,
+        about: &ObjectName,
+        api_version: &str,
+        reason: &str,
+        lead: &str,
+        diagnosis: &Diagnosis,
+    ) -> Event {
         let now = Some(Time(Timestamp::now()));
+        let namespace = Some(about.namespace.clone()).filter(|name| !name.is_empty());
+        let culprit =
+            diagnosis.culprit.as_ref().and_then(|culprit| serde_json::to_string(culprit).ok());
         Event {
             metadata: ObjectMeta {
-                namespace: Some(pod.namespace.clone()),
+                // The Events of an object that has no namespace are kept in this one.
+                namespace: Some(namespace.clone().unwrap_or("default".into())),
+                annotations: culprit
+                    .map(|text| BTreeMap::from([(CULPRIT_ANNOTATION.into(), text)])),
                 // Named here and not by the server, so that a second try cannot make a second Event.
                 name: Some(format!("termtrace-{:016x}", fastrand::u64(..))),
                 ..Default::default()
             },
             involved_object: ObjectReference {
-                api_version: Some("v1".into()),
-                kind: Some("Pod".into()),
-                namespace: Some(pod.namespace.clone()),
-                name: Some(pod.name.clone()),
-                uid: Some(pod.uid.clone()),
+                api_version: Some(api_version.into()),
+                kind: Some(about.kind.clone()),
+                namespace,
+                name: Some(about.name.clone()),
+                uid: Some(about.uid.clone()),
                 ..Default::default()
             },
             type_: Some("Warning".into()),
             reason: Some(reason.into()),
-            message: Some(message),
+            message: Some(message(lead, diagnosis, &self.runbook)),
             count: Some(1),
             first_timestamp: now.clone(),
             last_timestamp: now,
             source: Some(EventSource {
                 component: Some("termtrace".into()),
-                host: Some(self.node.clone()),
+                host: Some(self.node.clone()).filter(|name| !name.is_empty()),
             }),
             ..Default::default()
         }
     }
+}
+
+/// Two watchers overlap in a rolling update. Both give an Event this name, so it is stored once.
+fn shared_name(held: &Held) -> String {
+    let (diagnosis, mut digest) = (&held.end.diagnosis, DefaultHasher::new());
+    let culprit = diagnosis.culprit.as_ref().map(|culprit| &culprit.name);
+    let finding = (diagnosis.cause.name(), diagnosis.certainty().name(), culprit);
+    (&held.subject.uid, finding, held.age / REPEAT_AFTER).hash(&mut digest);
+    format!("termtrace-{:016x}", digest.finish())
 }
 
 #[cfg(test)]
@@ -206,7 +264,8 @@ mod tests {
     use std::time::SystemTime;
 
     use termtrace_core::model::answer::Culprit;
-    use termtrace_core::model::cause::{Cause, StepName};
+    use termtrace_core::model::cause::Cause;
+    use termtrace_core::model::identity::PodName;
     use termtrace_core::model::report::Step;
 
     use super::*;

@@ -3,7 +3,8 @@
 use std::time::{Instant, SystemTime};
 
 use serde_json::json;
-use termtrace_core::model::cause::{Cause, StepName};
+use termtrace_core::model::cause::Cause;
+use termtrace_core::model::identity::PodName;
 use termtrace_core::model::report::Step;
 
 use super::*;

@@ -1,16 +1,21 @@
-//! Runs `termtrace why` on nodes, and reads their findings and past teardowns.
+//! Decides which nodes may know more than the API, and runs `termtrace why` on them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
+use termtrace_core::holds::{Conclusion, Held};
+use termtrace_core::model::answer::Gap;
+use termtrace_core::model::cause::StepName;
+use termtrace_core::model::inquiry::{Batch, Failure, Question, Reply};
+use termtrace_core::why::MAY_BE_STUCK_UNSEEN;
 use termtrace_core::why::target::{NO_POD_IN_NAMESPACE, means_pod};
 use termtrace_core::wire::Line;
 
 use super::Sessions;
-use super::why::Question;
+use super::why::Options;
+use crate::asking::Progress;
 use crate::remote::{Error, Host};
-use crate::why::Found;
 
 const NODES_AT_ONCE: usize = 8;
 /// Far more than `why` takes on a node that works.
@@ -20,106 +25,124 @@ const MOST_LINES_FROM_A_NODE: usize = 4096;
 const MOST_API_PODS: usize = 16;
 
 pub struct Nodes<'a> {
-    pub question: &'a Question,
+    pub options: &'a Options,
     pub sessions: &'a Sessions,
     pub agents: BTreeMap<String, Host>,
+    /// False if they could not be listed, so that a node may have one after all.
+    pub knows_agents: bool,
 }
 
-/// A node's name, and its answer.
-type NodeAnswer = (String, Result<Vec<Line>, Error>);
+/// A node, and the arguments that tell it what to look at.
+type Scope = (String, Vec<String>);
 
 impl Nodes<'_> {
-    /// Asks the nodes that may know more than the API has `found`.
-    pub async fn ask_about(&self, found: &Found, namespace: Option<&str>) -> Vec<NodeAnswer> {
+    pub fn scopes(&self, found: &Conclusion) -> Vec<Scope> {
         let nodes = self.worth_asking(found).into_iter();
-        let mut answers = self
-            .ask_each(nodes.map(|node| (node, self.scope(found, node, namespace))).collect())
-            .await;
-        // A node takes no other kind of target than a pod, so it has told of all its pods.
-        if self.question.target.is_some() && found.node.is_none() {
-            for (node, answer) in &mut answers {
-                let wanted = found.pods_on(node);
-                if let Ok(lines) = answer {
-                    lines.retain(|line| line.pod().is_some_and(|pod| wanted.contains(&pod.uid)));
-                }
+        nodes.map(|node| (node.clone(), self.arguments(found, node))).collect()
+    }
+
+    /// Every agent is asked, as any may have the pod in its flight recorder. The pods of a namespace
+    /// that has gone may also still hang on their nodes.
+    pub fn scopes_for_a_gone_pod(&self) -> Vec<Scope> {
+        let (target, namespace) = match &self.options.question {
+            Question::Target { target, namespace, default_namespace } => {
+                let names_its_own =
+                    target.split_once('/').is_some_and(|(first, _)| !means_pod(first));
+                let implied = Some(default_namespace).filter(|_| !names_its_own);
+                (Some(target), namespace.as_ref().or(implied))
+            }
+            Question::Everything { namespace } => (None, namespace.as_ref()),
+            Question::Objects { .. } => return Vec::new(),
+        };
+        let mut arguments = Vec::from_iter(namespace.map(|name| format!("--namespace={name}")));
+        arguments.extend(["--no-api".into(), "--".into()]);
+        arguments.extend(target.cloned());
+        self.agents.keys().map(|node| (node.clone(), arguments.clone())).collect()
+    }
+
+    /// An agent costs nothing to ask, and also knows of pods that hang with no deletion. A one-off pod
+    /// is started only where a pod waits for its node.
+    fn worth_asking<'f>(&'f self, found: &'f Conclusion) -> BTreeSet<&'f String> {
+        let mut nodes: BTreeSet<&String> = self.agents.keys().collect();
+        if found.named.is_some() {
+            nodes.retain(|node| {
+                found.named_node.as_ref() == Some(node) || !found.pods_on(node).is_empty()
+            });
+        }
+        for Held { end, .. } in &found.held {
+            // One who may not look for agents will hardly be let start a privileged pod.
+            let is_told_by_an_event = !self.knows_agents && end.step != StepName::ApiDelete;
+            if end.waits_for_node && !end.is_node_down && !is_told_by_an_event {
+                nodes.extend(&end.node);
             }
         }
-        answers
-    }
-
-    /// A pod that has left the API is in the flight recorder of some agent. If it was deleted by
-    /// force, it may also still hang on its node, as may the pods of a namespace that has gone.
-    pub async fn ask_about_a_gone_pod(&self) -> Vec<Line> {
-        let target = self.question.target.as_deref();
-        let names_its_namespace = target
-            .and_then(|target| target.split_once('/'))
-            .is_some_and(|(first, _)| !means_pod(first));
-        let mut scope = Vec::new();
-        match &self.question.namespace {
-            Some(namespace) => scope.push(format!("--namespace={namespace}")),
-            None if names_its_namespace => {}
-            None => scope
-                .push(format!("--namespace={}", self.sessions.cluster.client.default_namespace())),
-        }
-        scope.extend(["--no-api".into(), "--".into()]);
-        scope.extend(target.map(Into::into));
-
-        let answers =
-            self.ask_each(self.agents.keys().map(|node| (node, scope.clone())).collect()).await;
-        // All but one node fail, as they have no such pod.
-        let mut lines: Vec<Line> =
-            answers.into_iter().flat_map(|(_, answer)| answer).flatten().collect();
-        lines.sort_by_key(|line| !matches!(line, Line::Stuck(_)));
-        lines
-    }
-
-    /// A one-off pod is started only where a pod is overdue, or was named and is being deleted. An
-    /// agent costs nothing to ask, and also knows of pods that hang with no deletion.
-    fn worth_asking<'f>(&'f self, found: &'f Found) -> BTreeSet<&'f String> {
-        let mut nodes: BTreeSet<&String> =
-            found.outcome.held.iter().flat_map(|held| &held.node).collect();
-        if self.question.target.is_none() {
-            nodes.extend(self.agents.keys());
-            return nodes;
-        }
-        let draining = found.outcome.draining.iter().map(|(_, node)| node);
-        nodes.extend(draining.filter(|node| self.agents.contains_key(*node)));
-        if let Some((pod, node)) = &found.node
-            && (self.agents.contains_key(node) || found.pods_on(node).contains(&pod.uid))
-        {
-            nodes.insert(node);
+        if self.knows_agents {
+            let draining = found.draining.iter().map(|(_, node)| node);
+            nodes.extend(draining.filter(|node| found.named_node.as_ref() == Some(node)));
         }
         nodes
     }
 
-    /// The arguments that tell one node what to look at.
-    fn scope(&self, found: &Found, node: &String, namespace: Option<&str>) -> Vec<String> {
-        let mut scope = Vec::new();
-        if let Some((pod, _)) = &found.node {
-            scope.push(pod.uid.clone());
-        } else if let Some(namespace) = namespace
-            && self.question.target.is_none()
+    fn arguments(&self, found: &Conclusion, node: &String) -> Vec<String> {
+        let mut arguments = Vec::new();
+        if let Some(named) =
+            found.named.as_ref().filter(|_| found.named_node.as_ref() == Some(node))
         {
-            scope.push(format!("--namespace={namespace}"));
+            arguments.push(named.object.uid.clone());
+        } else if let Some(namespace) = &found.namespace {
+            arguments.push(format!("--namespace={namespace}"));
         }
         // A one-off pod has no access to the API, and so is given the objects.
         if !self.agents.contains_key(node) {
-            let held = found.outcome.held.iter().filter(|held| held.node.as_ref() == Some(node));
-            let objects = held.filter_map(|held| serde_json::to_string(held.pod.as_ref()?).ok());
-            scope.extend(objects.take(MOST_API_PODS).map(|object| format!("--api-pod={object}")));
+            let held = found
+                .held
+                .iter()
+                .filter(|held| held.is_end() && held.end.node.as_ref() == Some(node));
+            let objects =
+                held.filter_map(|held| serde_json::to_string(held.end.pod.as_ref()?).ok());
+            arguments
+                .extend(objects.take(MOST_API_PODS).map(|object| format!("--api-pod={object}")));
         }
-        scope
+        arguments
     }
 
-    async fn ask_each(&self, scopes: Vec<(&String, Vec<String>)>) -> Vec<NodeAnswer> {
-        let ask = async |(node, scope): (&String, Vec<String>)| {
-            (node.clone(), self.ask(node, scope).await)
-        };
-        stream::iter(scopes).map(ask).buffered(NODES_AT_ONCE).collect().await
+    /// Each node's reply. The only error is an interruption.
+    pub async fn ask_each(&self, scopes: Vec<Scope>) -> Result<Vec<(String, Reply)>, Error> {
+        let all = scopes.len();
+        let ask = async |(node, arguments): Scope| (self.ask(&node, arguments).await, node);
+        let mut asking =
+            std::pin::pin!(stream::iter(scopes).map(ask).buffer_unordered(NODES_AT_ONCE));
+        let (mut answers, mut progress) = (Vec::new(), Progress::new());
+        // Each is awaited after an interruption too, so that its one-off pod is removed.
+        while answers.len() < all {
+            tokio::select! {
+                answer = asking.next() => answers.extend(answer),
+                () = progress.is_due() => log::info!("asking the nodes: {} of {all} have answered", answers.len()),
+            }
+        }
+        let mut replies = Vec::new();
+        for (answer, node) in answers {
+            let reply = match answer {
+                Ok(lines) => Reply::Lines(lines),
+                Err(Error::Interrupted) => return Err(Error::Interrupted),
+                Err(error) => Reply::Failed(self.failure(&node, &error).await),
+            };
+            replies.push((node, reply));
+        }
+        Ok(replies)
     }
 
-    async fn ask(&self, node: &str, scope: Vec<String>) -> Result<Vec<Line>, Error> {
-        let Question { wait, stuck_after, request_timeout, .. } = *self.question;
+    async fn failure(&self, node: &str, error: &Error) -> Failure {
+        let is_unanswered = matches!(error, Error::NoAnswer(_));
+        Failure {
+            code: error.code(),
+            words: error.to_string(),
+            is_kubelet_silent: is_unanswered && self.sessions.cluster.is_kubelet_silent(node).await,
+        }
+    }
+
+    async fn ask(&self, node: &str, arguments: Vec<String>) -> Result<Batch<String>, Error> {
+        let Options { wait, stuck_after, request_timeout, .. } = *self.options;
         let mut command = vec![
             "why".into(),
             "--output=json".into(),
@@ -131,64 +154,25 @@ impl Nodes<'_> {
         if let Some(limit) = wait {
             command.extend(["--wait".into(), format!("--timeout={}", limit.as_secs_f64())]);
         }
-        command.extend(scope);
+        command.extend(arguments);
 
-        let mut printed = Vec::new();
+        let mut items = Vec::new();
         let mut keep = |line: &str| {
-            printed.push(line.to_owned());
-            printed.len() < MOST_LINES_FROM_A_NODE
+            items.push(line.to_owned());
+            items.len() < MOST_LINES_FROM_A_NODE
         };
         let limit = ANSWER_WAIT + wait.unwrap_or_default();
         let ending =
             self.sessions.run(node, self.agents.get(node), &command, limit, &mut keep).await?;
         // Most nodes have no pod in any one namespace, which is an error only for who asks one node.
-        if ending.code > 1 && !ending.log.starts_with(NO_POD_IN_NAMESPACE) {
-            return Err(Error::Failed(ending.log));
+        if ending.code > 1 && !ending.last_words().starts_with(NO_POD_IN_NAMESPACE) {
+            return Err(Error::Failed(ending.last_words().into()));
         }
-        if printed.len() == MOST_LINES_FROM_A_NODE {
-            log::warn!("only the first {MOST_LINES_FROM_A_NODE} lines from {node} were read");
+        let is_whole = items.len() < MOST_LINES_FROM_A_NODE;
+        for warning in ending.log.iter().filter(|line| line.ends_with(MAY_BE_STUCK_UNSEEN)) {
+            let gap = Gap::of_node(node, warning.trim_start_matches("warning: "));
+            items.push(Line::Gap(gap).to_string());
         }
-        read_answer(node, &printed)
-    }
-}
-
-/// The findings and past teardowns among a node's lines, each with the node's name. What is not
-/// stuck is better told by the API. A line that cannot be read may be a finding, so it is an error.
-fn read_answer(node: &str, printed: &[String]) -> Result<Vec<Line>, Error> {
-    let mut lines = Vec::new();
-    for text in printed {
-        let mut line =
-            serde_json::from_str(text).map_err(|error| Error::Unreadable(error.to_string()))?;
-        match &mut line {
-            Line::Stuck(finding) => finding.node = Some(Some(node.into())),
-            Line::Teardown(teardown) => teardown.node = Some(node.into()),
-            _ => continue,
-        }
-        lines.push(line);
-    }
-    Ok(lines)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_newer_agents_finding_is_kept_and_a_damaged_one_is_an_error() {
-        let newer =
-            r#"{"type":"stuck","step":"claims","cause":"driver-absent","certainty":"proven"}"#;
-        let printed = [r#"{"type":"gap"}"#.into(), newer.into()];
-        let lines = read_answer("worker-3", &printed).unwrap();
-        let [finding] = &serde_json::to_value(lines).unwrap().as_array().unwrap().clone()[..]
-        else {
-            panic!("not one line")
-        };
-        let fields = ["step", "cause", "certainty", "node"].map(|field| &finding[field]);
-        assert_eq!(fields, ["claims", "driver-absent", "proven", "worker-3"]);
-
-        assert!(matches!(
-            read_answer("worker-3", &[newer[..40].into()]),
-            Err(Error::Unreadable(_))
-        ));
+        Ok(Batch { items, is_whole })
     }
 }

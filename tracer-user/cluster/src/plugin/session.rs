@@ -1,9 +1,8 @@
 //! One command on one node. Whatever happens, a one-off pod is removed afterwards.
 
-use std::collections::BTreeMap;
+use std::collections::VecDeque;
 use std::time::Duration;
 
-use termtrace_core::model::text::printable;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::sync::watch;
 
@@ -11,20 +10,28 @@ use crate::Cluster;
 use crate::remote::{Error, Host, OneOff};
 
 const LONGEST_LINE: u64 = 4 << 20;
+/// Earlier ones are only passed to the debug log.
+const MOST_LOG_LINES: usize = 32;
 /// After Ctrl-C, for the command's last words.
 const LAST_WORDS: Duration = Duration::from_secs(8);
 
 /// A cluster, and the means to run termtrace on any of its nodes.
 pub struct Sessions {
-    pub(super) cluster: Cluster,
+    pub cluster: Cluster,
     one_off: OneOff,
     stopping: watch::Receiver<bool>,
 }
 
-/// How a command ended, and the last that it logged.
+/// How a command ended, and the last lines that it logged.
 pub(super) struct Ending {
     pub code: u8,
-    pub log: String,
+    pub log: VecDeque<String>,
+}
+
+impl Ending {
+    pub fn last_words(&self) -> &str {
+        self.log.back().map_or("", String::as_str)
+    }
 }
 
 impl Sessions {
@@ -42,14 +49,6 @@ impl Sessions {
         Self { cluster, one_off, stopping }
     }
 
-    /// By node. A user who may not list them can still use a one-off pod.
-    pub(super) async fn agents(&self) -> BTreeMap<String, Host> {
-        self.cluster.agents().await.unwrap_or_else(|error| {
-            log::warn!("cannot look for agents: {}", printable(&error.to_string()));
-            BTreeMap::new()
-        })
-    }
-
     pub(super) async fn stopped(&self) {
         let _ = self.stopping.clone().wait_for(|stop| *stop).await;
     }
@@ -63,8 +62,11 @@ impl Sessions {
         limit: Duration,
         line: &mut dyn FnMut(&str) -> bool,
     ) -> Result<Ending, Error> {
-        if let Some(trouble) = self.cluster.node_trouble(node).await {
-            return Err(Error::NodeFault(format!("the node is not ready: {trouble}")));
+        // A kubelet that says that it is not ready may still serve an exec, but starts no pod.
+        if let Some(ready) = self.cluster.node_trouble(node).await
+            && (ready.status != "False" || agent.is_none())
+        {
+            return Err(Error::NotReady(ready.message));
         }
         let host = agent.cloned().unwrap_or_else(|| self.one_off.host(&self.cluster));
         let session = async {
@@ -81,10 +83,13 @@ impl Sessions {
             };
             tokio::time::timeout(limit, self.attend(process?, line))
                 .await
-                .map_err(|_| Error::NodeFault("an exec does not end".into()))?
+                .map_err(|_| Error::NoAnswer("an exec does not end".into()))?
         };
         let result = session.await;
-        host.release(&self.cluster, !matches!(result, Err(Error::NodeFault(_)))).await;
+        let was_refused = matches!(&result, Err(error @ Error::NoOneOff(_)) if matches!(error.code(), Some(400..500)));
+        if !was_refused {
+            host.release(&self.cluster, !matches!(result, Err(Error::NoAnswer(_)))).await;
+        }
         result
     }
 
@@ -97,10 +102,13 @@ impl Sessions {
         let (Some(mut input), Some(output), Some(errors), Some(status)) = streams else {
             return Err(Error::Failed("its streams are missing".into()));
         };
-        let mut log = String::new();
+        let mut log = VecDeque::new();
         let remember = |text: &str| {
             log::debug!("{text}");
-            log = text.trim_start_matches("termtrace: ").into();
+            if log.len() == MOST_LOG_LINES {
+                log.pop_front();
+            }
+            log.push_back(text.trim_start_matches("termtrace: ").into());
             true
         };
         let reading = async {
@@ -123,13 +131,13 @@ impl Sessions {
             let _ = input.write_all(b"\n").await;
             return Ok(Ending { code: 0, log });
         }
-        let status = status.await.ok_or_else(|| Error::NodeFault("the exec was cut off".into()))?;
+        let status = status.await.ok_or_else(|| Error::NoAnswer("the exec was cut off".into()))?;
         let causes = status.details.and_then(|details| details.causes).unwrap_or_default();
         let code = causes.into_iter().find(|cause| cause.reason.as_deref() == Some("ExitCode"));
         match (status.status.as_deref(), code.and_then(|cause| cause.message?.parse().ok())) {
             (Some("Success"), _) => Ok(Ending { code: 0, log }),
             (_, Some(code)) => Ok(Ending { code, log }),
-            (_, None) => Err(Error::NodeFault(status.message.unwrap_or_default())),
+            (_, None) => Err(Error::NoAnswer(status.message.unwrap_or_default())),
         }
     }
 }

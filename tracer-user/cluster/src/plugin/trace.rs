@@ -11,6 +11,8 @@ use crate::remote::Error;
 pub struct Options {
     pub node: String,
     pub json: bool,
+    /// The node prints its recording, and not its results.
+    pub wants_recording: bool,
     pub namespace: Option<String>,
     pub pod: Option<String>,
     pub duration: Option<Duration>,
@@ -25,10 +27,15 @@ pub async fn run(
 ) -> Result<(), Error> {
     let node = &options.node;
     sessions.cluster.require_node(node).await?;
-    let agents = sessions.agents().await;
+    // A user who may not list them can still use a one-off pod.
+    let agents = sessions.cluster.agents().await.unwrap_or_else(|error| {
+        log::warn!("cannot look for agents: {}", printable(&error.to_string()));
+        Default::default()
+    });
 
     let seconds = |time: Duration| time.as_secs_f64().to_string();
     let mut command = vec!["trace".to_owned(), "--remote".to_owned()];
+    command.extend(options.wants_recording.then(|| "--print-recording".into()));
     for (flag, value) in [
         ("output", options.json.then(|| "json".into())),
         ("namespace", options.namespace),
@@ -40,9 +47,14 @@ pub async fn run(
     }
     match sessions.run(node, agents.get(node), &command, Duration::MAX, line).await {
         Ok(ending) if ending.code == 0 => Ok(()),
-        Ok(ending) => Err(Error::Failed(ending.log)),
+        Ok(ending) if ending.log.iter().any(|line| line.contains("'--print-recording'")) => {
+            Err(Error::Failed(
+                "it is too old to send a recording, which --record and --html need".into(),
+            ))
+        }
+        Ok(ending) => Err(Error::Failed(ending.last_words().into())),
         Err(error) => {
-            if matches!(error, Error::NodeFault(_)) {
+            if matches!(error, Error::NoAnswer(_) | Error::NotReady(_)) {
                 log::info!("to trace {}, run on it: sudo termtrace trace", printable(node));
             }
             Err(error)

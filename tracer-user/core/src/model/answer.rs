@@ -3,7 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::Pid;
+use super::api::ObjectName;
 use super::evidence::Process;
+use super::objects::{Kind, UnreadApi};
 use super::waits::Task;
 
 /// Who or what holds a step up.
@@ -18,11 +20,14 @@ pub struct Culprit {
     pub pid: Option<Pid>,
     /// The mount point, the cgroup, the path that is full or missing, or a hook's program.
     pub path: Option<String>,
+    /// Only where the culprit is an object of the API.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub object: Option<Box<ObjectName>>,
 }
 
 impl Culprit {
     fn new(kind: &str, name: &str) -> Self {
-        Self { kind: kind.into(), name: name.into(), pid: None, path: None }
+        Self { kind: kind.into(), name: name.into(), ..Self::default() }
     }
 
     pub fn process(name: &str, pid: Pid) -> Self {
@@ -65,6 +70,10 @@ impl Culprit {
         Self::new("object", name)
     }
 
+    pub fn of_object(object: &ObjectName) -> Self {
+        Self { object: Some(Box::new(object.clone())), ..Self::object(&object.name) }
+    }
+
     pub fn at(self, path: &str) -> Self {
         Self { path: Some(path.into()), ..self }
     }
@@ -86,15 +95,21 @@ impl From<&Task> for Culprit {
     }
 }
 
-/// One process in a chain of waits. Each but the last waits for the next.
+/// One process or one object of the API in a chain of waits. Each but the last waits for the next.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Link {
     pub name: String,
+    /// 0 for an object.
     pub pid: Pid,
+    /// Only where the link is an object of the API.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub object: Option<ObjectName>,
     /// `child`, `shim`, `pipe`, `unix-socket`, `tcp`, `file-lock`, `fuse`, `network-filesystem`,
-    /// `disk`, `driver` or `tracer`. The last link has one only if it waits for no process.
+    /// `disk`, `driver` or `tracer`. The last link has one only if it waits for no process. For an
+    /// object: `content`, `dependent`, `instance`, `pod`, `claim`, `attachment`, `api`, `node`,
+    /// `finalizer` or `admission`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub waits_for: Option<String>,
     /// The path, the address or the mount point that it waits on.
@@ -102,7 +117,8 @@ pub struct Link {
     pub on: Option<String>,
     /// Why the last link does not go on: `stopped`, `frozen`, `asleep`, `dumping-core`, `busy`,
     /// `throttled`, `starved`, `at-limit`, `idle`, `blocked`, `deadlocked`, `ignores-signal`,
-    /// `not-signalled` or `unread`, which means that the chain was not followed further.
+    /// `not-signalled` or `unread`, which means that the chain was not followed further. For an
+    /// object: `not-deleted`, `unavailable`, `unreachable`, `not-ready` or `gone`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub state: Option<String>,
 }
@@ -110,6 +126,22 @@ pub struct Link {
 impl Link {
     pub fn of(name: &str, pid: Pid) -> Self {
         Self { name: name.into(), pid, ..Self::default() }
+    }
+
+    fn of_object(object: &ObjectName) -> Self {
+        Self { object: Some(object.clone()), ..Self::of(&object.name, 0) }
+    }
+
+    pub fn waiting(object: &ObjectName, waits_for: &str) -> Self {
+        Self { waits_for: Some(waits_for.into()), ..Self::of_object(object) }
+    }
+
+    pub fn ending(object: &ObjectName, state: &str) -> Self {
+        Self { state: Some(state.into()), ..Self::of_object(object) }
+    }
+
+    pub fn on(self, on: &str) -> Self {
+        Self { on: Some(on.into()), ..self }
     }
 }
 
@@ -131,4 +163,52 @@ pub struct Command {
     pub run: String,
     /// The work that it loses, or null if it is harmless.
     pub loses: Option<String>,
+}
+
+/// Something that could not be read or listed, so that what is stuck there would not have been seen.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default)]
+pub struct Gap {
+    /// A resource's plural, an API such as `metrics.k8s.io/v1beta1`, or `node NAME`.
+    pub what: String,
+    pub reason: String,
+    /// The resource's group, unless that is the core.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
+    /// A right is missing, so asking again would not help. Only the exit code shows this.
+    #[serde(skip)]
+    pub is_forbidden: bool,
+}
+
+impl Gap {
+    pub fn new(what: &str, reason: &str) -> Self {
+        Self { what: what.into(), reason: reason.into(), ..Self::default() }
+    }
+
+    /// It has no reason yet.
+    pub fn of_kind(kind: &Kind) -> Self {
+        let group = Some(kind.group.clone()).filter(|group| !group.is_empty());
+        Self { group, ..Self::new(&kind.plural, "") }
+    }
+
+    pub fn of_api(api: &UnreadApi) -> Self {
+        if !api.is_down {
+            return Self::new(&api.api_version(), &api.reason);
+        }
+        let reason = format!("its APIService {} is not available", api.api_service());
+        Self::new(&api.api_version(), &reason)
+    }
+
+    pub fn of_node(node: &str, reason: &str) -> Self {
+        Self::new(&format!("node {node}"), reason)
+    }
+
+    /// Such as `widgets.example.com`.
+    pub fn title(&self) -> String {
+        match &self.group {
+            Some(group) => format!("{}.{group}", self.what),
+            None => self.what.clone(),
+        }
+    }
 }

@@ -5,6 +5,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::identity::PodName;
+use super::objects::resource;
+use super::time::SECOND;
 
 /// What is said whenever termtrace has to go on without the API.
 pub const UNSEEN_WITHOUT_API: &str =
@@ -38,7 +40,7 @@ impl ApiPod {
         self.containers.iter().find(|container| container.name == name)
     }
 
-    /// The kubelet has done its part, so only finalizers keep the object.
+    /// Once nothing of it is left on its node, this says that only finalizers keep the object.
     pub fn is_held_by_finalizers(&self) -> bool {
         !self.finalizers.is_empty()
             && self.deletion.is_some_and(|deletion| self.finished || deletion.grace_seconds == 0)
@@ -57,6 +59,14 @@ pub struct Deletion {
     /// `deletionTimestamp` is the end of the grace. This is its start, by the API server's clock.
     pub requested_unix_seconds: u64,
     pub grace_seconds: u32,
+}
+
+impl Deletion {
+    pub fn requested_unix_nanos(self) -> u64 {
+        // An object may carry any date, and within this no sum of times overflows.
+        const YEAR_2200: u64 = 7_258_118_400;
+        self.requested_unix_seconds.min(YEAR_2200) * SECOND
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
@@ -91,7 +101,7 @@ impl fmt::Display for Hook {
 }
 
 /// Any object of the API.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct ObjectName {
     pub kind: String,
@@ -106,14 +116,24 @@ pub struct ObjectName {
 impl ObjectName {
     pub fn of_pod(pod: &PodName) -> Self {
         let PodName { namespace, name, uid } = pod.clone();
-        Self { kind: "Pod".into(), resource: "pod".into(), namespace, name, uid }
+        Self { kind: "Pod".into(), resource: resource::POD.into(), namespace, name, uid }
     }
 
     pub fn is_pod(&self) -> bool {
-        self.resource == "pod"
+        self.resource == resource::POD
     }
 
-    /// Every result names a pod. For another kind of object, that has the namespace alone.
+    /// The namespace whose users it concerns, which for a namespace is itself.
+    pub fn home(&self) -> &str {
+        if self.resource == resource::NAMESPACE { &self.name } else { &self.namespace }
+    }
+
+    /// For the `object` of a line, which is null for a pod.
+    pub fn unless_pod(&self) -> Option<Self> {
+        if self.is_pod() { None } else { Some(self.clone()) }
+    }
+
+    /// For the `pod` of a line. That of another kind of object has the namespace alone.
     pub fn as_pod(&self) -> PodName {
         let Self { namespace, name, uid, .. } = self.clone();
         if self.is_pod() {
@@ -129,13 +149,4 @@ impl fmt::Display for ObjectName {
         let slash = if self.namespace.is_empty() { "" } else { "/" };
         write!(f, "{} {}{slash}{}", self.kind, self.namespace, self.name)
     }
-}
-
-/// What the API server said to a dry run that removes an object's finalizers.
-#[derive(Clone, Debug, PartialEq)]
-pub enum DryRun {
-    Accepted,
-    Refused(String),
-    /// The caller may not patch the object, or a webhook takes no dry runs.
-    Inconclusive(String),
 }

@@ -77,6 +77,10 @@ impl Diagnosis {
         Self { basis: Basis::Elimination, ..self.with([format!("ruled out: {ruled_out}")]) }
     }
 
+    pub fn resting_on(self, basis: Basis) -> Self {
+        Self { basis, ..self }
+    }
+
     /// Adds evidence: a list of sentences, or an `Option` for one that may not apply.
     pub fn with(mut self, evidence: impl IntoIterator<Item = String>) -> Self {
         self.evidence.extend(evidence);

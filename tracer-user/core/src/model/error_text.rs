@@ -106,6 +106,14 @@ impl ErrorText {
     }
 }
 
+/// For the words of a webhook, a controller or the API server. They quote no exec, but may quote
+/// a credential.
+pub fn without_credentials(text: &str) -> String {
+    let mut screened = credentials::withhold(&text[..text.floor_char_boundary(MOST_SCREENED)]);
+    screened.truncate(screened.floor_char_boundary(HEAD + TAIL));
+    screened
+}
+
 impl From<String> for ErrorText {
     /// A replay screens the text again and must get the same, so only a text that the screen
     /// leaves alone is accepted.

@@ -13,6 +13,8 @@ pub struct Health {
     pub resident_bytes: u64,
     pub api_connected: bool,
     pub watched_processes: usize,
+    /// Only a watcher has these.
+    pub unwatched_kinds: usize,
     pub troubles: Vec<Trouble>,
 }
 

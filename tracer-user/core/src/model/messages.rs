@@ -47,6 +47,8 @@ pub enum Meaning {
     CsiCallFailed,
     /// The API server could not reach a webhook, whose name follows.
     WebhookDown,
+    /// It waited for that webhook until its time was up.
+    WebhookTimedOut,
     /// A webhook refused, whose name follows.
     WebhookRefused,
     /// An admission policy refused, whose name follows.
@@ -55,6 +57,8 @@ pub enum Meaning {
     DryRunImpossible,
     /// The namespace is being deleted, and so takes no new object.
     NamespaceTerminating,
+    /// A kubelet is not ready because its runtime does not answer.
+    RuntimeDown,
 }
 
 /// A message has a row's meaning if it holds all the phrases of that row, in either case.
@@ -111,11 +115,17 @@ const TABLE: &[(Meaning, &[&str])] = &[
     (Meaning::CsiCallFailed, &["failed to get csi client"]),
     (Meaning::CsiCallFailed, &["rpc error"]),
     (Meaning::WebhookDown, &["failed calling webhook \""]),
+    (Meaning::WebhookTimedOut, &["failed calling webhook \"", "deadline exceeded"]),
+    (Meaning::WebhookTimedOut, &["failed calling webhook \"", "i/o timeout"]),
+    (Meaning::WebhookTimedOut, &["failed calling webhook \"", "handshake timeout"]),
+    (Meaning::WebhookTimedOut, &["failed calling webhook \"", "timeout exceeded"]),
     (Meaning::WebhookRefused, &["admission webhook \""]),
     (Meaning::PolicyRefused, &["validatingadmissionpolicy '"]),
     (Meaning::DryRunImpossible, &["cannot patch resource"]),
     (Meaning::DryRunImpossible, &["does not support dry run"]),
     (Meaning::NamespaceTerminating, &["being terminated"]),
+    (Meaning::RuntimeDown, &["container runtime is down"]),
+    (Meaning::RuntimeDown, &["pleg is not healthy"]),
 ];
 
 impl Meaning {

@@ -8,6 +8,7 @@ use super::api::ApiPod;
 use super::error_text::ErrorText;
 use super::evidence::{Leftovers, PodState};
 use super::identity::{Identity, PodName, Sandbox};
+use super::inquiry;
 use super::node::Pressure;
 use super::time::Nanos;
 
@@ -137,6 +138,12 @@ pub enum Event {
     Evidence(Box<PodState>),
     /// Comes before the evidence while the node is short of something.
     Pressure(Pressure),
+
+    /// Only in the recording of a question about the API, which the `holds` engine takes.
+    Replied {
+        query: Box<inquiry::Query>,
+        reply: Box<inquiry::Reply>,
+    },
 }
 
 impl Event {

@@ -2,8 +2,10 @@
 
 use std::time::SystemTime;
 
+use sha2::{Digest, Sha256};
+
 use super::Pid;
-use super::api::{ObjectName, Workload};
+use super::api::Workload;
 use super::cause::{Outcome, StepName, StepState, Trigger};
 use super::diagnosis::Diagnosis;
 use super::identity::PodName;
@@ -50,6 +52,12 @@ impl Report {
     }
 }
 
+/// Derived, so that a restarted tracer continues the same trace.
+pub fn derived_trace_id(uid: &str, sandbox: &str) -> [u8; 16] {
+    let digest = Sha256::new().chain_update(uid).chain_update("/").chain_update(sandbox).finalize();
+    std::array::from_fn(|at| digest[at])
+}
+
 /// A stuck step with its diagnosis.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Finding {
@@ -61,8 +69,6 @@ pub struct Finding {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Teardown {
     pub pod: PodName,
-    /// What is held, when that is no pod. Only `why` looks at other objects.
-    pub object: Option<ObjectName>,
     pub workload: Option<Workload>,
     pub sandbox: String,
     pub trace_id: [u8; 16],
@@ -88,7 +94,6 @@ impl Teardown {
         Self {
             sandbox: String::new(),
             pod,
-            object: None,
             workload: None,
             trace_id: [0; 16],
             outcome: Outcome::Unfinished,

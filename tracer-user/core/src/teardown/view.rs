@@ -1,7 +1,5 @@
 //! Presents a pod's facts, steps and alarms as the `Teardown` that leaves the core.
 
-use sha2::{Digest, Sha256};
-
 use super::alarms::Alarms;
 use super::{Context, partial, step_view, trigger};
 use crate::diagnose;
@@ -9,7 +7,7 @@ use crate::facts::{Container, Pod};
 use crate::model::cause::{Cause, Outcome, StepName, StepState};
 use crate::model::diagnosis::Diagnosis;
 use crate::model::evidence::PodState;
-use crate::model::identity::Sandbox;
+use crate::model::report::derived_trace_id;
 use crate::model::report::{Finding, Step, Teardown};
 use crate::steps::{self, StepSpan};
 
@@ -71,10 +69,9 @@ impl View<'_> {
         let (trigger, trigger_detail) = trigger::of(pod, start, kubelet_started, completed);
         Teardown {
             pod: pod.name().clone(),
-            object: None,
             workload: pod.api().and_then(|api| api.object().workload.clone()),
             sandbox: pod.sandbox().id.clone(),
-            trace_id: trace_id(pod.sandbox()),
+            trace_id: derived_trace_id(&pod.sandbox().pod.uid, &pod.sandbox().id),
             outcome,
             trigger,
             trigger_detail,
@@ -133,14 +130,4 @@ impl View<'_> {
             && self.pod.workloads().next().is_some()
             && self.pod.workloads().all(exited_unasked)
     }
-}
-
-/// Derived, so that a restarted tracer continues the same trace.
-fn trace_id(sandbox: &Sandbox) -> [u8; 16] {
-    let digest = Sha256::new()
-        .chain_update(&sandbox.pod.uid)
-        .chain_update("/")
-        .chain_update(&sandbox.id)
-        .finalize();
-    std::array::from_fn(|at| digest[at])
 }

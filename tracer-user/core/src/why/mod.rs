@@ -1,4 +1,4 @@
-//! What `why` has found, whether a node, a flight recorder or the API has told it.
+//! What `why` has found, on a node or in a flight recorder. `holds` adds the API.
 
 pub mod target;
 
@@ -7,6 +7,9 @@ use crate::model::diagnosis::Diagnosis;
 use crate::model::report::Teardown;
 use crate::teardown::PodStatus;
 use crate::wire::{self, Line};
+
+/// How a warning of something that a node could not read ends. The plugin knows it by these words.
+pub const MAY_BE_STUCK_UNSEEN: &str = "so a pod may be stuck unseen";
 
 /// The whole of one answer.
 #[derive(Default)]
@@ -113,10 +116,10 @@ impl NotStuck {
         Self::new(object, Phase::Finished, &summary)
     }
 
-    fn line(&self) -> Line {
+    pub(crate) fn line(&self) -> Line {
         let mut status = wire::Status {
             pod: self.object.as_pod(),
-            object: if self.object.is_pod() { None } else { Some(self.object.clone()) },
+            object: self.object.unless_pod(),
             summary: self.summary.clone(),
             blame: self.draining.as_ref().map(Into::into).unwrap_or_default(),
             ..wire::Status::default()

@@ -26,30 +26,52 @@ impl Line {
 
 impl Stuck {
     pub fn new(finding: &Finding, teardown: &report::Teardown) -> Self {
-        let (step, diagnosis) = (Step::from(&finding.step), &finding.diagnosis);
+        let step = Step::from(&finding.step);
         let has_trace = teardown.trace_id != [0; 16];
         Self {
             pod: teardown.pod.clone(),
             container: step.container,
             container_id: step.container_id,
             step: step.name,
-            cause: Name::Known(diagnosis.cause),
             since: step.start,
             attempts: step.attempts,
-            candidates: diagnosis.candidates.iter().copied().map(Name::Known).collect(),
             trace_id: has_trace.then(|| hex(&teardown.trace_id)),
             sandbox_id: teardown.sandbox.clone(),
             workload: teardown.workload.clone(),
-            object: teardown.object.clone(),
             trigger: Name::Known(teardown.trigger),
             trigger_detail: teardown.trigger_detail.clone(),
             steps: teardown.steps.iter().map(Step::from).collect(),
             waiting: teardown.waiting.iter().map(ToString::to_string).collect(),
-            summary: diagnosis.summary.clone(),
+            ..Self::of_diagnosis(&finding.diagnosis)
+        }
+    }
+
+    pub(crate) fn of_diagnosis(diagnosis: &Diagnosis) -> Self {
+        let mut line = Self::default();
+        line.explain(diagnosis);
+        line
+    }
+
+    pub(crate) fn explain(&mut self, diagnosis: &Diagnosis) {
+        self.cause = Name::Known(diagnosis.cause);
+        self.candidates = diagnosis.candidates.iter().copied().map(Name::Known).collect();
+        self.summary.clone_from(&diagnosis.summary);
+        self.evidence.clone_from(&diagnosis.evidence);
+        self.remedy = diagnosis.remedy();
+        self.blame = diagnosis.into();
+        self.runbook = diagnosis.cause.runbook();
+    }
+}
+
+impl Teardown {
+    pub(crate) fn of_diagnosis(diagnosis: &Diagnosis) -> Self {
+        Self {
+            cause: Some(Name::Known(diagnosis.cause)),
+            summary: Some(diagnosis.summary.clone()),
             evidence: diagnosis.evidence.clone(),
-            remedy: diagnosis.remedy(),
+            remedy: Some(diagnosis.remedy()),
             blame: diagnosis.into(),
-            runbook: diagnosis.cause.runbook(),
+            runbook: Some(diagnosis.cause.runbook()),
             ..Self::default()
         }
     }
@@ -57,6 +79,10 @@ impl Stuck {
 
 impl From<&report::Teardown> for Teardown {
     fn from(teardown: &report::Teardown) -> Self {
+        let explained = match &teardown.diagnosis {
+            Some(diagnosis) => Self::of_diagnosis(diagnosis),
+            None => Self { summary: teardown.trigger_detail.clone(), ..Self::default() },
+        };
         let mut line = Self {
             pod: teardown.pod.clone(),
             outcome: Name::Known(teardown.outcome),
@@ -70,17 +96,8 @@ impl From<&report::Teardown> for Teardown {
             sandbox_id: teardown.sandbox.clone(),
             steps: teardown.steps.iter().map(Step::from).collect(),
             waiting: teardown.waiting.iter().map(ToString::to_string).collect(),
-            summary: teardown.trigger_detail.clone(),
-            ..Self::default()
+            ..explained
         };
-        if let Some(diagnosis) = &teardown.diagnosis {
-            line.cause = Some(Name::Known(diagnosis.cause));
-            line.summary = Some(diagnosis.summary.clone());
-            line.evidence.clone_from(&diagnosis.evidence);
-            line.remedy = Some(diagnosis.remedy());
-            line.blame = diagnosis.into();
-            line.runbook = Some(diagnosis.cause.runbook());
-        }
         line.evidence.extend(teardown.trigger_detail.clone());
         line
     }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
 use super::values::{Milliseconds, Name, Timestamp};
-use crate::model::answer::{Command, Culprit, Link, Quote};
+use crate::model::answer::{Command, Culprit, Gap, Link, Quote};
 use crate::model::api::{ObjectName, Workload};
 use crate::model::cause::{Cause, Certainty, Outcome, StepName, StepState, Trigger};
 use crate::model::identity::PodName;
@@ -24,7 +24,7 @@ type NewerFields = Map<String, Value>;
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(tag = "type", rename_all = "lowercase")]
 pub enum Line {
-    /// The probes are attached and the pods are known.
+    /// The probes are attached and the pods are known, or `watch` has listed its kinds.
     Ready(Ready),
     /// Events were lost, so the teardowns under way are checked against the node.
     Lost {
@@ -46,6 +46,8 @@ pub enum Line {
     Check(Check),
     /// A cause's section of the runbook, from `explain`.
     Explanation(Explanation),
+    /// Something could not be read or listed.
+    Gap(Gap),
     #[serde(untagged)]
     #[cfg_attr(test, schemars(skip))]
     Newer(NewerLine),
@@ -78,6 +80,9 @@ pub struct Ready {
     pub ttrpc_hook: String,
     /// Whether the Kubernetes API is watched.
     pub api: bool,
+    /// Only `watch` has this: the kinds that it watches. It has no pods and no hook.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kinds: Option<Vec<String>>,
     #[serde(flatten)]
     pub newer: NewerFields,
 }
@@ -115,7 +120,7 @@ pub struct Stuck {
     pub runbook: String,
     #[serde(flatten)]
     pub blame: Blame,
-    /// Only the plugin adds this. It is null for what no node holds.
+    /// Only what has asked the API adds this. It is null for what no node holds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node: Option<Option<String>>,
     #[serde(flatten)]
@@ -129,7 +134,11 @@ pub struct Stuck {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Teardown {
+    /// For another kind of object, this has only the namespace.
     pub pod: PodName,
+    /// Only `watch` has this: what was held, when that is no pod.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub object: Option<ObjectName>,
     pub outcome: Name<Outcome>,
     /// Why the outcome is not clean.
     pub cause: Option<Name<Cause>>,
@@ -271,7 +280,7 @@ pub struct Explanation {
 
 impl Line {
     /// The `type` of each variant but `Newer`. A test holds this to the schema.
-    pub(super) const TYPES: [&str; 9] = [
+    pub(super) const TYPES: [&str; 10] = [
         "ready",
         "lost",
         "stuck",
@@ -281,6 +290,7 @@ impl Line {
         "finished",
         "check",
         "explanation",
+        "gap",
     ];
 
     /// The pod that it is about, if any.
@@ -294,6 +304,7 @@ impl Line {
             | Self::Lost { .. }
             | Self::Check(_)
             | Self::Explanation(_)
+            | Self::Gap(_)
             | Self::Newer(_) => None,
         }
     }
@@ -340,6 +351,12 @@ impl Blame {
             return None;
         }
         self.certainty.as_ref().map(Name::as_str)
+    }
+}
+
+impl Teardown {
+    pub fn title(&self) -> String {
+        title(&self.pod, self.object.as_ref())
     }
 }
 

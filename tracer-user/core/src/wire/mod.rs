@@ -1,5 +1,6 @@
 //! The two formats that leave termtrace and come back: the JSON output, and recordings.
 
+pub mod event;
 mod from_report;
 mod line;
 pub mod recording;

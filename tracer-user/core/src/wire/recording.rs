@@ -10,6 +10,7 @@ use memchr::memmem::Finder;
 use serde::{Deserialize, Serialize};
 
 use crate::model::identity::PodName;
+use crate::model::inquiry::Question;
 use crate::model::observation::Observation;
 use crate::model::time::{Nanos, SECOND};
 use crate::teardown::Settings;
@@ -43,6 +44,9 @@ pub struct RunSettings {
     /// Only in the flight recorder, where each recording is of one pod.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub subject: Option<Subject>,
+    /// Only in the recording of a question about the API, whose observations are its replies.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub question: Option<Question>,
 }
 
 impl RunSettings {

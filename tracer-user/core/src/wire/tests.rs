@@ -45,8 +45,8 @@ fn what_a_newer_termtrace_adds_is_kept() {
         assert_eq!(passed_on["steps"][0][field], step[field]);
     }
 
-    let gap = r#"{"type":"gap","what":"pods","reason":"forbidden"}"#;
-    assert_eq!(serde_json::from_str::<Line>(gap).unwrap().to_string(), gap);
+    let newer = r#"{"type":"weather","what":"pods","reason":"forbidden"}"#;
+    assert_eq!(serde_json::from_str::<Line>(newer).unwrap().to_string(), newer);
 }
 
 #[test]

@@ -7,7 +7,10 @@ use crate::model::answer::{Command, Culprit, Link, Quote};
 
 /// Such as `process net-agent (pid 812)` or `cgroup /kubepods/pod1/housekeeping`.
 pub fn culprit(culprit: &Culprit) -> String {
-    let Culprit { kind, name, pid, path } = culprit;
+    let Culprit { kind, name, pid, path, object } = culprit;
+    if let Some(object) = object {
+        return object.to_string();
+    }
     if culprit.is_node() {
         return format!("the node, which is short of {name}");
     }
@@ -22,7 +25,7 @@ pub fn culprit(culprit: &Culprit) -> String {
 
 /// Such as `calico (pid 9041) waits on the unix socket /run/agent.sock`.
 pub fn link(link: &Link) -> String {
-    let who = process(link);
+    let who = name(link);
     match (link.state.as_deref().map(state), wait(link)) {
         (Some(state), Some(wait)) => format!("{who} {state}, and {wait}"),
         (Some(what), None) | (None, Some(what)) => format!("{who} {what}"),
@@ -34,7 +37,7 @@ pub fn link(link: &Link) -> String {
 pub fn short_chain(chain: &[Link]) -> Option<String> {
     const MOST_BEFORE_THE_END: usize = 3;
     let (end, waiting) = chain.split_last()?;
-    let mut links: Vec<String> = waiting.iter().map(process).collect();
+    let mut links: Vec<String> = waiting.iter().map(name).collect();
     if links.len() > MOST_BEFORE_THE_END {
         links.splice(1..links.len() - 1, ["...".to_owned()]);
     }
@@ -42,7 +45,10 @@ pub fn short_chain(chain: &[Link]) -> Option<String> {
     Some(links.join(" -> "))
 }
 
-fn process(link: &Link) -> String {
+fn name(link: &Link) -> String {
+    if let Some(object) = &link.object {
+        return object.to_string();
+    }
     match link.pid {
         0 => link.name.clone(),
         pid => format!("{} (pid {pid})", link.name),
@@ -66,6 +72,16 @@ fn wait(link: &Link) -> Option<String> {
         "driver" => ("in a driver", "in the driver"),
         "tracer" => ("for its debugger", "for its debugger"),
         "fanotify" => ("for a fanotify listener", "for a fanotify listener to allow"),
+        "content" => ("for an object in it", "for its content"),
+        "dependent" => ("for an object that it owns", "for its dependent"),
+        "instance" => ("for an object of its kind", "for its instance"),
+        "pod" => ("for a pod", "for the pod"),
+        "claim" => ("for its claim", "for the claim"),
+        "attachment" => ("for its attachment", "for the attachment"),
+        "api" => ("for an API", "for the API"),
+        "node" => ("for its node", "for node"),
+        "finalizer" => ("for a finalizer", "for the removal of"),
+        "admission" => ("for admission", "for admission by"),
         newer => {
             let on = link.on.as_ref().map_or(String::new(), |on| format!(" on {on}"));
             return Some(format!("waits for {newer}{on}"));
@@ -88,6 +104,8 @@ fn state(state: &str) -> String {
         "blocked" => "is blocked in the kernel",
         "ignores-signal" => "ignores the stop signal",
         "not-signalled" => "never got the stop signal",
+        "not-deleted" => "has not been deleted",
+        "not-ready" => "is not ready",
         "unread" => "was not followed further",
         // Such as `stopped`, `frozen`, `idle` and `deadlocked`.
         plain => return format!("is {plain}"),

@@ -141,7 +141,13 @@ impl Entry {
             duration_ms: Some(teardown.duration_ms.into()),
             waiting: texts(&teardown.waiting),
             node: text(teardown.node.as_ref()),
-            ..Self::new(status, &teardown.pod, None, &teardown.steps, Some(teardown.start))
+            ..Self::new(
+                status,
+                &teardown.pod,
+                teardown.object.as_ref(),
+                &teardown.steps,
+                Some(teardown.start),
+            )
         };
         entry.keep_what_holds(earlier);
         // All that a clean teardown can have to say is its trigger, which has its own field.

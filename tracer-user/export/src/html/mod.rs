@@ -29,6 +29,8 @@ pub struct Page {
     dropped: BTreeMap<Status, u64>,
     lost_events: u64,
     ttrpc_hook: Option<String>,
+    /// An answer has no more of these than it has made requests.
+    gaps: Vec<String>,
 }
 
 impl Page {
@@ -53,6 +55,9 @@ impl Page {
                 self.insert(Entry::of_status(status, Status::Terminating), None)
             }
             Line::Finished(status) => self.insert(Entry::of_status(status, Status::Finished), None),
+            Line::Gap(gap) => {
+                self.gaps.push(printable(&format!("{}: {}", gap.title(), gap.reason)))
+            }
             Line::Check(_) | Line::Explanation(_) | Line::Newer(_) => {}
         }
     }
@@ -83,6 +88,7 @@ impl Page {
             "version": env!("CARGO_PKG_VERSION"),
             "ttrpcHook": self.ttrpc_hook,
             "lostEvents": self.lost_events,
+            "gaps": self.gaps,
             "most": MOST_TEARDOWNS,
             "dropped": self.dropped,
         });

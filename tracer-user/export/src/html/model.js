@@ -18,7 +18,7 @@
  *   sandboxId: string, partial: boolean, start: string | null, durationMs: number | null,
  *   findings: Finding[], waiting: string[], steps: Step[]}} Entry
  *
- * @typedef {{version: string, ttrpcHook: string | null, lostEvents: number, most: number,
+ * @typedef {{version: string, ttrpcHook: string | null, lostEvents: number, gaps: string[], most: number,
  *   dropped: Partial<Record<Status, number>>}} Run
  */
 

@@ -105,7 +105,8 @@ function showTotals() {
 function showNotices() {
   const dropped = Object.entries(run.dropped).map(([status, total]) => `${count(total)} ${status}`);
   const notices = [
-    !allEntries.length && "No teardown was seen, and nothing is stuck.",
+    !allEntries.length && !run.gaps.length && "No teardown was seen, and nothing is stuck.",
+    run.gaps.length > 0 && `Not everything could be seen. ${run.gaps.join("; ")}.`,
     run.lostEvents > 0 &&
       `${count(run.lostEvents)} kernel events were lost. Teardowns under way then are marked partial.`,
     dropped.length > 0 &&

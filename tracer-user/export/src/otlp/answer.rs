@@ -1,14 +1,27 @@
 //! A diagnosis as the attributes of the span that is at fault.
 
 use opentelemetry_proto::tonic::common::v1::KeyValue;
+use opentelemetry_proto::tonic::trace::v1::status::StatusCode;
+use opentelemetry_proto::tonic::trace::v1::{Span, Status};
+use opentelemetry_semantic_conventions::attribute::ERROR_TYPE;
 use termtrace_core::model::diagnosis::Diagnosis;
 use termtrace_core::model::text::printable;
 use termtrace_core::wire::{Runbook, words};
 
 use super::encode::{list, number, text};
 
+pub fn explain(span: &mut Span, diagnosis: &Diagnosis, runbook: &Runbook) {
+    fail(span, diagnosis.cause.name(), &diagnosis.summary);
+    span.attributes.extend(attributes(diagnosis, runbook));
+}
+
+pub fn fail(span: &mut Span, kind: &str, message: &str) {
+    span.status = Some(Status { code: StatusCode::Error.into(), message: message.into() });
+    span.attributes.push(text(ERROR_TYPE, kind));
+}
+
 /// What is unknown or empty has no attribute, so that a search can ask whether one exists.
-pub fn attributes(diagnosis: &Diagnosis, runbook: &Runbook) -> Vec<KeyValue> {
+fn attributes(diagnosis: &Diagnosis, runbook: &Runbook) -> Vec<KeyValue> {
     let mut attributes = vec![
         text("termtrace.cause", diagnosis.cause),
         text("termtrace.certainty", diagnosis.certainty()),

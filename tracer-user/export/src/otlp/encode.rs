@@ -10,6 +10,7 @@ use opentelemetry_proto::tonic::common::v1::{
 };
 use opentelemetry_proto::tonic::metrics::v1 as otlp;
 use opentelemetry_proto::tonic::resource::v1::Resource;
+use opentelemetry_proto::tonic::trace::v1::span::SpanKind;
 use opentelemetry_proto::tonic::trace::v1::{ResourceSpans, ScopeSpans, Span};
 use opentelemetry_proto::transform::common::tonic::ResourceAttributesWithSchema;
 use opentelemetry_semantic_conventions::resource::{
@@ -17,7 +18,7 @@ use opentelemetry_semantic_conventions::resource::{
 };
 
 use crate::metrics::{BOUNDS, Histogram, Labels, Metric, Points};
-use termtrace_core::model::time::nanos;
+use termtrace_core::model::time::{Nanos, nanos};
 
 fn attribute(key: &str, value: Value) -> KeyValue {
     KeyValue { key: key.into(), value: Some(AnyValue { value: Some(value) }), ..Default::default() }
@@ -47,15 +48,40 @@ pub fn unix_nanos(time: SystemTime) -> u64 {
     time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, nanos)
 }
 
+/// It has no parent and no attribute yet.
+pub fn bare_span(
+    trace_id: [u8; 16],
+    id: [u8; 8],
+    name: String,
+    start: u64,
+    duration: Nanos,
+) -> Span {
+    const SAMPLED: u32 = 1;
+    Span {
+        trace_id: trace_id.into(),
+        span_id: id.into(),
+        flags: SAMPLED,
+        name,
+        kind: SpanKind::Internal.into(),
+        start_time_unix_nano: start,
+        end_time_unix_nano: start.saturating_add(duration),
+        ..Default::default()
+    }
+}
+
 /// `overrides` are from the `OTEL_*` variables.
 pub fn resource(node: &str, overrides: &[(String, String)]) -> Resource {
     let pair =
         |key: &str, value: &str| opentelemetry::KeyValue::new(key.to_owned(), value.to_owned());
+    // A watcher has no node, and there is one for a cluster.
+    let own = match node {
+        "" => vec![pair(SERVICE_INSTANCE_ID, "watch")],
+        _ => vec![pair(SERVICE_INSTANCE_ID, node), pair(K8S_NODE_NAME, node)],
+    };
     let merged = opentelemetry_sdk::Resource::builder_empty()
         .with_service_name("termtrace")
         .with_attribute(pair(SERVICE_VERSION, env!("CARGO_PKG_VERSION")))
-        .with_attribute(pair(SERVICE_INSTANCE_ID, node))
-        .with_attribute(pair(K8S_NODE_NAME, node))
+        .with_attributes(own)
         .with_attributes(overrides.iter().map(|(key, value)| pair(key, value)))
         .build();
     let mut attributes = ResourceAttributesWithSchema::from(&merged).attributes.0;

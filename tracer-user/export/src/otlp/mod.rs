@@ -6,6 +6,7 @@ mod config;
 mod connect;
 mod encode;
 mod endpoint;
+mod held;
 mod notices;
 mod proxy;
 mod queue;
@@ -19,6 +20,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use opentelemetry_proto::tonic::resource::v1::Resource;
+use opentelemetry_proto::tonic::trace::v1::Span;
 use tokio::sync::{Notify, watch};
 
 use super::metrics::{Metric, Metrics, Points};
@@ -26,6 +28,7 @@ pub use config::{Config, ConfigError};
 use notices::Notices;
 use queue::Queue;
 use spans::Traces;
+use termtrace_core::holds;
 use termtrace_core::model::cause::Outcome;
 use termtrace_core::model::report::Report;
 use termtrace_core::wire::Runbook;
@@ -133,6 +136,18 @@ impl Exporter {
         };
         let is_clean =
             matches!(report, Report::Finished(teardown) if teardown.outcome == Outcome::Clean);
+        self.push(spans, is_clean);
+    }
+
+    pub fn add_held(&mut self, report: &holds::watch::Report) {
+        if let Some(span) =
+            self.traces.as_ref().and_then(|traces| held::span(report, traces.runbook()))
+        {
+            self.push(vec![span], false);
+        }
+    }
+
+    fn push(&self, spans: Vec<Span>, is_clean: bool) {
         let dropped = lock(&self.shared.backlog).queue.push(spans, is_clean);
         lock(&self.shared.metrics).spans_dropped += dropped as u64;
         self.shared.more.notify_one();
@@ -197,7 +212,7 @@ impl Shared {
     async fn deliver(
         &self,
         transport: &Transport,
-        spans: Vec<opentelemetry_proto::tonic::trace::v1::Span>,
+        spans: Vec<Span>,
         notices: &mut Notices,
         stopping: &watch::Receiver<bool>,
     ) -> Option<Receipt> {

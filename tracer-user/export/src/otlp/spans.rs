@@ -9,13 +9,12 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
 use opentelemetry_proto::tonic::common::v1::KeyValue;
+use opentelemetry_proto::tonic::trace::v1::Span;
 use opentelemetry_proto::tonic::trace::v1::span::{Link, SpanKind};
-use opentelemetry_proto::tonic::trace::v1::status::StatusCode;
-use opentelemetry_proto::tonic::trace::v1::{Span, Status};
 use opentelemetry_semantic_conventions::attribute as semconv;
 
-use super::answer;
-use super::encode::{flag, number, text, unix_nanos};
+use super::answer::{explain, fail};
+use super::encode::{bare_span, flag, number, text, unix_nanos};
 use termtrace_core::model::api::Workload;
 use termtrace_core::model::cause::{Cause, Certainty, Outcome, StepName, StepState};
 use termtrace_core::model::diagnosis::Diagnosis;
@@ -26,7 +25,7 @@ use termtrace_core::model::time::{Nanos, SECOND, timestamp};
 use termtrace_core::wire::Runbook;
 
 /// Tempo's search misses a span that began more than two minutes ago.
-const LONGEST_MARKER: Nanos = 60 * SECOND;
+pub(super) const LONGEST_MARKER: Nanos = 60 * SECOND;
 const LEAST_BETWEEN_MARKERS: Nanos = 10 * SECOND;
 
 type SpanId = [u8; 8];
@@ -56,6 +55,10 @@ impl Traces {
     pub fn restart(&mut self, seed: u64) {
         self.open.clear();
         self.seed = seed;
+    }
+
+    pub fn runbook(&self) -> &Runbook {
+        &self.runbook
     }
 
     pub fn forget_markers(&mut self) {
@@ -212,9 +215,9 @@ impl Trace {
     }
 
     fn explain(&self, span: &mut Span, diagnosis: Option<&Diagnosis>) {
-        let Some(diagnosis) = diagnosis else { return };
-        fail(span, diagnosis.cause.name(), &diagnosis.summary);
-        span.attributes.extend(answer::attributes(diagnosis, &self.runbook));
+        if let Some(diagnosis) = diagnosis {
+            explain(span, diagnosis, &self.runbook);
+        }
     }
 
     fn operation(&self, teardown: &Teardown, step: &Step, operation: &Operation) -> Span {
@@ -290,26 +293,14 @@ fn blame<'a>(teardown: &'a Teardown, step: &Step) -> Option<&'a Diagnosis> {
 }
 
 fn span(teardown: &Teardown, id: SpanId, name: String, start: u64, duration: Nanos) -> Span {
-    const SAMPLED: u32 = 1;
-    let pod = &teardown.pod;
-    Span {
-        trace_id: teardown.trace_id.into(),
-        span_id: id.into(),
-        flags: SAMPLED,
-        name,
-        kind: SpanKind::Internal.into(),
-        start_time_unix_nano: start,
-        end_time_unix_nano: start.saturating_add(duration),
-        attributes: [
-            text(semconv::K8S_NAMESPACE_NAME, &pod.namespace),
-            text(semconv::K8S_POD_NAME, &pod.name),
-            text(semconv::K8S_POD_UID, &pod.uid),
-        ]
-        .into_iter()
-        .chain(teardown.workload.iter().flat_map(workload))
-        .collect(),
-        ..Default::default()
-    }
+    let (pod, mut span) = (&teardown.pod, bare_span(teardown.trace_id, id, name, start, duration));
+    span.attributes.extend([
+        text(semconv::K8S_NAMESPACE_NAME, &pod.namespace),
+        text(semconv::K8S_POD_NAME, &pod.name),
+        text(semconv::K8S_POD_UID, &pod.uid),
+    ]);
+    span.attributes.extend(teardown.workload.iter().flat_map(workload));
+    span
 }
 
 fn workload(Workload { kind, name }: &Workload) -> impl Iterator<Item = KeyValue> {
@@ -336,11 +327,6 @@ fn container(step: &Step) -> impl Iterator<Item = KeyValue> {
         };
         [kind, text(semconv::CONTAINER_ID, &container.id)]
     })
-}
-
-fn fail(span: &mut Span, kind: &str, message: &str) {
-    span.status = Some(Status { code: StatusCode::Error.into(), message: message.into() });
-    span.attributes.push(text(semconv::ERROR_TYPE, kind));
 }
 
 /// From a W3C `traceparent`: `version-trace-span-flags`.

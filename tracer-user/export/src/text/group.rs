@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use termtrace_core::model::answer::{Command, Culprit};
+use termtrace_core::model::answer::{Command, Culprit, Gap};
 use termtrace_core::model::cause::Cause;
 use termtrace_core::model::text::printable;
 use termtrace_core::wire::{Stuck, words};
@@ -49,6 +49,20 @@ impl Style {
             indented(1, self.others(lead, others)),
             self.more(lead.cause.as_str(), &lead.runbook)
         )
+    }
+
+    /// What could not be seen, with each reason told once.
+    pub fn gaps(self, gaps: &[&Gap]) -> String {
+        let mut by_reason: BTreeMap<&str, BTreeSet<String>> = BTreeMap::new();
+        for gap in gaps {
+            by_reason.entry(&gap.reason).or_default().insert(printable(&gap.title()));
+        }
+        let mut rows = Vec::new();
+        for (reason, names) in by_reason {
+            rows.extend(wrapped(names));
+            rows.push(format!("  {}", printable(reason)));
+        }
+        format!("{}\n{}", self.paint(Ink::Yellow, "Not seen:"), indented(1, rows))
     }
 
     /// The findings that have the cause of `lead`, which has been told.

@@ -82,6 +82,9 @@ impl Style {
     /// A line that stands alone, and may be days old.
     pub fn alone(self, line: &Line) -> Option<String> {
         Some(match line {
+            Line::Ready(Ready { kinds: Some(kinds), .. }) => {
+                format!("Watching the deletions of: {}.\n", printable(&kinds.join(", ")))
+            }
             Line::Ready(Ready { pods, ttrpc_hook, api, .. }) => format!(
                 "Tracing teardowns. Pods now: {pods}. ttrpc hook: {}. Kubernetes API: {}.\n",
                 printable(ttrpc_hook),
@@ -98,6 +101,7 @@ impl Style {
             Line::Finished(status) => self.status(status, "finished"),
             Line::Check(check) => check::text(check, self),
             Line::Explanation(section) => self.section(section),
+            Line::Gap(gap) => self.gaps(&[gap]),
             Line::Lost { .. } | Line::Newer(_) => return None,
         })
     }
@@ -147,7 +151,7 @@ impl Style {
         }
         format!(
             "{}  {}  {}",
-            self.paint(Ink::Bold, &teardown.pod.to_string()),
+            self.paint(Ink::Bold, &teardown.title()),
             self.paint(ink, &verdict),
             self.paint(Ink::Faint, &format!("({origin})"))
         )

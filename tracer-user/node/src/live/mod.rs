@@ -336,17 +336,25 @@ impl Live {
             ("containers", self.run.engine.dropped()),
             ("unidentified", self.run.engine.unidentified()),
         ];
-        let pages = procfs::text("/proc/self/statm")
-            .and_then(|sizes| sizes.split(' ').nth(1)?.parse::<u64>().ok());
         Health {
             dropped: self.probes.losses().by_reason().into_iter().chain(own).collect(),
-            cpu_time: clock::read(ClockId::ProcessCPUTime),
             probe_time: self.probes.run_time(),
             held_up_time: self.pauses.held_up_time,
             troubles: self.troubles(),
             api_connected: self.api_connected,
             watched_processes: self.watched_processes,
-            resident_bytes: pages.unwrap_or(0) * rustix::param::page_size() as u64,
+            ..own_usage()
         }
+    }
+}
+
+/// This process's CPU time and memory, and nothing else.
+pub fn own_usage() -> Health {
+    let pages = procfs::text("/proc/self/statm")
+        .and_then(|sizes| sizes.split(' ').nth(1)?.parse::<u64>().ok());
+    Health {
+        cpu_time: clock::read(ClockId::ProcessCPUTime),
+        resident_bytes: pages.unwrap_or(0) * rustix::param::page_size() as u64,
+        ..Health::default()
     }
 }

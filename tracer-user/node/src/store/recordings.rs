@@ -88,7 +88,7 @@ pub(crate) fn all_files(root: &Path) -> Vec<PathBuf> {
 }
 
 /// Readable by its owner alone, as it names the node's pods and processes.
-fn create_recording(path: &Path, settings: &RunSettings) -> io::Result<Writer> {
+pub fn create_recording(path: &Path, settings: &RunSettings) -> io::Result<Writer> {
     let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?;
     Writer::new(file, &path.to_string_lossy(), settings)
 }

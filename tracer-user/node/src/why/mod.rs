@@ -16,7 +16,7 @@ use termtrace_core::model::text::printable;
 use termtrace_core::model::time::{SECOND, nanos};
 use termtrace_core::teardown::{PodStatus, Settings};
 use termtrace_core::why::target::{self, Candidate};
-use termtrace_core::why::{Answer, NotStuck};
+use termtrace_core::why::{Answer, MAY_BE_STUCK_UNSEEN, NotStuck};
 use termtrace_core::wire::recording::RunSettings;
 
 use crate::inspect::{self, NoRuntime, Runtimes, Survey, bounded};
@@ -156,7 +156,7 @@ impl Node {
         let unexplained =
             pods.iter().filter(|pod| pod.teardown.as_ref().is_none_or(|it| it.findings.is_empty()));
         for gap in unexplained.flat_map(|pod| &pod.gaps).collect::<BTreeSet<_>>() {
-            log::warn!("{}, so a pod may be stuck unseen", printable(gap));
+            log::warn!("{}, {MAY_BE_STUCK_UNSEEN}", printable(gap));
         }
         let (mut answer, sandboxes) = answer(question, pods, &self.objects);
         answer.otherwise =

@@ -49,6 +49,7 @@ impl Chain<'_> {
 
     pub fn links(&self) -> Vec<Link> {
         let link = |Hop { task, wait }: &Hop| Link {
+            object: None,
             name: task.name.clone(),
             pid: task.pid,
             waits_for: wait.map(|wait| wait.kind.name().into()),

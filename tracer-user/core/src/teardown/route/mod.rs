@@ -92,5 +92,7 @@ pub fn route(
         | Event::Pressure(_)
         | Event::Lost { .. }
         | Event::End => {}
+        // This is for the other engine.
+        Event::Replied { .. } => {}
     }
 }

@@ -1,15 +1,21 @@
-//! The histograms and gauges. Their labels come from fixed sets of names, which bounds their number.
+//! The histograms and gauges. Their labels come from fixed sets of names, or have a stated bound.
+
+mod gauge;
+mod own;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::time::{Instant, SystemTime};
+use std::time::SystemTime;
 
 use opentelemetry_semantic_conventions::attribute::K8S_NAMESPACE_NAME;
+use termtrace_core::holds::watch;
 use termtrace_core::model::api::Workload;
 use termtrace_core::model::cause::{Cause, Outcome, StepName};
-use termtrace_core::model::health::{Health, Trouble};
+use termtrace_core::model::health::Health;
 use termtrace_core::model::report::{Report, Teardown};
 use termtrace_core::model::time::Nanos;
+
+use gauge::StuckGauge;
 
 /// Upper bounds in seconds, from 1 ms to an hour.
 pub const BOUNDS: [f64; 21] = [
@@ -84,10 +90,17 @@ pub struct Metric {
     pub points: Points,
 }
 
-struct StuckStep {
-    labels: (StepName, Cause),
-    age_when_told: Nanos,
-    told: Instant,
+fn metric(
+    name: &'static str,
+    unit: &'static str,
+    description: &'static str,
+    points: Points,
+) -> Metric {
+    Metric { name, unit, description, points }
+}
+
+fn single(value: f64) -> Vec<(Labels, f64)> {
+    vec![(Labels::new(), value)]
 }
 
 pub struct Metrics {
@@ -99,10 +112,9 @@ pub struct Metrics {
     steps: BTreeMap<Labels, Histogram>,
     forced: BTreeMap<Labels, f64>,
     ttrpc_hook: String,
-    /// By sandbox, while its teardown lasts.
-    stuck: BTreeMap<String, Vec<StuckStep>>,
-    /// So that a series goes to 0 and does not just vanish.
-    ever_stuck: BTreeMap<(StepName, Cause), f64>,
+    /// The steps that are stuck or, for a watcher, the objects that are held.
+    stuck: StuckGauge,
+    pub(crate) is_of_watcher: bool,
 }
 
 impl Default for Metrics {
@@ -116,8 +128,8 @@ impl Default for Metrics {
             steps: BTreeMap::new(),
             forced: BTreeMap::new(),
             ttrpc_hook: String::new(),
-            stuck: BTreeMap::new(),
-            ever_stuck: BTreeMap::new(),
+            stuck: StuckGauge::default(),
+            is_of_watcher: false,
         }
     }
 }
@@ -179,39 +191,47 @@ impl Metrics {
     }
 
     fn set_stuck(&mut self, teardown: &Teardown) {
-        self.stuck.remove(&teardown.sandbox);
+        let mut stuck = Vec::new();
         for finding in &teardown.findings {
-            let labels = (finding.step.name, finding.diagnosis.cause);
-            self.ever_stuck.insert(labels, 0.0);
-            let step =
-                StuckStep { labels, age_when_told: finding.step.duration, told: Instant::now() };
-            self.stuck.entry(teardown.sandbox.clone()).or_default().push(step);
+            let labels = vec![
+                ("termtrace.step", finding.step.name.name().into()),
+                ("termtrace.cause", finding.diagnosis.cause.name().into()),
+                (K8S_NAMESPACE_NAME, teardown.pod.namespace.clone().into()),
+            ];
+            stuck.push((labels, finding.step.duration));
         }
+        self.stuck.set(&teardown.sandbox, stuck);
+    }
+
+    pub fn add_held(&mut self, report: &watch::Report) {
+        let (subject, mut stuck) = (report.subject(), Vec::new());
+        if let watch::Report::Held(held) | watch::Report::Still(held) = report {
+            let labels = vec![
+                ("termtrace.kind", subject.kind.clone().into()),
+                (K8S_NAMESPACE_NAME, subject.home().to_owned().into()),
+                ("termtrace.cause", held.end.diagnosis.cause.name().into()),
+            ];
+            stuck.push((labels, held.age));
+        }
+        self.stuck.set(&subject.uid, stuck);
     }
 
     pub fn snapshot(&self) -> Vec<Metric> {
-        let metric = |name, unit, description, points| Metric { name, unit, description, points };
+        let mut metrics = if self.is_of_watcher { self.of_objects() } else { self.of_teardowns() };
+        if let Some(health) = &self.health {
+            metrics.extend(self.of_the_process(health));
+            if !self.is_of_watcher {
+                metrics.extend(own::of_the_tracing(health));
+            }
+        }
+        metrics
+    }
+
+    fn of_teardowns(&self) -> Vec<Metric> {
         let histograms = |all: &BTreeMap<Labels, Histogram>| {
             Points::Histogram(all.clone().into_iter().collect())
         };
-        let (mut counts, mut oldest) = (self.ever_stuck.clone(), 0f64);
-        for step in self.stuck.values().flatten() {
-            *counts.entry(step.labels).or_default() += 1.0;
-            oldest =
-                oldest.max(step.age_when_told as f64 / 1e9 + step.told.elapsed().as_secs_f64());
-        }
-        let by_cause = counts.iter().map(|((step, cause), count)| {
-            (
-                vec![
-                    ("termtrace.step", step.name().into()),
-                    ("termtrace.cause", cause.name().into()),
-                ],
-                *count,
-            )
-        });
-        let stuck = if counts.is_empty() { vec![(Labels::new(), 0.0)] } else { by_cause.collect() };
-        let single = |value| vec![(Labels::new(), value)];
-        let mut metrics = vec![
+        vec![
             metric(
                 "termtrace.teardown.duration",
                 "s",
@@ -228,13 +248,13 @@ impl Metrics {
                 "termtrace.steps.stuck",
                 "{step}",
                 "Steps that are stuck now",
-                Points::Gauge(stuck),
+                Points::Gauge(self.stuck.counts()),
             ),
             metric(
                 "termtrace.steps.stuck.oldest_age",
                 "s",
                 "Age of the oldest stuck step",
-                Points::Gauge(single(oldest)),
+                Points::Gauge(single(self.stuck.oldest_seconds())),
             ),
             metric(
                 "termtrace.teardowns.forced",
@@ -242,81 +262,30 @@ impl Metrics {
                 "Teardowns that ended by force",
                 Points::Counter(self.forced.clone().into_iter().collect()),
             ),
-        ];
-        if let Some(health) = &self.health {
-            let own = [("spans", self.spans_dropped), ("data-points", self.data_points_rejected)];
-            let dropped = health.dropped.iter().copied().chain(own);
-            let dropped = dropped
-                .map(|(reason, count)| (vec![("termtrace.reason", reason.into())], count as f64))
-                .collect();
-            let seconds = |time: Nanos| Points::Counter(single(time as f64 / 1e9));
-            let degraded = Trouble::ALL.map(|trouble| {
-                let part = vec![("termtrace.part", trouble.words().0.into())];
-                (part, health.troubles.contains(&trouble).into())
-            });
-            metrics.extend([
-                metric(
-                    "termtrace.degraded",
-                    "",
-                    "1 while this part of the tracer does not work",
-                    Points::Gauge(degraded.into()),
-                ),
-                metric(
-                    "termtrace.held_up.time",
-                    "s",
-                    "Time for which the tracer was stopped or got no CPU",
-                    seconds(health.held_up_time),
-                ),
-                metric(
-                    "termtrace.dropped",
-                    "{item}",
-                    "What the tracer lost or left out",
-                    Points::Counter(dropped),
-                ),
-                metric(
-                    "termtrace.cpu.time",
-                    "s",
-                    "CPU time of the tracer's process",
-                    seconds(health.cpu_time),
-                ),
-                metric(
-                    "termtrace.probe.time",
-                    "s",
-                    "Time in the probes, with --probe-stats or kernel.bpf_stats_enabled",
-                    seconds(health.probe_time),
-                ),
-                metric(
-                    "termtrace.memory.usage",
-                    "By",
-                    "Resident memory of the tracer",
-                    Points::Gauge(single(health.resident_bytes as f64)),
-                ),
-                metric(
-                    "termtrace.processes.watched",
-                    "{process}",
-                    "Entries in use in the probes' map of processes",
-                    Points::Gauge(single(health.watched_processes as f64)),
-                ),
-                metric(
-                    "termtrace.api.connected",
-                    "",
-                    "1 while the Kubernetes API is watched",
-                    Points::Gauge(single(health.api_connected.into())),
-                ),
-                metric(
-                    "termtrace.info",
-                    "",
-                    "The version and the hook in use",
-                    Points::Gauge(vec![(
-                        vec![
-                            ("termtrace.version", env!("CARGO_PKG_VERSION").into()),
-                            ("termtrace.ttrpc_hook", self.ttrpc_hook.clone().into()),
-                        ],
-                        1.0,
-                    )]),
-                ),
-            ]);
-        }
-        metrics
+        ]
+    }
+
+    fn of_objects(&self) -> Vec<Metric> {
+        let unwatched = self.health.as_ref().map_or(0, |health| health.unwatched_kinds);
+        vec![
+            metric(
+                "termtrace.objects.held",
+                "{object}",
+                "Objects whose deletion is held up now",
+                Points::Gauge(self.stuck.counts()),
+            ),
+            metric(
+                "termtrace.objects.held.oldest_age",
+                "s",
+                "Age of the oldest deletion that is held up",
+                Points::Gauge(single(self.stuck.oldest_seconds())),
+            ),
+            metric(
+                "termtrace.kinds.unwatched",
+                "{kind}",
+                "Kinds that exist, and cannot be listed or watched now",
+                Points::Gauge(single(unwatched as f64)),
+            ),
+        ]
     }
 }

@@ -1,0 +1,106 @@
+//! Owners and their dependents, and definitions and their instances.
+
+use super::hold::{Hold, Relation};
+use super::reader::Reader;
+use crate::model::inquiry::Select;
+use crate::model::objects::{Object, resource};
+
+/// An object of the whole cluster may own objects in any namespace.
+fn scope(owner: &Object) -> Option<&str> {
+    Some(owner.name.namespace.as_str()).filter(|namespace| !namespace.is_empty())
+}
+
+fn owned_by<'a>(reader: &mut Reader<'a>, owner: &Object, select: Select) -> Vec<&'a Object> {
+    let mut objects = reader.inventory(scope(owner), select).objects.clone();
+    objects.retain(|object| object.reference_to(owner).is_some());
+    objects
+}
+
+/// What is being deleted below an object, which an operator's finalizer on it may wait for.
+pub fn being_deleted<'a>(reader: &mut Reader<'a>, object: &Object) -> (Relation, Vec<&'a Object>) {
+    match object.name.resource.as_str() {
+        // These are many and seldom own anything, so their namespaces are not searched for them.
+        resource::POD | resource::NAMESPACE => (Relation::Dependent, Vec::new()),
+        resource::NODE => {
+            let on_it = Select::DeletedOn(object.name.name.clone());
+            (Relation::Pod, reader.list(resource::POD, None, on_it).objects)
+        }
+        _ => (Relation::Dependent, owned_by(reader, object, Select::Deleted)),
+    }
+}
+
+/// Where to look for deletions when the object that was asked about is not being deleted.
+pub fn below_the_living<'a>(reader: &mut Reader<'a>, object: &Object) -> Vec<&'a Object> {
+    match object.name.resource.as_str() {
+        resource::NAMESPACE => {
+            reader.inventory(Some(&object.name.name), Select::Deleted).objects.clone()
+        }
+        resource::POD | resource::NODE => being_deleted(reader, object).1,
+        _ => owned_by(reader, object, Select::Owned),
+    }
+}
+
+/// Its first owner that exists, or else its namespace.
+pub fn above<'a>(reader: &mut Reader<'a>, object: &Object) -> Option<&'a Object> {
+    for owner in &object.owners {
+        let mut kinds = reader.kinds.served.iter();
+        let Some(kind) = kinds.find(|kind| kind.group == owner.group && kind.kind == owner.kind)
+        else {
+            continue;
+        };
+        let found = reader.get(&kind.resource(), &object.name.namespace, &owner.name);
+        if let Ok(Some(found)) = found
+            && found.name.uid == owner.uid
+        {
+            return Some(found);
+        }
+    }
+    // Were its namespace being deleted, the object would soon be too. So this is no gap.
+    reader.probe_object(resource::NAMESPACE, "", scope(object)?).ok()?
+}
+
+pub fn foreground<'a>(reader: &mut Reader<'a>, owner: &'a Object, name: &'a str) -> Hold<'a> {
+    let hold = Hold::of_controller(name, "garbage collector");
+    let mut unread = Vec::new();
+    // The second list is far longer, and seldom needed.
+    for select in [Select::Deleted, Select::Owned] {
+        let listing = reader.inventory(scope(owner), select);
+        let mut blockers = listing.objects.clone();
+        blockers.retain(|object| object.reference_to(owner).is_some_and(|own| own.is_blocked));
+        if !blockers.is_empty() {
+            return hold.waiting_for(Relation::Dependent, blockers);
+        }
+        if listing.is_lacking {
+            return hold;
+        }
+        unread.clone_from(&listing.unread);
+    }
+    if !unread.is_empty() || reader.is_unattended() {
+        return hold.unread("dependents");
+    }
+    hold.noting("no dependent that blocks it is left")
+}
+
+/// Its removal by hand is never offered: the instances would stay in etcd, out of reach.
+pub fn definition<'a>(reader: &mut Reader<'a>, definition: &'a Object, name: &'a str) -> Hold<'a> {
+    let advice = "kube-apiserver removes it once it has deleted every instance: read its log.";
+    let mut hold = Hold { advice: advice.into(), ..Hold::of_controller(name, "") };
+    if let Some(condition) = definition.complaint("Terminating") {
+        hold = hold.quoting("kube-apiserver", &condition.message);
+    }
+    // A definition is named after the resource that it defines.
+    let instances = &definition.name.name;
+    if reader.kind(instances).is_none() {
+        return hold.noting("no version of it is served, so its instances cannot be listed");
+    }
+    for select in [Select::Deleted, Select::All] {
+        let listing = reader.list(instances, None, select);
+        if !listing.objects.is_empty() {
+            return hold.waiting_for(Relation::Instance, listing.objects);
+        }
+        if !listing.unread.is_empty() {
+            return hold.unread("instances");
+        }
+    }
+    hold.noting("no instance is left")
+}

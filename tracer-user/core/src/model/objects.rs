@@ -1,0 +1,256 @@
+//! What is kept of API objects of any kind. These are part of the recording format.
+
+use serde::{Deserialize, Serialize};
+
+use super::answer::Culprit;
+use super::api::{ApiPod, Deletion, ObjectName};
+
+/// The kinds that termtrace knows more of than their metadata, each by its [`Kind::resource`].
+pub mod resource {
+    pub const API_SERVICE: &str = "apiservices.apiregistration.k8s.io";
+    pub const ATTACHMENT: &str = "volumeattachments.storage.k8s.io";
+    pub const CLAIM: &str = "persistentvolumeclaim";
+    pub const DEFINITION: &str = "customresourcedefinitions.apiextensions.k8s.io";
+    pub const JOB: &str = "jobs.batch";
+    pub const NAMESPACE: &str = "namespace";
+    pub const NODE: &str = "node";
+    pub const POD: &str = "pod";
+    pub const SECRET: &str = "secret";
+    pub const VOLUME: &str = "persistentvolume";
+}
+
+/// A kind of object that can be listed and deleted.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Kind {
+    pub group: String,
+    pub version: String,
+    pub kind: String,
+    pub plural: String,
+    pub namespaced: bool,
+    /// Its singular and its short names.
+    pub aliases: Vec<String>,
+}
+
+impl Kind {
+    /// Its name in [`ObjectName::resource`], such as `pod` or `deployments.apps`.
+    pub fn resource(&self) -> String {
+        if self.group.is_empty() { self.kind.to_lowercase() } else { self.qualified_plural() }
+    }
+
+    /// Its name in RBAC's messages, such as `pods` or `deployments.apps`.
+    pub fn qualified_plural(&self) -> String {
+        if self.group.is_empty() {
+            return self.plural.clone();
+        }
+        format!("{}.{}", self.plural, self.group)
+    }
+
+    pub fn api_version(&self) -> String {
+        if self.group.is_empty() {
+            return self.version.clone();
+        }
+        format!("{}/{}", self.group, self.version)
+    }
+
+    /// Such as `deploy`, `Deployment`, `deployments.apps` or `deployments.v1.apps`.
+    pub fn answers_to(&self, word: &str) -> bool {
+        let (name, rest) = word.split_once('.').unwrap_or((word, ""));
+        let mut names = [&self.kind, &self.plural].into_iter().chain(&self.aliases);
+        if !names.any(|own| own.eq_ignore_ascii_case(name)) {
+            return false;
+        }
+        let group = rest.strip_prefix(&format!("{}.", self.version)).unwrap_or(rest);
+        group.is_empty() || self.group == group || self.group.starts_with(&format!("{group}."))
+    }
+}
+
+/// What a cluster serves.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Kinds {
+    /// Each once, in the most preferred version that serves it.
+    pub served: Vec<Kind>,
+    pub unread: Vec<UnreadApi>,
+}
+
+impl Kinds {
+    /// The kind that a user means by `word`.
+    pub fn named(&self, word: &str) -> Option<&Kind> {
+        // A whole name comes first, since a group's name may be the start of another's.
+        let whole = self.served.iter().find(|kind| kind.qualified_plural() == word);
+        whole.or_else(|| self.served.iter().find(|kind| kind.answers_to(word)))
+    }
+}
+
+/// A version of a group whose kinds could not be found out.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct UnreadApi {
+    pub group: String,
+    pub version: String,
+    /// The API server says that it cannot reach what serves it. Otherwise only this request failed.
+    pub is_down: bool,
+    pub reason: String,
+}
+
+impl UnreadApi {
+    pub fn api_version(&self) -> String {
+        format!("{}/{}", self.group, self.version)
+    }
+
+    /// The name of the APIService that registers it.
+    pub fn api_service(&self) -> String {
+        format!("{}.{}", self.version, self.group)
+    }
+}
+
+/// An object, without its labels, its annotations and its contents.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Object {
+    pub name: ObjectName,
+    pub deletion: Option<Deletion>,
+    pub finalizers: Vec<String>,
+    pub owners: Vec<Owner>,
+    /// Only for a few kinds, and only if the query has asked for more than metadata.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub details: Option<Box<Details>>,
+}
+
+impl Object {
+    pub fn is_deleted(&self) -> bool {
+        self.deletion.is_some()
+    }
+
+    /// Its reference to `owner`, if it is one of that object's dependents.
+    pub fn reference_to(&self, owner: &Object) -> Option<&Owner> {
+        self.owners.iter().find(|reference| reference.uid == owner.name.uid)
+    }
+
+    pub fn pod(&self) -> Option<&PodDetails> {
+        match self.details.as_deref()? {
+            Details::Pod(pod) => Some(pod),
+            _ => None,
+        }
+    }
+
+    pub fn volume(&self) -> Option<&VolumeDetails> {
+        match self.details.as_deref()? {
+            Details::Volume(volume) => Some(volume),
+            _ => None,
+        }
+    }
+
+    pub fn attachment(&self) -> Option<&AttachmentDetails> {
+        match self.details.as_deref()? {
+            Details::Attachment(attachment) => Some(attachment),
+            _ => None,
+        }
+    }
+
+    pub fn status(&self) -> Option<&Status> {
+        match self.details.as_deref()? {
+            Details::Status(status) => Some(status),
+            _ => None,
+        }
+    }
+
+    pub fn condition(&self, name: &str) -> Option<&Condition> {
+        self.status()?.conditions.iter().find(|condition| condition.r#type == name)
+    }
+
+    /// The condition, if it is true.
+    pub fn complaint(&self, name: &str) -> Option<&Condition> {
+        self.condition(name).filter(|condition| condition.is_true())
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Owner {
+    pub group: String,
+    pub kind: String,
+    pub name: String,
+    pub uid: String,
+    /// The owner's foreground deletion waits for this dependent.
+    pub is_blocked: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Details {
+    Pod(PodDetails),
+    Volume(VolumeDetails),
+    Attachment(AttachmentDetails),
+    /// Of a namespace, a node, a definition, an APIService or a Job.
+    Status(Status),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PodDetails {
+    /// Empty until it is scheduled.
+    pub node: String,
+    pub claims: Vec<String>,
+    /// The names that the claims of its generic ephemeral volumes have.
+    pub ephemeral_claims: Vec<String>,
+    pub pod: ApiPod,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct VolumeDetails {
+    /// Its `claimRef`, which outlives the claim. The UID is empty while the volume is only reserved.
+    pub claim: Option<ObjectName>,
+    /// Empty unless it is a CSI volume.
+    pub driver: String,
+    /// Its reclaim policy is `Delete`.
+    pub is_deleted_with_claim: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct AttachmentDetails {
+    pub volume: String,
+    pub node: String,
+    pub driver: String,
+    pub detach_error: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Status {
+    pub conditions: Vec<Condition>,
+    /// A namespace has these in its spec, beside those in its metadata.
+    pub finalizers: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Condition {
+    pub r#type: String,
+    pub status: String,
+    pub reason: String,
+    pub message: String,
+}
+
+impl Condition {
+    pub fn is_true(&self) -> bool {
+        self.status == "True"
+    }
+}
+
+/// One error or finding from an Event.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Notice {
+    /// The UID of the object that it is about.
+    pub about: String,
+    /// The component that has posted it.
+    pub from: String,
+    pub last_seen_unix_seconds: u64,
+    pub text: String,
+    /// Only an agent's Event has one.
+    pub culprit: Option<Culprit>,
+}
