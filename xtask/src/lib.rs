@@ -9,6 +9,8 @@ pub mod feed;
 pub mod guest;
 pub mod keep;
 pub mod lab;
+pub mod objects;
 pub mod otel_tui;
 pub mod tools;
 pub mod tracer;
+pub mod watcher;

@@ -169,7 +169,15 @@ impl Run<'_> {
             &mut tests,
             "kube-apiserver",
             xtask::lab::api_server::prepare(),
-            &["complaints::", "late::what_the_api_", "targets::through_the_api_"],
+            &[
+                "backends::the_watchers_",
+                "cluster::",
+                "complaints::",
+                "dist::chart::rights::",
+                "kubeconfigs::",
+                "late::what_the_api_",
+                "targets::through_the_api_",
+            ],
         )?;
         self.need(&mut tests, "Jaeger", backends::jaeger::prepare(), &["backends::jaeger_"])?;
         self.need(

@@ -122,7 +122,7 @@ fn pid(number: u32) -> String {
 }
 
 /// Starts a process on the node that runs `prepare` and then idles, and waits for that.
-fn idler(lab: &Lab, prepare: &str) -> Result<u32> {
+pub fn idler(lab: &Lab, prepare: &str) -> Result<u32> {
     let pid = lab.spawn(&format!("{prepare} && exec sleep 9999"))?;
     until(lab, &format!("grep -qx sleep /proc/{pid}/comm"))?;
     let_it_age();

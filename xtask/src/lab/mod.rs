@@ -26,7 +26,8 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
+use nix::sched::{CloneFlags, setns};
 
 pub use deletion::Deletion;
 pub use messages::ExecSyncResponse;
@@ -235,6 +236,17 @@ impl Lab {
         let mut command = self.command("setsid");
         let pid = tools::run(command.args(["-f", "sh", "-c", &script]).stdin(Stdio::null()))?;
         pid.trim().parse().with_context(|| format!("cannot start {script:?}"))
+    }
+
+    /// Does `work` on a thread in the lab's network namespace. The sockets that it makes, and the
+    /// threads that it starts, stay there.
+    pub fn in_its_network<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        let network = fs::File::open(self.path("/proc/1/ns/net"))?;
+        let inside = || {
+            setns(network, CloneFlags::CLONE_NEWNET)?;
+            work()
+        };
+        thread::scope(|scope| scope.spawn(inside).join()).map_err(|_| anyhow!("it has panicked"))?
     }
 
     /// Where this process finds a path of the lab.

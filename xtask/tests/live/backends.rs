@@ -1,14 +1,12 @@
 //! The dashboards, alerts and documented queries, against the programs that they are for.
 
 use std::collections::BTreeSet;
-use std::fs::File;
 use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
 use std::path::Path;
 use std::process::Command;
 use std::{io, thread};
 
 use anyhow::{Context, Result, ensure};
-use nix::sched::{CloneFlags, setns};
 use opentelemetry_proto::tonic::common::v1::{AnyValue, KeyValue, any_value};
 use opentelemetry_proto::tonic::trace::v1::Span;
 use opentelemetry_proto::tonic::trace::v1::status::StatusCode;
@@ -179,7 +177,6 @@ fn every_dashboard_query_has_data_in_a_prometheus_that_scraped_the_agent() -> Re
 
 /// A port of this loopback that leads to `port` of the lab's, which Prometheus cannot reach.
 fn forward_into(lab: &Lab, port: u16) -> Result<u16> {
-    let network = File::open(lab.path("/proc/1/ns/net"))?;
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
     let outer_port = listener.local_addr()?.port();
     let pass = |mut from: TcpStream, mut to: TcpStream| {
@@ -188,15 +185,15 @@ fn forward_into(lab: &Lab, port: u16) -> Result<u16> {
             to.shutdown(Shutdown::Write)
         })
     };
-    thread::spawn(move || -> Result<()> {
-        setns(network, CloneFlags::CLONE_NEWNET)?;
+    let forward = move || -> Result<()> {
         loop {
             let (outer, _) = listener.accept()?;
             let inner = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
             pass(outer.try_clone()?, inner.try_clone()?);
             pass(inner, outer);
         }
-    });
+    };
+    lab.in_its_network(|| Ok(thread::spawn(forward)))?;
     Ok(outer_port)
 }
 

@@ -8,6 +8,7 @@ mod api;
 mod backends;
 mod causes;
 mod chains;
+mod cluster;
 mod collector;
 mod commands;
 mod complaints;

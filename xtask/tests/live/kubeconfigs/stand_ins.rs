@@ -1,13 +1,10 @@
 //! Stand-ins for a proxy and an OIDC identity provider, on the lab's loopback.
 
-use std::fs::File;
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
-use std::sync::mpsc::channel;
 use std::thread;
 
 use anyhow::{Result, ensure};
-use nix::sched::{CloneFlags, setns};
 use serde_json::json;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::{ServerConnection, StreamOwned};
@@ -18,15 +15,14 @@ fn serve(
     lab: &Lab,
     mut answer: impl FnMut(TcpStream) -> Result<()> + Send + 'static,
 ) -> Result<String> {
-    let (network, (started, address)) = (File::open(lab.path("/proc/1/ns/net"))?, channel());
-    thread::spawn(move || {
-        setns(network, CloneFlags::CLONE_NEWNET)?;
+    lab.in_its_network(|| {
         let listener = TcpListener::bind("127.0.0.1:0")?;
-        started.send(listener.local_addr()?.to_string())?;
-        listener.incoming().flatten().for_each(|stream| drop(answer(stream)));
-        anyhow::Ok(())
-    });
-    Ok(address.recv()?)
+        let address = listener.local_addr()?.to_string();
+        thread::spawn(move || {
+            listener.incoming().flatten().for_each(|stream| drop(answer(stream)))
+        });
+        Ok(address)
+    })
 }
 
 fn take(stream: &mut impl Read, count: usize) -> Result<Vec<u8>> {
