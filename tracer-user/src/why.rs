@@ -1,5 +1,6 @@
 //! `termtrace why`: asks the node, the flight recorder and the API, as far as each is at hand.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -35,6 +36,9 @@ pub async fn run(mut args: commands::Why, console: Console) -> Result<ExitCode, 
     let access = Access::from(args.api.clone());
     let cluster = access.connect_if_possible().await?;
     let answer = match (Node::survey(), cluster) {
+        (node, cluster) if args.all_namespaces => {
+            of_the_cluster(&question, node.ok(), &cluster?, &args.state_dir).await?
+        }
         // A laptop may run a containerd of its own.
         (Ok(node), Ok(cluster)) if node.is_no_kubernetes_node() => {
             from_afar(&question, &cluster, &args.state_dir).await?
@@ -92,6 +96,44 @@ async fn from_afar(
     log::info!("no node can be seen from here, so this is what the API shows");
     record(&asking, question.record.as_deref())?;
     Ok(found?)
+}
+
+/// All that the API holds and, on a node, all that is stuck there.
+async fn of_the_cluster(
+    question: &Question,
+    node: Option<Node>,
+    cluster: &Cluster,
+    state_dir: &Path,
+) -> Result<Merged, Error> {
+    let Some(mut node) = node.filter(|node| !node.is_no_kubernetes_node()) else {
+        return from_afar(question, cluster, state_dir).await;
+    };
+    let mut asking = ask_the_api(question, cluster).await;
+    match api::own_pods(cluster, node.pods()).await {
+        Ok((name, objects)) => node.add_api(name, objects),
+        Err(reason) => api::say_what_is_unseen(&reason),
+    }
+    let history = History::read(state_dir);
+    let selected = node.select(question, &history)?;
+    // The one recording has both the API's replies and the node's answer.
+    let unrecorded = Question { record: None, ..question.clone() };
+    add_node(&mut asking, &unrecorded, node, &selected, &history)?;
+    record(&asking, question.record.as_deref())?;
+    Ok(asking.inquiry.answer()?)
+}
+
+fn add_node(
+    asking: &mut Asking,
+    question: &Question,
+    node: Node,
+    selected: &BTreeSet<String>,
+    history: &History,
+) -> Result<(), Error> {
+    let name = node.name().to_owned();
+    let lines = node.examine(question, selected, history)?.lines();
+    let printed = lines.iter().map(Line::to_string).collect();
+    asking.hear(&Query::Node { name }, Reply::Lines(Batch::whole(printed)));
+    Ok(())
 }
 
 async fn ask_the_api(question: &Question, cluster: &Cluster) -> Asking {
@@ -195,10 +237,7 @@ async fn of_any_object(
         record(&asking, question.record.as_deref())?;
     } else {
         // The node's own recording is the one that is saved, as it has the evidence.
-        let name = node.name().to_owned();
-        let lines = node.examine(question, &selected, history)?.lines();
-        let printed = lines.iter().map(Line::to_string).collect();
-        asking.hear(&Query::Node { name }, Reply::Lines(Batch::whole(printed)));
+        add_node(&mut asking, question, node, &selected, history)?;
     }
     Ok(asking.inquiry.answer()?)
 }

@@ -53,7 +53,7 @@ impl Metadata {
             deletion: self.deletion(),
             finalizers: self.finalizers.clone(),
             owners: self.owner_references.iter().map(owner).collect(),
-            details: details.map(Box::new),
+            details,
         }
     }
 }
@@ -115,12 +115,12 @@ impl Whole {
 
     pub fn object(&self, kind: &Kind) -> Object {
         let details = match kind.resource().as_str() {
-            resource::VOLUME => Details::Volume(self.volume()),
-            resource::ATTACHMENT => Details::Attachment(self.attachment()),
-            _ => Details::Status(Status {
+            resource::VOLUME => Details::Volume(Box::new(self.volume())),
+            resource::ATTACHMENT => Details::Attachment(Box::new(self.attachment())),
+            _ => Details::Status(Box::new(Status {
                 conditions: items(&self.status["conditions"]).map(condition).collect(),
                 finalizers: items(&self.spec["finalizers"]).map(text).collect(),
-            }),
+            })),
         };
         self.metadata.object(kind, Some(details))
     }

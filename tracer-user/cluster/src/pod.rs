@@ -158,7 +158,7 @@ impl Pod {
                 details.ephemeral_claims.push(format!("{}-{}", self.metadata().name, volume.name));
             }
         }
-        self.metadata().object(kind, Some(Details::Pod(details)))
+        self.metadata().object(kind, Some(Details::Pod(Box::new(details))))
     }
 
     pub fn has_selector(&self) -> bool {

@@ -10,12 +10,13 @@ use std::sync::LazyLock;
 
 use serde_json::Value;
 use termtrace_core::diagnose::rule_names;
+use termtrace_core::holds::Inquiry;
 use termtrace_core::model::cause::{Cause, StepName};
 use termtrace_core::model::diagnosis::Diagnosis;
 use termtrace_core::model::report::{Report, Teardown};
 use termtrace_core::teardown::{Engine, Output};
-use termtrace_core::wire::Line;
 use termtrace_core::wire::recording::Reader;
+use termtrace_core::wire::{Line, Name, Stuck};
 
 const SUFFIX: &str = ".jsonl.gz";
 
@@ -23,6 +24,8 @@ struct Scenario {
     /// The recording's path, without its suffix.
     stem: String,
     reports: Vec<Report>,
+    /// That of a question about the API, which has no reports.
+    answer: Vec<Line>,
 }
 
 static SCENARIOS: LazyLock<Vec<Scenario>> = LazyLock::new(|| {
@@ -40,16 +43,24 @@ impl Scenario {
         let mut reader = Reader::new(File::open(format!("{stem}{SUFFIX}")).unwrap()).unwrap();
         let (mut engine, mut output) =
             (Engine::new(reader.settings.for_the_core()), Output::default());
+        let (question, stuck_after) =
+            (reader.settings.question.clone(), reader.settings.stuck_after_ns);
+        let mut inquiry = question.map(|question| Inquiry::new(question, stuck_after));
         while let Some(observation) =
             reader.read().unwrap_or_else(|error| panic!("{stem}: {error}"))
         {
-            engine.observe(&observation, &mut output);
+            match &mut inquiry {
+                Some(inquiry) => inquiry.observe(observation),
+                None => engine.observe(&observation, &mut output),
+            }
         }
-        Self { stem: stem.into(), reports: output.reports }
+        let answer = inquiry.map(|inquiry| inquiry.answer().unwrap().lines).unwrap_or_default();
+        Self { stem: stem.into(), reports: output.reports, answer }
     }
 
     fn output(&self) -> String {
-        self.reports.iter().filter_map(Line::of_report).map(|line| format!("{line}\n")).collect()
+        let lines = self.reports.iter().filter_map(Line::of_report).chain(self.answer.clone());
+        lines.map(|line| format!("{line}\n")).collect()
     }
 }
 
@@ -125,7 +136,12 @@ fn a_late_why_suspects_the_containerd_that_loses_the_kills_of_gvisor() {
 
 #[test]
 fn some_recording_reaches_each_cause() {
-    let reached: BTreeSet<Cause> = diagnoses().map(|diagnosis| diagnosis.cause).collect();
+    let mut reached: BTreeSet<Cause> = diagnoses().map(|diagnosis| diagnosis.cause).collect();
+    for line in SCENARIOS.iter().flat_map(|scenario| &scenario.answer) {
+        if let Line::Stuck(Stuck { cause: Name::Known(cause), .. }) = line {
+            reached.insert(*cause);
+        }
+    }
     let missed: Vec<_> = Cause::ALL.iter().filter(|cause| !reached.contains(cause)).collect();
     assert!(missed.is_empty(), "no recording shows {missed:?}");
 }

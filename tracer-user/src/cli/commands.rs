@@ -50,6 +50,9 @@ pub struct Why {
     /// Only this namespace
     #[arg(short, long, value_name = "NS")]
     pub namespace: Option<String>,
+    /// Everything that the API holds in any namespace, beside this node's stuck pods
+    #[arg(short = 'A', long, conflicts_with_all = ["target", "namespace", "no_api", "wait"])]
+    pub all_namespaces: bool,
     /// If the present state cannot tell, trace until the next retry does
     #[arg(long)]
     pub wait: bool,

@@ -1,6 +1,7 @@
 //! What `cargo xtask bench` runs, as root. Each part prints a table in Markdown.
 
 mod bystander;
+mod cluster;
 #[path = "../../tests/live/collector.rs"]
 #[allow(dead_code, reason = "shared with the live tests")]
 mod collector;
@@ -26,6 +27,7 @@ fn main() -> Result<()> {
         "stuck" => trouble::stuck(),
         "namesake" => trouble::namesake(),
         "crowd" => crowd::why(),
+        "cluster" => cluster::run(),
         "hook" => cost::hook(),
         "replay" => replay::run(),
         "drain" => soak::drain(),

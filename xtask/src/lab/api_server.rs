@@ -72,6 +72,22 @@ impl Lab {
         self.resume_api_server()
     }
 
+    /// One that keeps [`Self::guests_requests`].
+    pub fn start_audited_api_server(&self) -> Result<()> {
+        let policy = json!({
+            "apiVersion": "audit.k8s.io/v1", "kind": "Policy",
+            "rules": [{"level": "Metadata", "users": ["guest"]}],
+            "omitStages": ["ResponseStarted", "ResponseComplete"],
+        });
+        fs::write(self.path("/run/lab/audit.json"), policy.to_string())?;
+        self.start_api_server_with("--audit-policy-file=../audit.json --audit-log-path=audit.log")
+    }
+
+    /// The audit log's entry for each request that [`User::Guest`] has made.
+    pub fn guests_requests(&self) -> Result<Vec<Value>> {
+        crate::tracer::json_lines(&fs::read(self.path(format!("{FOLDER}/audit.log")))?)
+    }
+
     /// Kills the API server, and leaves etcd as it is.
     pub fn kill_api_server(&self) -> Result<()> {
         self.sh(&format!("cd {FOLDER}; kill -KILL $(cat pid); rm log")).map(drop)

@@ -6,11 +6,12 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use xtask::dist::{self, chart};
+use xtask::objects::{FINALIZER, object};
 use xtask::tools::run;
 
 use crate::assert_finding;
 use crate::collector::{Collector, attribute};
-use crate::node::{Node, STUCK_AFTER, launcher, results, shared};
+use crate::node::{K0S, Node, STUCK_AFTER, launcher, results, shared, spec};
 use crate::webhook::forward;
 
 /// `kubectl termtrace`, with the plugin found on PATH as a user's kubectl finds it.
@@ -75,6 +76,58 @@ fn one_off_pods(node: &Node) -> Result<String> {
     ])
 }
 
+/// `pod` is stuck.
+fn a_trace_is_recorded_and_drawn(node: &Node, folder: &Path, pod: &str) -> Result<()> {
+    let (recording, page) = (folder.join("run.jsonl.gz"), folder.join("run.html"));
+    let args =
+        ["trace", "--node", node.node_name(), "--pod", pod, "--duration", "3s", "-o", "json"];
+    let mut trace = plugin(node, folder, &args)?;
+    let (code, streamed) = results(trace.arg("--record").arg(&recording).arg("--html").arg(&page))?;
+    assert!(code == 0 && streamed.iter().any(|line| line["pod"]["name"] == pod), "{streamed:#?}");
+    let mut replay = Command::new(dist::find()?.binary);
+    assert_eq!(results(replay.args(["replay", "-o", "json"]).arg(recording))?, (0, streamed));
+    ensure!(std::fs::read_to_string(page)?.contains(pod), "the page lacks the pod");
+    Ok(())
+}
+
+fn a_finalizer_does_not_hide_a_busy_volume(node: &Node, folder: &Path) -> Result<()> {
+    let volumes = json!({"volumes": [{"name": "data", "emptyDir": {"medium": "Memory"}}]});
+    let app = json!({"volumeMounts": [{"name": "data", "mountPath": "/data"}]});
+    let metadata = json!({"finalizers": [FINALIZER]});
+    let pod = node.create("guarded", metadata, spec(app, volumes))?.ready()?;
+    let root = K0S.paths.kubelet_root();
+    let holder = node.sh(&format!(
+        "cd {root}/pods/{}/volumes/*empty-dir/data; setsid sleep 9999 < /dev/null > /dev/null 2>&1 & echo $!",
+        pod.uid
+    ))?;
+    pod.delete()?;
+    pod.stuck()?;
+    let (code, found) = results(&mut plugin(node, folder, &["why", &pod.name, "-o", "json"])?)?;
+    assert_eq!((code, found.len()), (1, 1), "{found:#?}");
+    assert_finding(&found[0], "volumes", "volume-busy", &[&format!("kill {holder}")]);
+    node.sh(&format!("kill {holder}"))?;
+    let release = r#"--patch={"metadata":{"finalizers":null}}"#;
+    node.kubectl(&["patch", "pod", &pod.name, "--type=merge", release]).map(drop)
+}
+
+/// The chart's watcher has its own service account, and only the chart's rights.
+fn the_watcher_finds_a_held_claim(node: &Node, collector: &Collector) -> Result<()> {
+    let size = json!({"requests": {"storage": "1Mi"}});
+    let spec = json!({"spec": {"accessModes": ["ReadWriteOnce"], "resources": size}});
+    // No controller here removes its protection.
+    node.apply(&object("v1", "PersistentVolumeClaim", "watched", spec).to_string())?;
+    node.kubectl(&["delete", "pvc", "watched", "--wait=false"])?;
+    node.patiently("the watcher's Event and span", || {
+        let described = node.kubectl(&["describe", "pvc", "watched"])?;
+        ensure!(described.contains("TeardownStuck"), "{described}");
+        let received = collector.received();
+        let mut names =
+            received.spans.iter().map(|span| attribute(&span.attributes, "termtrace.object.name"));
+        ensure!(names.any(|name| name == Some("watched")), "no span has come");
+        Ok(())
+    })
+}
+
 #[test]
 fn a_hung_pod_shows_its_cause_with_the_chart_and_without_it() -> Result<()> {
     let (node, _turn) = shared()?;
@@ -82,7 +135,7 @@ fn a_hung_pod_shows_its_cause_with_the_chart_and_without_it() -> Result<()> {
     forward(node, collector.endpoint.rsplit(':').next().unwrap().parse()?)?;
     // The node's network, since the collector is on its loopback.
     let values = format!(
-        "--set=hostNetwork=true,otlp.endpoint={},agent.stuckAfter={STUCK_AFTER}",
+        "--set=hostNetwork=true,watch.hostNetwork=true,watch.stuckAfter={STUCK_AFTER},otlp.endpoint={},agent.stuckAfter={STUCK_AFTER}",
         collector.endpoint
     );
     install(node, &values)?;
@@ -156,6 +209,9 @@ fn a_hung_pod_shows_its_cause_with_the_chart_and_without_it() -> Result<()> {
         code == 0 && streamed[0]["type"] == "ready" && streamed[0]["api"] == true,
         "{streamed:#?}"
     );
+    a_trace_is_recorded_and_drawn(node, folder.path(), &pod.name)?;
+    a_finalizer_does_not_hide_a_busy_volume(node, folder.path())?;
+    the_watcher_finds_a_held_claim(node, &collector)?;
     assert_eq!(one_off_pods(node)?, "");
 
     uninstall(node)?;
@@ -166,13 +222,16 @@ fn a_hung_pod_shows_its_cause_with_the_chart_and_without_it() -> Result<()> {
 
 mod more {
     use super::*;
-    use crate::node::{alone, spec};
+    use crate::node::alone;
 
     /// Busy loops have requested nearly all of the node's CPU, so the agent gets only its share.
     #[test]
     fn the_chart_keeps_the_agent_alive_and_tracing_on_a_saturated_node() -> Result<()> {
         let (node, _turn) = alone()?;
-        install(node, &format!("--set=agent.output=json,agent.stuckAfter={STUCK_AFTER}"))?;
+        install(
+            node,
+            &format!("--set=watch.enabled=false,agent.output=json,agent.stuckAfter={STUCK_AFTER}"),
+        )?;
         wait_for_the_agent(node)?;
         let victim = node.run("victim", spec(json!({}), json!({})))?;
         let cpus: u32 = node.sh("nproc")?.parse()?;

@@ -114,8 +114,10 @@ impl<'a> Search<'_, 'a> {
         visit
     }
 
-    fn can_descend_to(&self, object: &Object) -> bool {
-        let is_above = self.path.iter().any(|(above, _)| above.name.uid == object.name.uid);
+    /// Owner references may form a cycle, and an object may even own itself.
+    fn can_descend(&self, from: &Object, to: &Object) -> bool {
+        let mut above = self.path.iter().map(|(object, _)| *object).chain([from]);
+        let is_above = above.any(|object| object.name.uid == to.name.uid);
         !is_above && self.path.len() < DEEPEST
     }
 
@@ -130,7 +132,7 @@ impl<'a> Search<'_, 'a> {
     fn living(&mut self, object: &'a Object) -> Visit {
         let mut is_under_way = false;
         for below in dependents::below_the_living(self.reader, object) {
-            if self.can_descend_to(below) {
+            if self.can_descend(object, below) {
                 is_under_way |= self.descend(object, None, below).is_under_way;
             }
         }
@@ -207,7 +209,7 @@ impl<'a> Search<'_, 'a> {
         let holds = hold::of(self.reader, object);
         let (mut is_waiting, mut below) = (false, Vec::new());
         for Wait { relation, on } in holds.iter().flat_map(|hold| &hold.waits) {
-            if !on.is_deleted() || !self.can_descend_to(on) {
+            if !on.is_deleted() || !self.can_descend(object, on) {
                 continue;
             }
             let link = Link::waiting(&object.name, relation.name());

@@ -63,6 +63,8 @@ struct Subject {
     object: Object,
     next_look: Nanos,
     pause: Nanos,
+    /// It has spent its own time waiting for another object, so its controller has had none yet.
+    has_waited: bool,
     /// A finding that has yet to last, and when it was first made.
     unconfirmed: Option<(Blame, Nanos)>,
     /// How long that must last.
@@ -116,6 +118,7 @@ impl Watch {
                 object,
                 next_look: deadline,
                 pause: FIRST_PAUSE,
+                has_waited: false,
                 unconfirmed: None,
                 confirmation: CONFIRMATION,
                 told: None,
@@ -209,16 +212,28 @@ impl Watch {
             found.held.into_iter().map(|held| (held.subject.uid.clone(), held)).collect();
         let mut reports = Vec::new();
         for ObjectName { uid, .. } in asked {
+            let finding = findings.remove(uid);
+            let may_pass = finding.as_ref().is_some_and(|held| self.may_pass(held));
             let Some(subject) = self.subjects.get_mut(uid) else { continue };
-            reports.extend(match findings.remove(uid) {
-                Some(held) if !is_left_to_an_agent(&held) => subject.on_held(held, now),
+            reports.extend(match finding {
+                Some(held) if !is_left_to_an_agent(&held) => subject.on_held(held, may_pass, now),
                 Some(held) if held.is_doubtful => None,
                 Some(_) => subject.on_moving(),
-                None if found.in_time.contains(uid) => subject.on_moving(),
+                None if found.in_time.contains(uid) => {
+                    subject.has_waited = true;
+                    subject.on_moving()
+                }
                 None => None,
             });
         }
         reports
+    }
+
+    /// Whether a deletion that works could show this finding for a moment.
+    fn may_pass(&self, held: &Held) -> bool {
+        let end = self.subjects.get(&held.end.object.uid);
+        let has_waited = end.is_some_and(|end| end.has_waited && end.told.is_none());
+        has_waited || held.is_doubtful || held.end.diagnosis.basis == Basis::Elimination
     }
 }
 
@@ -228,11 +243,12 @@ fn is_left_to_an_agent(held: &Held) -> bool {
 }
 
 impl Subject {
-    fn on_held(&mut self, held: Held, now: Nanos) -> Option<Report> {
+    fn on_held(&mut self, held: Held, may_pass: bool, now: Nanos) -> Option<Report> {
         let blame = Blame::of(&held);
         let is_told =
             matches!(self.told.as_deref(), Some((told, true)) if Blame::of(told) == blame);
-        if !is_told && (held.is_doubtful || held.end.diagnosis.basis == Basis::Elimination) {
+        // What has held it may just have let go, so the next thing in its way gets time too.
+        if !is_told && (may_pass || self.told.is_some()) {
             let since = match &self.unconfirmed {
                 Some((earlier, since)) if *earlier == blame => *since,
                 _ => now,

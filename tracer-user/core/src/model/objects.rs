@@ -115,7 +115,7 @@ pub struct Object {
     pub owners: Vec<Owner>,
     /// Only for a few kinds, and only if the query has asked for more than metadata.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub details: Option<Box<Details>>,
+    pub details: Option<Details>,
 }
 
 impl Object {
@@ -129,28 +129,28 @@ impl Object {
     }
 
     pub fn pod(&self) -> Option<&PodDetails> {
-        match self.details.as_deref()? {
+        match self.details.as_ref()? {
             Details::Pod(pod) => Some(pod),
             _ => None,
         }
     }
 
     pub fn volume(&self) -> Option<&VolumeDetails> {
-        match self.details.as_deref()? {
+        match self.details.as_ref()? {
             Details::Volume(volume) => Some(volume),
             _ => None,
         }
     }
 
     pub fn attachment(&self) -> Option<&AttachmentDetails> {
-        match self.details.as_deref()? {
+        match self.details.as_ref()? {
             Details::Attachment(attachment) => Some(attachment),
             _ => None,
         }
     }
 
     pub fn status(&self) -> Option<&Status> {
-        match self.details.as_deref()? {
+        match self.details.as_ref()? {
             Details::Status(status) => Some(status),
             _ => None,
         }
@@ -180,11 +180,11 @@ pub struct Owner {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Details {
-    Pod(PodDetails),
-    Volume(VolumeDetails),
-    Attachment(AttachmentDetails),
+    Pod(Box<PodDetails>),
+    Volume(Box<VolumeDetails>),
+    Attachment(Box<AttachmentDetails>),
     /// Of a namespace, a node, a definition, an APIService or a Job.
-    Status(Status),
+    Status(Box<Status>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

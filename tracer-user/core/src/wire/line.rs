@@ -72,6 +72,11 @@ fn unknown_type<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D:
     Ok(name)
 }
 
+/// Keeps a field that is null apart from one that is missing.
+fn present<'de, D: Deserializer<'de>>(field: D) -> Result<Option<Option<String>>, D::Error> {
+    Option::deserialize(field).map(Some)
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
@@ -121,7 +126,7 @@ pub struct Stuck {
     #[serde(flatten)]
     pub blame: Blame,
     /// Only what has asked the API adds this. It is null for what no node holds.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "present")]
     pub node: Option<Option<String>>,
     #[serde(flatten)]
     pub newer: NewerFields,

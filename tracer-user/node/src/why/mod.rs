@@ -30,6 +30,7 @@ pub use wait::until_settled;
 /// Every risky read has its own, much shorter limit. This one is for a runtime folder that is dead.
 const LAST_RESORT: Duration = Duration::from_secs(20);
 
+#[derive(Clone)]
 pub struct Question {
     /// A pod, by any of its names. Without it, every stuck pod.
     pub target: Option<String>,

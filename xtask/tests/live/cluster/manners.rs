@@ -1,33 +1,24 @@
 //! What an agent asks of the API server, as that server's audit log has it.
 
 use anyhow::{Result, ensure};
-use serde_json::json;
 use xtask::agent::Agent;
 use xtask::lab::api_server::User;
 use xtask::lab::{Lab, wait_for};
-use xtask::tracer::{binary, json_lines, patience};
+use xtask::tracer::{binary, patience};
 
 use super::grant;
 
 /// The URI of each request for pods that the guest has made.
 fn requests(lab: &Lab) -> Result<Vec<String>> {
-    let entries = json_lines(&std::fs::read(lab.path("/run/lab/audit.log"))?)?;
+    let mut entries = lab.guests_requests()?;
+    entries.retain(|entry| entry["objectRef"]["resource"] == "pods");
     Ok(entries.iter().map(|entry| entry["requestURI"].as_str().unwrap().into()).collect())
 }
 
 #[test]
 fn an_agent_lists_from_the_cache_and_resumes_its_watch_after_an_outage() -> Result<()> {
     let lab = Lab::start()?;
-    let rule =
-        json!({"level": "Metadata", "users": ["guest"], "resources": [{"resources": ["pods"]}]});
-    let policy = json!({
-        "apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [rule],
-        "omitStages": ["ResponseStarted", "ResponseComplete"],
-    });
-    std::fs::write(lab.path("/run/lab/audit.json"), policy.to_string())?;
-    lab.start_api_server_with(
-        "--audit-policy-file=/run/lab/audit.json --audit-log-path=/run/lab/audit.log",
-    )?;
+    lab.start_audited_api_server()?;
     grant(&lab, "clusterrole", "get,list,watch", "pods")?;
     wait_for("the guest's rights", patience(), || lab.kubectl("auth can-i watch pods --as=guest"))?;
     let mut command = lab.command(binary()?);

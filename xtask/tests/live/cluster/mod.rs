@@ -90,7 +90,10 @@ fn why_until(
         );
         Ok(answer)
     })?;
-    keep::recording("why", || Ok(answer.recording.clone()));
+    // The expected output of hundreds of findings is too long to be read.
+    if answer.of_type("stuck").len() <= 10 {
+        keep::recording("why", || Ok(answer.recording.clone()));
+    }
     Ok(answer)
 }
 

@@ -1,13 +1,13 @@
 //! A user of one namespace, and nodes that cannot be asked.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::json;
 use xtask::agent::Agent;
 use xtask::faults::{self, healthy};
 use xtask::lab::api_server::User;
-use xtask::lab::{Lab, VolumeKind};
+use xtask::lab::{Lab, VolumeKind, wait_for};
 use xtask::objects::{FINALIZER, held_by, node, object, pod};
-use xtask::tracer::{binary, patience};
+use xtask::tracer::{binary, json_lines, patience};
 
 use super::{Answer, assert_no_patch, cluster, grant, why_until};
 
@@ -36,6 +36,23 @@ fn busy_pod(lab: &Lab) -> Result<(Agent, u32)> {
 fn a_tenant_gets_the_agents_finding_from_the_pods_events() -> Result<()> {
     let lab = cluster()?;
     let (_agent, holder) = busy_pod(&lab)?;
+    // On the node itself, one answer has both the node's finding and what only the API holds.
+    lab.create_objects(&[held_by(FINALIZER, object("v1", "ConfigMap", "held", json!({})))])?;
+    lab.begin_deletion("configmap held")?;
+    wait_for("both findings", patience(), || {
+        let mut why = lab.command(binary()?);
+        why.env("KUBECONFIG", User::Admin.kubeconfig());
+        let lines = json_lines(
+            &why.args(["why", "-A", "-o", "json", "--stuck-after=1s"]).output()?.stdout,
+        )?;
+        let causes: Vec<_> = lines.iter().map(|line| &line["cause"]).collect();
+        ensure!(
+            causes == ["finalizer-held", "volume-busy"] && lines[1]["certainty"] == "proven",
+            "{lines:#?}"
+        );
+        Ok(())
+    })?;
+
     grant(&lab, "role", "get,list", "pods")?;
     let is_stuck = |answer: &Answer| answer.code == 1;
     let blind = why_until(&lab, User::Guest, "pod/web", is_stuck)?;

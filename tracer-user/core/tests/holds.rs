@@ -1,0 +1,143 @@
+//! The `holds` engine on the recordings of a real API server, with replies reordered, lost or failed.
+#![cfg(test)]
+#![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "the recordings are files")]
+
+use std::fs::{self, File};
+use std::path::Path;
+
+use fastrand::Rng;
+use termtrace_core::holds::Inquiry;
+use termtrace_core::model::inquiry::{Failure, Query, Reply};
+use termtrace_core::model::observation::{Event, Observation};
+use termtrace_core::wire::recording::{Reader, RunSettings};
+use termtrace_core::wire::{Line, Stuck};
+
+const SEEDS: u64 = 40;
+
+struct Recording {
+    name: String,
+    settings: RunSettings,
+    observations: Vec<Observation>,
+}
+
+fn recordings() -> Vec<Recording> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/recordings/live");
+    let mut all = Vec::new();
+    for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
+        let Ok(mut reader) = Reader::new(File::open(&path).unwrap()) else { continue };
+        if reader.settings.question.is_some() {
+            let observations = std::iter::from_fn(|| reader.read().unwrap()).collect();
+            all.push(Recording {
+                name: path.display().to_string(),
+                settings: reader.settings,
+                observations,
+            });
+        }
+    }
+    assert!(all.len() > 20, "only {} recordings are of questions", all.len());
+    all
+}
+
+impl Recording {
+    fn inquiry(&self, observations: Vec<Observation>) -> Inquiry {
+        let question = self.settings.question.clone().unwrap();
+        let mut inquiry = Inquiry::new(question, self.settings.stuck_after_ns);
+        observations.into_iter().for_each(|observation| inquiry.observe(observation));
+        inquiry
+    }
+
+    fn lines(&self) -> Vec<Line> {
+        self.inquiry(self.observations.clone()).answer().unwrap().lines
+    }
+
+    /// Some of its replies are missing, and some have failed.
+    fn degraded(&self, seed: u64) -> Vec<Observation> {
+        let (mut random, mut observations) = (Rng::with_seed(seed), self.observations.clone());
+        let loss = random.choice([0.05, 0.3]).unwrap();
+        observations.retain_mut(|observation| {
+            let Event::Replied { query, reply } = &mut observation.event else { return true };
+            if **query == Query::Kinds || random.f64() > loss {
+                return true;
+            }
+            let code = random.choice([None, Some(403), Some(500)]).unwrap();
+            **reply = Reply::Failed(Failure { code, ..Failure::saying("it failed") });
+            random.bool()
+        });
+        observations
+    }
+}
+
+fn findings(lines: &[Line]) -> Vec<&Stuck> {
+    lines
+        .iter()
+        .filter_map(|line| if let Line::Stuck(found) = line { Some(found) } else { None })
+        .collect()
+}
+
+#[test]
+fn a_recording_lacks_no_reply_and_their_order_changes_nothing() {
+    for recording in recordings() {
+        let mut shuffled = recording.observations.clone();
+        Rng::with_seed(1).shuffle(&mut shuffled);
+        let inquiry = recording.inquiry(shuffled);
+        assert_eq!(inquiry.wanted(), [], "{}", recording.name);
+        assert_eq!(inquiry.answer().unwrap().lines, recording.lines(), "{}", recording.name);
+    }
+}
+
+#[test]
+fn what_was_not_read_gives_no_all_clear_and_no_absence() {
+    let mut hidden = 0;
+    for recording in
+        recordings().iter().filter(|recording| !findings(&recording.lines()).is_empty())
+    {
+        for seed in 0..SEEDS {
+            match recording.inquiry(recording.degraded(seed)).answer() {
+                Ok(answer) if findings(&answer.lines).is_empty() => {
+                    let has_gap = answer.lines.iter().any(|line| matches!(line, Line::Gap(_)));
+                    assert!(has_gap, "{} with seed {seed}", recording.name);
+                    hidden += 1;
+                }
+                Ok(_) => {}
+                Err(error) => {
+                    assert!(
+                        !error.to_string().contains("has no"),
+                        "{error}: {} {seed}",
+                        recording.name
+                    );
+                    hidden += 1;
+                }
+            }
+        }
+    }
+    assert!(hidden > 50, "{hidden}");
+}
+
+#[test]
+fn what_was_not_read_never_lets_one_of_kubernetes_own_finalizers_be_stripped() {
+    let strips = |lines: &[Line]| -> Vec<String> {
+        let commands = findings(lines).into_iter().flat_map(|found| &found.blame.commands);
+        commands
+            .map(|command| command.run.clone())
+            .filter(|run| run.starts_with("kubectl patch"))
+            .collect()
+    };
+    let mut offered = 0;
+    for recording in recordings() {
+        let safe = strips(&recording.lines());
+        for seed in 0..SEEDS {
+            let Ok(answer) = recording.inquiry(recording.degraded(seed)).answer() else { continue };
+            for found in findings(&answer.lines) {
+                let loses_work = found.blame.commands.iter().any(|command| command.loses.is_some());
+                assert!(found.blame.is_proven() || !loses_work, "{found:#?}");
+            }
+            for run in strips(&answer.lines) {
+                // An operator's is also offered when the dry run tells nothing.
+                let is_an_operators = run.contains(r#""value":["lab.invalid/clean-up"]"#);
+                assert!(safe.contains(&run) || is_an_operators, "{run}: {} {seed}", recording.name);
+                offered += 1;
+            }
+        }
+    }
+    assert!(offered > 50, "{offered}");
+}
