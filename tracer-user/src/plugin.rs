@@ -7,7 +7,6 @@ use std::process::ExitCode;
 use termtrace_cluster::Access;
 use termtrace_cluster::plugin::{self, Sessions};
 use termtrace_core::model::inquiry::Question;
-use termtrace_core::wire::Line;
 use termtrace_export::console::{Console, Format};
 use termtrace_node::signals::StopSignals;
 
@@ -72,12 +71,7 @@ async fn ask(args: Why, console: Console) -> Result<ExitCode, Error> {
     let asking = plugin::why::ask(&sessions, &options).await?;
     let recorded = why::record(&asking, args.record.as_deref());
     let answer = asking.inquiry.answer()?;
-    let shown = match (&options.question, answer.lines.first()) {
-        (Question::Everything { .. }, Some(Line::Stuck(_))) => console.show_grouped(&answer.lines),
-        _ => console.show_answer(&answer.lines, &answer.otherwise),
-    };
-    shown.map_err(Error::Output)?;
-    recorded.and(why::exit_code(&answer))
+    recorded.and(why::exit_code(&answer, console.show_merged(&options.question, &answer)))
 }
 
 /// The node prints its results in `format` or, for `None`, its recording.

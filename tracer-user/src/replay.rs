@@ -156,9 +156,7 @@ impl Replay {
         }
         let Analysis::Holds(inquiry) = &self.analysis else { return Ok(()) };
         match inquiry.answer() {
-            Ok(answer) => {
-                console.show_answer(&answer.lines, &answer.otherwise).map_err(Error::Output)
-            }
+            Ok(answer) => console.show_merged(inquiry.question(), &answer).map_err(Error::Output),
             Err(error) => {
                 log::warn!("{} has no answer: {}", self.name, printable(&error.to_string()));
                 Ok(())

@@ -54,7 +54,7 @@ pub async fn run(args: commands::Watch, console: Console) -> Result<ExitCode, Er
                 }))
             }
             Some(News::Report(report)) => outlets.send_held(&report),
-            Some(News::Gap(gap)) => console.show_alone(&Line::Gap(gap)),
+            Some(News::Gaps(gaps)) => console.show_gaps(gaps),
             Some(News::Status(status)) => {
                 let health = health(status, &service, &outlets);
                 if is_ready {

@@ -1,6 +1,7 @@
 //! `termtrace why`: asks the node, the flight recorder and the API, as far as each is at hand.
 
 use std::collections::BTreeSet;
+use std::io;
 use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -62,12 +63,16 @@ pub async fn run(mut args: commands::Why, console: Console) -> Result<ExitCode, 
             history.alone(&question).unwrap_or(Err(no_node))?.into()
         }
     };
-    console.show_answer(&answer.lines, &answer.otherwise).map_err(Error::Output)?;
-    exit_code(&answer)
+    exit_code(&answer, console.show_answer(&answer.lines, &answer.otherwise))
 }
 
-/// 1 if something is stuck, and 0 if nothing is.
-pub fn exit_code(answer: &Merged) -> Result<ExitCode, Error> {
+/// 1 if something is stuck, and 0 if nothing is, also if a reader such as `head` has left early.
+pub fn exit_code(answer: &Merged, shown: io::Result<()>) -> Result<ExitCode, Error> {
+    if let Err(error) = shown
+        && error.kind() != io::ErrorKind::BrokenPipe
+    {
+        return Err(Error::Output(error));
+    }
     if answer.is_inconclusive {
         return Err(Error::Inconclusive);
     }

@@ -5,6 +5,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use termtrace_core::model::api::{Deletion, ObjectName};
 use termtrace_core::model::error_text::without_credentials;
+use termtrace_core::model::identity::PodName;
 use termtrace_core::model::objects::{
     AttachmentDetails, Condition, Details, Kind, Object, Owner, Status, VolumeDetails, resource,
 };
@@ -106,13 +107,6 @@ impl Listed for Whole {
 }
 
 impl Whole {
-    pub fn is_needed_for(kind: &Kind) -> bool {
-        use resource::{API_SERVICE, ATTACHMENT, DEFINITION, JOB, NAMESPACE, NODE, VOLUME};
-
-        [API_SERVICE, ATTACHMENT, DEFINITION, JOB, NAMESPACE, NODE, VOLUME]
-            .contains(&kind.resource().as_str())
-    }
-
     pub fn object(&self, kind: &Kind) -> Object {
         let details = match kind.resource().as_str() {
             resource::VOLUME => Details::Volume(Box::new(self.volume())),
@@ -120,9 +114,25 @@ impl Whole {
             _ => Details::Status(Box::new(Status {
                 conditions: items(&self.status["conditions"]).map(condition).collect(),
                 finalizers: items(&self.spec["finalizers"]).map(text).collect(),
+                has_load_balancer: self.spec["type"] == "LoadBalancer"
+                    || self.status["loadBalancer"]["ingress"][0].is_object(),
+                reserved_for: self.reserved_for(),
             })),
         };
         self.metadata.object(kind, Some(details))
+    }
+
+    fn reserved_for(&self) -> Vec<ObjectName> {
+        let pods = items(&self.status["reservedFor"]).filter(|user| user["resource"] == "pods");
+        let pod = |user: &Value| {
+            let namespace = self.metadata.namespace.clone();
+            ObjectName::of_pod(&PodName {
+                namespace,
+                name: text(&user["name"]),
+                uid: text(&user["uid"]),
+            })
+        };
+        pods.map(pod).collect()
     }
 
     fn volume(&self) -> VolumeDetails {

@@ -66,7 +66,7 @@ async fn get(
         let Some(pod) = cluster.get::<Pod>(&from, name).await? else { return Ok(None) };
         return Ok(Some(pod.object(kind, cluster.explained(&pod).await)));
     }
-    if Whole::is_needed_for(kind) {
+    if resource::WITH_DETAILS.contains(&kind.resource().as_str()) {
         return Ok(cluster.get::<Whole>(&from, name).await?.map(|whole| whole.object(kind)));
     }
     let found = cluster.get::<OnlyMetadata>(&from, name).await?;
@@ -88,9 +88,9 @@ async fn list(
         Select::Storage => {
             return collect(cluster, &of, params, |whole: Whole| Some(whole.object(kind))).await;
         }
-        Select::DeletedOn(node) => {
+        Select::OnNode(node) => {
             params = params.fields(&format!("spec.nodeName={node}"));
-            |metadata| metadata.deletion().is_some()
+            |_| true
         }
         Select::Deleted => |metadata| metadata.deletion().is_some(),
         Select::Owned => |metadata| !metadata.owner_references.is_empty(),

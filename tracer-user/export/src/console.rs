@@ -4,6 +4,9 @@ use std::cell::RefCell;
 use std::io::{self, IsTerminal, Write};
 use std::rc::Rc;
 
+use termtrace_core::holds::Merged;
+use termtrace_core::model::answer::Gap;
+use termtrace_core::model::inquiry::Question;
 use termtrace_core::model::report::Teardown;
 use termtrace_core::model::text::printable;
 use termtrace_core::wire::{Explanation, Line, Runbook, Step, Stuck};
@@ -116,8 +119,23 @@ impl Console {
         self.say_gaps(&lines)
     }
 
-    /// Findings from a whole cluster, which the text groups by cause. They must be sorted by it.
-    pub fn show_grouped(&self, lines: &[Line]) -> io::Result<()> {
+    /// The answer to a question about the API. The plugin's text tells that of a whole namespace or
+    /// cluster in short.
+    pub fn show_merged(&self, question: &Question, answer: &Merged) -> io::Result<()> {
+        match (question, answer.lines.first()) {
+            (Question::Everything { .. }, Some(Line::Stuck(_))) if self.style.is_plugin => {
+                self.show_grouped(&answer.lines)
+            }
+            _ => self.show_answer(&answer.lines, &answer.otherwise),
+        }
+    }
+
+    pub fn show_gaps(&self, gaps: Vec<Gap>) -> io::Result<()> {
+        self.say_gaps(&self.show_as_data(&Vec::from_iter(gaps.into_iter().map(Line::Gap)))?)
+    }
+
+    /// The text groups the findings by cause. They must be sorted by it.
+    fn show_grouped(&self, lines: &[Line]) -> io::Result<()> {
         let lines = self.show_as_data(lines)?;
         for group in findings(&lines).chunk_by(|one, next| one.cause == next.cause) {
             self.say(|style| style.group(group))?;

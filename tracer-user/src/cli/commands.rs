@@ -158,6 +158,11 @@ fn watched_kind(text: &str) -> Result<String, &'static str> {
     if matches!(kind.to_ascii_lowercase().trim_end_matches(".v1"), "secret" | "secrets") {
         return Err("a watcher reads no Secret, not even its metadata");
     }
+    if kind.contains(|letter: char| !letter.is_ascii_alphanumeric() && !".-".contains(letter)) {
+        return Err(
+            "give a kind as kubectl takes it, such as services or virtualmachines.kubevirt.io",
+        );
+    }
     Ok(kind.into())
 }
 

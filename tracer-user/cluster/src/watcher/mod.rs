@@ -48,7 +48,8 @@ pub enum News {
         kinds: Vec<String>,
     },
     Report(Report),
-    Gap(Gap),
+    /// Those that have not been told before.
+    Gaps(Vec<Gap>),
     /// It comes every second.
     Status(Status),
 }
@@ -234,7 +235,7 @@ impl Watcher {
                 let gap = Gap { reason: error.failure().words, ..Gap::of_kind(&followed.kind) };
                 // A definition that is deleted ends its watch before discovery shows that.
                 if !was_broken && error.code() != Some(404) {
-                    self.gap(gap).await;
+                    self.gaps(vec![gap]).await;
                 }
                 if error.code() != Some(403) {
                     self.cut_off_if_alone(&error);
@@ -275,14 +276,12 @@ impl Watcher {
         self.next_look = Some(Instant::now() + LEAST_BETWEEN_LOOKS);
         let mut found = match found {
             Ok(found) => found,
-            Err(error) => return self.gap(Gap::new("kinds", &error.to_string())).await,
+            Err(error) => return self.gaps(vec![Gap::new("kinds", &error.to_string())]).await,
         };
         let gaps = std::mem::take(&mut found.gaps);
         let reports = self.watch.on_look(asked, found, unix_nanos());
         self.report(reports).await;
-        for gap in gaps {
-            self.gap(gap).await;
-        }
+        self.gaps(gaps).await;
     }
 
     async fn report(&mut self, reports: Vec<Report>) {
@@ -308,12 +307,13 @@ impl Watcher {
         );
     }
 
-    async fn gap(&mut self, gap: Gap) {
-        if self.gaps.len() == MOST_GAPS {
+    async fn gaps(&mut self, mut gaps: Vec<Gap>) {
+        if self.gaps.len() >= MOST_GAPS {
             self.gaps.clear();
         }
-        if self.gaps.insert(gap.clone()) {
-            self.tell(News::Gap(gap)).await;
+        gaps.retain(|gap| self.gaps.insert(gap.clone()));
+        if !gaps.is_empty() {
+            self.tell(News::Gaps(gaps)).await;
         }
     }
 }

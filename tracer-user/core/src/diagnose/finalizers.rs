@@ -42,7 +42,10 @@ pub(crate) fn held_by(object: &ObjectName, finalizers: &[String]) -> String {
 
 /// Such as `kubectl delete pod web -n prod`.
 pub(crate) fn kubectl(verb: &str, object: &ObjectName) -> String {
-    let command = format!("kubectl {verb} {} {}", quoted(&object.resource), quoted(&object.name));
+    // A name that begins with a dash would be read as a flag if it stood alone.
+    let separator = if object.name.starts_with('-') { "/" } else { " " };
+    let command =
+        format!("kubectl {verb} {}{separator}{}", quoted(&object.resource), quoted(&object.name));
     if object.namespace.is_empty() {
         return command;
     }

@@ -92,14 +92,21 @@ impl<'a> Refusal<'a> {
         }
         if let Some(name) = Meaning::WebhookRefused.name_in(words) {
             let advice = format!(
-                "Give the webhook what it asks for, or have it pass objects that are being deleted. {}",
+                "Give the webhook what it asks for, or have it let this through. {}",
                 find(name)
             );
             return Some(Self { name, who: format!("the webhook {name}"), advice });
         }
+        if let Some((_, rest)) = Meaning::ConversionFailed.split(words)
+            && let Some((name, _)) = rest.split_once(" failed")
+        {
+            let advice = "Restore the server that the definition's spec.conversion names. Until then, no object of that kind can be read or deleted.";
+            let who = format!("the conversion webhook for {name}, which fails,");
+            return Some(Self { name, who, advice: advice.into() });
+        }
         let name = Meaning::PolicyRefused.name_in(words)?;
         let advice = format!(
-            "Have the policy pass objects that are being deleted: kubectl edit validatingadmissionpolicy {}",
+            "Give the policy what it asks for, or have it let this through: kubectl edit validatingadmissionpolicy {}",
             quoted(name)
         );
         Some(Self { name, who: format!("the policy {name}"), advice })

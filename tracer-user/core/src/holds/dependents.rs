@@ -1,7 +1,7 @@
 //! Owners and their dependents, and definitions and their instances.
 
 use super::hold::{Hold, Relation};
-use super::reader::Reader;
+use super::reader::{Listing, Reader};
 use crate::model::inquiry::Select;
 use crate::model::objects::{Object, resource};
 
@@ -10,33 +10,29 @@ fn scope(owner: &Object) -> Option<&str> {
     Some(owner.name.namespace.as_str()).filter(|namespace| !namespace.is_empty())
 }
 
-fn owned_by<'a>(reader: &mut Reader<'a>, owner: &Object, select: Select) -> Vec<&'a Object> {
-    let mut objects = reader.inventory(scope(owner), select).objects.clone();
-    objects.retain(|object| object.reference_to(owner).is_some());
-    objects
+fn owned_by<'a>(reader: &mut Reader<'a>, owner: &Object, select: Select) -> Listing<'a> {
+    let mut listing = (*reader.inventory(scope(owner), select)).clone();
+    listing.objects.retain(|object| object.reference_to(owner).is_some());
+    listing
 }
 
-/// What is being deleted below an object, which an operator's finalizer on it may wait for.
-pub fn being_deleted<'a>(reader: &mut Reader<'a>, object: &Object) -> (Relation, Vec<&'a Object>) {
+/// An object's dependents that are being deleted.
+pub fn being_deleted<'a>(reader: &mut Reader<'a>, object: &Object) -> Listing<'a> {
     match object.name.resource.as_str() {
-        // These are many and seldom own anything, so their namespaces are not searched for them.
-        resource::POD | resource::NAMESPACE => (Relation::Dependent, Vec::new()),
-        resource::NODE => {
-            let on_it = Select::DeletedOn(object.name.name.clone());
-            (Relation::Pod, reader.list(resource::POD, None, on_it).objects)
-        }
-        _ => (Relation::Dependent, owned_by(reader, object, Select::Deleted)),
+        // Pods are many, and neither kind often owns anything, so no search is made for them.
+        resource::POD | resource::NAMESPACE => Listing::default(),
+        _ => owned_by(reader, object, Select::Deleted),
     }
 }
 
 /// Where to look for deletions when the object that was asked about is not being deleted.
 pub fn below_the_living<'a>(reader: &mut Reader<'a>, object: &Object) -> Vec<&'a Object> {
+    let name = &object.name.name;
     match object.name.resource.as_str() {
-        resource::NAMESPACE => {
-            reader.inventory(Some(&object.name.name), Select::Deleted).objects.clone()
-        }
-        resource::POD | resource::NODE => being_deleted(reader, object).1,
-        _ => owned_by(reader, object, Select::Owned),
+        resource::NAMESPACE => reader.inventory(Some(name), Select::Deleted).objects.clone(),
+        resource::NODE => reader.list(resource::POD, None, Select::OnNode(name.clone())).objects,
+        resource::POD => Vec::new(),
+        _ => owned_by(reader, object, Select::Owned).objects,
     }
 }
 
@@ -61,22 +57,19 @@ pub fn above<'a>(reader: &mut Reader<'a>, object: &Object) -> Option<&'a Object>
 
 pub fn foreground<'a>(reader: &mut Reader<'a>, owner: &'a Object, name: &'a str) -> Hold<'a> {
     let hold = Hold::of_controller(name, "garbage collector");
-    let mut unread = Vec::new();
+    let mut listing = Listing::default();
     // The second list is far longer, and seldom needed.
     for select in [Select::Deleted, Select::Owned] {
-        let listing = reader.inventory(scope(owner), select);
-        let mut blockers = listing.objects.clone();
-        blockers.retain(|object| object.reference_to(owner).is_some_and(|own| own.is_blocked));
-        if !blockers.is_empty() {
-            return hold.waiting_for(Relation::Dependent, blockers);
+        listing = owned_by(reader, owner, select);
+        listing
+            .objects
+            .retain(|object| object.reference_to(owner).is_some_and(|own| own.is_blocked));
+        if !listing.objects.is_empty() || listing.is_lacking {
+            return hold.waiting_for(Relation::Dependent, listing.objects);
         }
-        if listing.is_lacking {
-            return hold;
-        }
-        unread.clone_from(&listing.unread);
     }
-    if !unread.is_empty() || reader.is_unattended() {
-        return hold.unread("dependents");
+    if !listing.unread.is_empty() {
+        return hold.unread("dependents").quoting_failure(&listing);
     }
     hold.noting("no dependent that blocks it is left")
 }
@@ -99,7 +92,7 @@ pub fn definition<'a>(reader: &mut Reader<'a>, definition: &'a Object, name: &'a
             return hold.waiting_for(Relation::Instance, listing.objects);
         }
         if !listing.unread.is_empty() {
-            return hold.unread("instances");
+            return hold.unread("instances").quoting_failure(&listing);
         }
     }
     hold.noting("no instance is left")

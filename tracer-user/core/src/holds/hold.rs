@@ -1,8 +1,7 @@
 //! What each of an object's finalizers waits for.
 
-use super::reader::Reader;
-use super::{dependents, namespace, pod, storage};
-use crate::diagnose::finalizers::CLEAN_UP;
+use super::reader::{Listing, Reader};
+use super::{controllers, dependents, namespace, pod, storage};
 use crate::model::answer::{Culprit, Quote};
 use crate::model::diagnosis::{Basis, Diagnosis};
 use crate::model::finalizer::Finalizer;
@@ -105,14 +104,19 @@ impl<'a> Hold<'a> {
     /// What it waits for could not be read, so nobody is blamed and nothing is removed.
     pub fn unread(self, what: &str) -> Self {
         let advice =
-            format!("Look at the {what} yourself, or ask again with the right to read them.");
+            format!("Ask again once the {what} can be read. The gaps say why they could not.");
         Self { advice, basis: Basis::Elimination, ..self }
             .noting(format!("it may wait for {what} that could not be read"))
     }
 
-    /// Nothing that it protects is left, which the evidence shows.
+    /// The evidence shows that nothing is left which it protects.
     pub fn safe_to_remove(self, loses: &'static str) -> Self {
-        Self { removal_loses: Some(loses), basis: Basis::Proof, ..self }
+        Self { removal_loses: Some(loses), ..self }
+    }
+
+    /// Adds the error of a list that has failed for another reason than a missing right.
+    pub fn quoting_failure(self, listing: &Listing) -> Self {
+        self.quoting("kube-apiserver", listing.failure.map_or("", |failure| &failure.words))
     }
 
     pub fn quoting(mut self, from: &str, text: &str) -> Self {
@@ -147,30 +151,10 @@ pub fn of<'a>(reader: &mut Reader<'a>, object: &'a Object) -> Vec<Hold<'a>> {
             Finalizer::DefinitionCleanup => dependents::definition(reader, object, name),
             Finalizer::NamespaceContent => namespace::content(reader, object, name),
             Finalizer::JobTracking => pod::job_tracking(reader, object, name),
-            Finalizer::LoadBalancer => load_balancer(reader, object, name),
-            Finalizer::Other => of_an_operator(reader, object, name),
+            Finalizer::LoadBalancer => controllers::load_balancer(reader, object, name),
+            Finalizer::Protection => controllers::protection(reader, object, name),
+            Finalizer::Other => controllers::operator(reader, object, name),
         });
     }
     holds
-}
-
-/// An operator usually waits for what it has made, so a dependent that is being deleted comes first.
-fn of_an_operator<'a>(reader: &mut Reader<'a>, object: &'a Object, name: &'a str) -> Hold<'a> {
-    let hold = Hold::advising(name, format!("Repair the controller that owns {name}."));
-    // A patch cannot reach those in a namespace's spec.
-    let is_in_metadata = object.finalizers.iter().any(|own| own == name);
-    let removal_loses = is_in_metadata.then_some(CLEAN_UP);
-    let (relation, below) = dependents::being_deleted(reader, object);
-    Hold { removal_loses, basis: Basis::Proof, ..hold }.waiting_for(relation, below)
-}
-
-/// Its removal by hand is never offered: the cloud would keep the load balancer, and charge for it.
-fn load_balancer<'a>(reader: &mut Reader<'a>, service: &'a Object, name: &'a str) -> Hold<'a> {
-    let advice = "The cloud's controller removes it once it has deleted the load balancer: check that it runs, and read its log. \
-        Without the finalizer, the load balancer and its address would be left behind.";
-    let mut hold = Hold::advising(name, advice.into());
-    for notice in reader.notices(service, "SyncLoadBalancerFailed").unwrap_or_default() {
-        hold = Hold { basis: Basis::Proof, ..hold }.quoting(&notice.from, &notice.text);
-    }
-    hold
 }

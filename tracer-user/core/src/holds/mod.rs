@@ -9,6 +9,7 @@
 //! finalizer waits for, `merge` adds what the nodes say, and `watch` decides when to ask unattended.
 
 mod admission;
+mod controllers;
 mod dependents;
 mod finding;
 mod hold;

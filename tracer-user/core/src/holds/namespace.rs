@@ -46,7 +46,8 @@ pub fn content<'a>(reader: &mut Reader<'a>, namespace: &'a Object, name: &'a str
     if !listing.unread.is_empty() {
         const MOST_NAMED: usize = 4;
         let is_short = listing.unread.len() <= MOST_NAMED;
-        return hold.unread(&if is_short { listing.unread.join(", ") } else { "objects".into() });
+        let what = if is_short { listing.unread.join(", ") } else { "objects".into() };
+        return hold.unread(&what).quoting_failure(&listing);
     }
     if namespace.complaint(DELETION_FAILED).is_some() {
         hold.advice =

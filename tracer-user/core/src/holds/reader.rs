@@ -53,7 +53,8 @@ pub struct Listing<'a> {
     pub unread: Vec<&'a str>,
     /// Some of its replies are still to come.
     pub is_lacking: bool,
-    has_failed: bool,
+    /// The first that is no missing right.
+    pub failure: Option<&'a Failure>,
 }
 
 pub struct Reader<'a> {
@@ -207,11 +208,16 @@ impl<'a> Reader<'a> {
         namespace: Option<&str>,
         select: &Select,
     ) -> Listing<'a> {
-        let (mut listing, failures) = (Listing::default(), self.failures);
+        let mut listing = Listing::default();
         for kind in kinds {
             let namespace = namespace.filter(|_| kind.namespaced);
             let batch = self.batch(kind, namespace, select);
             listing.is_lacking |= matches!(batch, Err(Unread::Lacking));
+            if let Err(Unread::Failed(failure)) = batch
+                && !failure.is_forbidden()
+            {
+                listing.failure.get_or_insert(failure);
+            }
             if !batch.is_ok_and(|batch| batch.is_whole) {
                 listing.unread.push(&kind.plural);
             }
@@ -220,7 +226,7 @@ impl<'a> Reader<'a> {
                 objects.filter(|object| namespace.is_none_or(|own| own == object.name.namespace)),
             );
         }
-        Listing { has_failed: self.failures > failures, ..listing }
+        listing
     }
 
     fn batch(
@@ -257,7 +263,7 @@ impl<'a> Reader<'a> {
     pub fn inventory(&mut self, namespace: Option<&str>, select: Select) -> Rc<Listing<'a>> {
         let key = (namespace.map(str::to_owned), select);
         if let Some(known) = self.inventories.get(&key) {
-            self.failures += usize::from(known.has_failed);
+            self.failures += usize::from(known.failure.is_some());
             return Rc::clone(known);
         }
         let mut kinds = self.readable_kinds();
@@ -268,7 +274,11 @@ impl<'a> Reader<'a> {
             }
             _ => self.gaps.extend(self.kinds.unread.iter().map(Gap::of_api)),
         }
-        let listing = Rc::new(self.list_each(kinds, namespace, &key.1));
+        let mut listing = self.list_each(kinds, namespace, &key.1);
+        if self.is_unattended() {
+            listing.unread.push("other kinds");
+        }
+        let listing = Rc::new(listing);
         self.inventories.insert(key, Rc::clone(&listing));
         listing
     }

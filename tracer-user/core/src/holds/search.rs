@@ -193,10 +193,7 @@ impl<'a> Search<'_, 'a> {
 
     /// `None` if it has gone since it was listed.
     fn with_details(&mut self, listed: &'a Object) -> Option<&'a Object> {
-        use resource::{ATTACHMENT, DEFINITION, NAMESPACE, POD, VOLUME};
-
-        let has_details = [POD, NAMESPACE, VOLUME, ATTACHMENT, DEFINITION]
-            .contains(&listed.name.resource.as_str());
+        let has_details = resource::WITH_DETAILS.contains(&listed.name.resource.as_str());
         // A watch that hangs looks like one with nothing to tell, so what it has listed is read again.
         if listed.details.is_some() || !(has_details || self.reader.is_unattended()) {
             return Some(listed);

@@ -84,6 +84,10 @@ pub fn find<'a>(
         }
     }
 
+    if first.is_empty() && refusal.is_none() && reader.kinds.named(name).is_some() {
+        let advice = "give an object's name after it, or leave it out to ask about every kind";
+        return Err(Error::NoSuchObject(format!("{name} is a kind: {advice}")));
+    }
     let named_kind = reader.kinds.named(first).filter(|_| !first.is_empty());
     let was_tried = |kind: &Kind| tried.iter().any(|(other, _)| *other == kind);
     let meant = match named_kind {

@@ -24,12 +24,13 @@ pub fn of<'a>(
     if let Some(diagnosis) = in_use(reader, object, &holds) {
         return Some(diagnosis);
     }
-    let mut evidence = None;
+    let (mut evidence, mut is_allowed) = (None, false);
     if !object.finalizers.is_empty() {
         evidence = Some(match admission::dry_run(reader, &object.name) {
             DryRun::Gone => return None,
             DryRun::Refused(words) => {
-                let evidence = format!("a dry run that removes the finalizers was refused: {words}");
+                let evidence =
+                    format!("a dry run that removes the finalizers was refused: {words}");
                 return Some(refused(object, words).with([evidence]));
             }
             DryRun::RefusedToItsKind(words) => {
@@ -38,15 +39,24 @@ pub fn of<'a>(
                 return Some(diagnosis.resting_on(Basis::Symptom));
             }
             DryRun::Inconclusive(words) => {
-                format!("a dry run could not show whether the removal is allowed: {words}")
+                format!(
+                    "a dry run could not show whether a webhook or a policy refuses the removal: {words}"
+                )
             }
             DryRun::Accepted => {
+                is_allowed = true;
                 "a dry run that removes the finalizers was accepted, so no webhook or policy is in the way".into()
             }
         });
     }
     if is_waiting {
         return None;
+    }
+    // With nothing left to protect and nothing in its way, only its controller can be at fault. A
+    // watcher may have looked just before that acts, and so never knows.
+    let protects_nothing = holds.iter().all(|hold| hold.removal_loses.is_some());
+    if protects_nothing && is_allowed && !reader.is_unattended() {
+        holds.iter_mut().for_each(|hold| hold.basis = Basis::Proof);
     }
     let diagnosis =
         not_deleted(object, &holds).unwrap_or_else(|| unreleased(reader, object, holds));
@@ -128,6 +138,14 @@ fn unreleased(reader: &mut Reader, object: &Object, holds: Vec<Hold>) -> Diagnos
         }
     }
 
+    if let Some(refusal) = diagnosis.quotes.iter().find_map(|quote| Refusal::in_words(&quote.text))
+    {
+        let summary =
+            format!("{}, and {} may be in the way.", held_by(name, &finalizers), refusal.who);
+        let mut refused = refusal.diagnosis(name, summary).with(diagnosis.evidence.clone());
+        refused.quotes.clone_from(&diagnosis.quotes);
+        return refused.resting_on(Basis::Symptom);
+    }
     if let Some(wait) = holds.iter().flat_map(|hold| &hold.waits).next() {
         let evidence =
             format!("it waits for {}, which could not be followed further", wait.on.name);
@@ -137,8 +155,8 @@ fn unreleased(reader: &mut Reader, object: &Object, holds: Vec<Hold>) -> Diagnos
         return diagnosis.with(["the kubelet has not said that its containers have ended".into()]);
     }
     // The object goes only if all are removed, so either that is safe or nothing is offered.
-    let Some(mut losses) = holds.iter().map(|hold| hold.removal_loses).collect::<Option<Vec<_>>>()
-    else {
+    let loses = |hold: &Hold| hold.removal_loses.filter(|_| hold.basis == Basis::Proof);
+    let Some(mut losses) = holds.iter().map(loses).collect::<Option<Vec<_>>>() else {
         return diagnosis;
     };
     losses.dedup();

@@ -26,6 +26,8 @@ const LONGEST_QUIET_PAUSE: Nanos = 60 * SECOND;
 const CONFIRMATION: Nanos = 20 * SECOND;
 /// After an outage of the API, controllers need this long to elect a leader and fill their caches.
 const CATCHING_UP: Nanos = 20 * SECOND;
+/// A controller's own watch may back off for up to a minute more, so none is suspected before this.
+const RECONNECTING: Nanos = 90 * SECOND;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Report {
@@ -216,6 +218,7 @@ impl Watch {
             let may_pass = finding.as_ref().is_some_and(|held| self.may_pass(held));
             let Some(subject) = self.subjects.get_mut(uid) else { continue };
             reports.extend(match finding {
+                Some(_) if may_pass && now < self.returned + RECONNECTING => None,
                 Some(held) if !is_left_to_an_agent(&held) => subject.on_held(held, may_pass, now),
                 Some(held) if held.is_doubtful => None,
                 Some(_) => subject.on_moving(),

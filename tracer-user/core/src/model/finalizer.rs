@@ -23,6 +23,8 @@ pub enum Finalizer {
     JobTracking,
     /// The cloud's load balancer is deleted.
     LoadBalancer,
+    /// Any other of Kubernetes' own, or one whose name says so: nothing uses the object.
+    Protection,
     /// That of an operator, whose meaning is unknown.
     Other,
 }
@@ -42,7 +44,15 @@ impl Finalizer {
             "customresourcecleanup.apiextensions.k8s.io" => Self::DefinitionCleanup,
             "batch.kubernetes.io/job-tracking" => Self::JobTracking,
             "service.kubernetes.io/load-balancer-cleanup" => Self::LoadBalancer,
+            _ if protects(name) => Self::Protection,
             _ => Self::Other,
         }
     }
+}
+
+fn protects(name: &str) -> bool {
+    let domain = format!(".{}", name.split('/').next().unwrap_or_default());
+    domain.ends_with(".kubernetes.io")
+        || domain.ends_with(".k8s.io")
+        || name.ends_with("-protection")
 }

@@ -75,8 +75,8 @@ pub enum Select {
     All,
     /// The details of the attachments, or of the pods that have a claim.
     Storage,
-    /// The metadata of the pods on this node that are being deleted.
-    DeletedOn(String),
+    /// The metadata of the pods on this node.
+    OnNode(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

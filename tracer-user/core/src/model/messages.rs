@@ -51,6 +51,8 @@ pub enum Meaning {
     WebhookTimedOut,
     /// A webhook refused, whose name follows.
     WebhookRefused,
+    /// A definition's conversion webhook failed. The version and the kind follow.
+    ConversionFailed,
     /// An admission policy refused, whose name follows.
     PolicyRefused,
     /// A dry run was refused for being one, or for the caller's lack of rights.
@@ -120,6 +122,7 @@ const TABLE: &[(Meaning, &[&str])] = &[
     (Meaning::WebhookTimedOut, &["failed calling webhook \"", "handshake timeout"]),
     (Meaning::WebhookTimedOut, &["failed calling webhook \"", "timeout exceeded"]),
     (Meaning::WebhookRefused, &["admission webhook \""]),
+    (Meaning::ConversionFailed, &["conversion webhook for "]),
     (Meaning::PolicyRefused, &["validatingadmissionpolicy '"]),
     (Meaning::DryRunImpossible, &["cannot patch resource"]),
     (Meaning::DryRunImpossible, &["does not support dry run"]),

@@ -11,12 +11,32 @@ pub mod resource {
     pub const ATTACHMENT: &str = "volumeattachments.storage.k8s.io";
     pub const CLAIM: &str = "persistentvolumeclaim";
     pub const DEFINITION: &str = "customresourcedefinitions.apiextensions.k8s.io";
+    pub const INGRESS: &str = "ingresses.networking.k8s.io";
     pub const JOB: &str = "jobs.batch";
     pub const NAMESPACE: &str = "namespace";
     pub const NODE: &str = "node";
     pub const POD: &str = "pod";
+    pub const RESOURCE_CLAIM: &str = "resourceclaims.resource.k8s.io";
     pub const SECRET: &str = "secret";
+    pub const SERVICE: &str = "service";
+    pub const SERVICE_CIDR: &str = "servicecidrs.networking.k8s.io";
     pub const VOLUME: &str = "persistentvolume";
+
+    /// Those whose spec or status bears on a deletion.
+    pub const WITH_DETAILS: [&str; 12] = [
+        API_SERVICE,
+        ATTACHMENT,
+        DEFINITION,
+        INGRESS,
+        JOB,
+        NAMESPACE,
+        NODE,
+        POD,
+        RESOURCE_CLAIM,
+        SERVICE,
+        SERVICE_CIDR,
+        VOLUME,
+    ];
 }
 
 /// A kind of object that can be listed and deleted.
@@ -60,7 +80,12 @@ impl Kind {
         if !names.any(|own| own.eq_ignore_ascii_case(name)) {
             return false;
         }
-        let group = rest.strip_prefix(&format!("{}.", self.version)).unwrap_or(rest);
+        // Every version that is served has the same objects, so any will do.
+        let (first, after) = rest.split_once('.').unwrap_or((rest, ""));
+        let is_version = first
+            .strip_prefix('v')
+            .is_some_and(|number| number.starts_with(|digit: char| digit.is_ascii_digit()));
+        let group = if is_version && rest != self.group { after } else { rest };
         group.is_empty() || self.group == group || self.group.starts_with(&format!("{group}."))
     }
 }
@@ -183,7 +208,7 @@ pub enum Details {
     Pod(Box<PodDetails>),
     Volume(Box<VolumeDetails>),
     Attachment(Box<AttachmentDetails>),
-    /// Of a namespace, a node, a definition, an APIService or a Job.
+    /// Of any other kind that has details.
     Status(Box<Status>),
 }
 
@@ -224,6 +249,10 @@ pub struct Status {
     pub conditions: Vec<Condition>,
     /// A namespace has these in its spec, beside those in its metadata.
     pub finalizers: Vec<String>,
+    /// Only a Service or an Ingress can have one.
+    pub has_load_balancer: bool,
+    /// The pods that a ResourceClaim is reserved for.
+    pub reserved_for: Vec<ObjectName>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -11,6 +11,10 @@ pub fn culprit(culprit: &Culprit) -> String {
     if let Some(object) = object {
         return object.to_string();
     }
+    // It is a finalizer, a webhook or a policy, and the summary says which.
+    if kind == "object" {
+        return name.clone();
+    }
     if culprit.is_node() {
         return format!("the node, which is short of {name}");
     }

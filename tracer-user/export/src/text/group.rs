@@ -97,7 +97,11 @@ impl Style {
                 && self.other_fixes(other, &told.remedy, &told.blame.commands).is_empty()
         });
         let waits = more_of(sharing, "waits", "wait");
-        let mut rows = vec![format!("{waits} for the same {}:", printable(&culprit.kind))];
+        let whom = match culprit.kind.as_str() {
+            "object" => words::culprit(culprit),
+            kind => format!("the same {kind}"),
+        };
+        let mut rows = vec![format!("{waits} for {}:", printable(&whom))];
         let names: BTreeSet<String> = alike.iter().map(|each| printable(&each.title())).collect();
         rows.extend(wrapped(names).iter().map(|row| format!("  {row}")));
         for finding in different {
@@ -149,7 +153,9 @@ impl Style {
             };
         }
         let (shared, new): (Vec<_>, Vec<_>) = own.iter().partition(|each| commands.contains(each));
-        let label = if shared.is_empty() { "Fix:" } else { "Same fix, but with:" };
+        // The removal of a finalizer comes with a condition, which a bare command would lose.
+        let stands_alone = shared.is_empty() && finding.cause != Cause::FinalizerHeld;
+        let label = if stands_alone { "Fix:" } else { "Same fix, but with:" };
         new.into_iter().map(|command| labelled(label, &words::command(command))).collect()
     }
 }

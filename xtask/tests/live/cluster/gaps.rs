@@ -5,7 +5,7 @@ use serde_json::json;
 use xtask::lab::api_server::{FOLDER, User};
 use xtask::objects::{FINALIZER, custom, held_by, object};
 
-use super::{Answer, cluster, finding, grant, plugin, subject, why_as, why_until};
+use super::{Answer, assert_no_patch, cluster, finding, grant, plugin, subject, why_as, why_until};
 
 #[test]
 fn every_kind_is_listed_or_said_to_be_unseen() -> Result<()> {
@@ -45,6 +45,14 @@ fn every_kind_is_listed_or_said_to_be_unseen() -> Result<()> {
     assert!(all.code == 1 && all.of_type("gap").is_empty(), "{all:?}");
     assert!(!String::from_utf8_lossy(&all.recording).contains("hunter2"));
     assert_eq!(subject(&finding(&lab, "gadget/old")?), "Gadget old");
+    assert!(why_as(&lab, User::Admin, "pvc")?.log.contains("pvc is a kind"));
+    let (unread, output) = std::io::pipe()?;
+    drop(unread);
+    let status = plugin(&lab, User::Admin)?
+        .args(["why", "-A", "--stuck-after=1s"])
+        .stdout(output)
+        .status()?;
+    assert_eq!(status.code(), Some(1), "a reader that has left is no all-clear");
 
     grant(&lab, "clusterrole", "get,list", "pods,namespaces")?;
     let sees_pods = |answer: &Answer| answer.lines.iter().all(|line| line["what"] != "pods");
@@ -63,6 +71,12 @@ fn every_kind_is_listed_or_said_to_be_unseen() -> Result<()> {
             "{output}"
         );
     }
+
+    // It may own an object of a kind that the guest cannot see.
+    grant(&lab, "role", "get,patch", "gadgets")?;
+    let partial = why_until(&lab, User::Guest, "gadget/old -n default", |answer| answer.code == 1)?;
+    assert_eq!(partial.lines[0]["certainty"], "likely");
+    assert_no_patch(&partial.lines[0]);
 
     lab.sh(&format!("kill -STOP $(cat {FOLDER}/pid)"))?;
     let slow = why_as(&lab, User::Admin, "crd/widgets.lab.invalid --request-timeout 1s")?;

@@ -4,9 +4,10 @@ use std::net::TcpListener;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use xtask::lab::Lab;
 use xtask::lab::api_server::User;
+use xtask::lab::{Lab, wait_for};
 use xtask::objects::{FINALIZER, custom, held_by, node, object, pod};
+use xtask::tracer::patience;
 
 use super::{assert_no_patch, blame, cluster, finding, run_command, why_until};
 
@@ -114,7 +115,19 @@ fn a_job_a_load_balancer_and_a_node_each_get_their_own_answer() -> Result<()> {
     let balanced = finding(&lab, "svc/shop")?;
     assert_eq!(balanced["quotes"], json!([{"from": "service-controller", "text": error}]));
     assert_no_patch(&balanced);
-    assert_no_patch(&finding(&lab, "pod/forced")?);
+    let spec = json!({"type": "LoadBalancer", "ports": [{"port": 80}]});
+    lab.create_objects(&[
+        held_by(FINALIZER, object("v1", "Service", "other", json!({"spec": spec}))),
+        held_by(FINALIZER, node("draining", "True", "")),
+        pod("budgeted", "draining"),
+    ])?;
+    lab.begin_deletion("service/other node/draining")?;
+    assert!(
+        finding(&lab, "node/draining")?["evidence"].to_string().contains("budgeted is still on it")
+    );
+    for target in ["pod/forced", "svc/other", "node/draining"] {
+        assert_no_patch(&finding(&lab, target)?);
+    }
 
     for (name, expected) in [
         ("stalled", "daemon-stalled likely sick: Pod stalled -node-> Node sick not-ready"),
@@ -128,6 +141,31 @@ fn a_job_a_load_balancer_and_a_node_each_get_their_own_answer() -> Result<()> {
     run_command(&lab, &finding(&lab, "pod/orphaned")?)?;
     lab.start_controllers("podgc")?;
     lab.wait_until_gone("pod/cut-off pod/orphaned")
+}
+
+#[test]
+fn a_conversion_webhook_that_is_down_is_suspected_of_holding_its_definition() -> Result<()> {
+    let lab = cluster()?;
+    lab.define("v1", "Widget")?;
+    lab.create_objects(&[custom("v1", "Widget", "old")])?;
+    let version = |name: &str, is_stored: bool| {
+        let schema = json!({"openAPIV3Schema": {"type": "object"}});
+        json!({"name": name, "served": true, "storage": is_stored, "schema": schema})
+    };
+    let webhook = json!({"conversionReviewVersions": ["v1"], "clientConfig": {"url": "https://127.0.0.1:1/"}});
+    let conversion = json!({"strategy": "Webhook", "webhook": webhook});
+    let patch = json!({"spec": {"versions": [version("v1", false), version("v2", true)], "conversion": conversion}});
+    lab.kubectl(&format!("patch crd widgets.lab.invalid --type=merge -p '{patch}'"))?;
+    wait_for("the new version", patience(), || lab.kubectl("get --raw /apis/lab.invalid/v2"))?;
+    lab.begin_deletion("crd widgets.lab.invalid")?;
+
+    let is_blamed =
+        |line: &Value| line["summary"].to_string().contains("the conversion webhook for");
+    let words = "crd/widgets.lab.invalid --request-timeout 2s";
+    let answer = why_until(&lab, User::Admin, words, |answer| answer.lines.iter().any(is_blamed))?;
+    assert!(answer.lines[0]["remedy"].to_string().contains("spec.conversion"), "{answer:?}");
+    assert_no_patch(&answer.lines[0]);
+    Ok(())
 }
 
 #[test]

@@ -85,6 +85,46 @@ fn a_claim_in_use_and_its_volume_lead_to_the_pod_and_never_to_a_patch() -> Resul
 }
 
 #[test]
+fn kubernetes_other_protections_are_never_stripped() -> Result<()> {
+    let lab = cluster()?;
+    let request = json!({"name": "gpu", "exactly": {"deviceClassName": "gpu"}});
+    let device = object(
+        "resource.k8s.io/v1",
+        "ResourceClaim",
+        "gpu",
+        json!({"spec": {"devices": {"requests": [request]}}}),
+    );
+    let class = json!({"driverName": "disk.lab.invalid", "parameters": {"speed": "high"}});
+    lab.create_objects(&[
+        node("far", "True", ""),
+        pod("trainer", "far"),
+        held_by("resource.kubernetes.io/delete-protection", device),
+        held_by(
+            "kubernetes.io/vac-protection",
+            object("storage.k8s.io/v1", "VolumeAttributesClass", "fast", class),
+        ),
+        held_by("snapshot.storage.kubernetes.io/pvc-as-source-protection", claim("source")),
+    ])?;
+    let result =
+        json!({"request": "gpu", "driver": "gpu.lab.invalid", "pool": "far", "device": "gpu-0"});
+    let user = json!({"resource": "pods", "name": "trainer", "uid": lab.uid("pod trainer")?});
+    lab.set_status(
+        "resourceclaim gpu",
+        json!({"allocation": {"devices": {"results": [result]}}, "reservedFor": [user]}),
+    )?;
+    lab.begin_deletion("resourceclaim/gpu vac/fast pvc/source")?;
+
+    let all = why_until(&lab, User::Admin, "-A", |answer| answer.lines.len() == 3)?;
+    all.lines.iter().for_each(assert_no_patch);
+    assert_eq!(
+        blame(&all.lines[2]),
+        "object-in-use proven trainer: ResourceClaim gpu -pod-> Pod trainer not-deleted"
+    );
+    assert_eq!([&all.lines[0]["certainty"], &all.lines[1]["certainty"]], ["likely"; 2]);
+    Ok(())
+}
+
+#[test]
 fn with_no_controller_only_what_protects_nothing_may_be_stripped() -> Result<()> {
     let lab = cluster()?;
     let source = json!({"persistentVolumeName": "disk"});

@@ -152,6 +152,13 @@ fn an_ephemeral_claim_is_in_use_only_by_its_own_pod_until_that_is_shut_down() {
 }
 
 #[test]
+fn a_name_that_looks_like_a_flag_stays_a_name() {
+    let objects = [deleted(object("ConfigMap", "--all"), &["example.com/x"])];
+    let commands = held(&objects, about("configmaps.v2beta1/--all"))[0].diagnosis().commands();
+    assert!(commands[0].run.starts_with("kubectl patch configmap/--all -n prod "), "{commands:?}");
+}
+
+#[test]
 fn an_unattended_question_never_asks_for_a_secret() {
     let objects = [
         deleted(object("Namespace", "prod"), &[]),

@@ -29,7 +29,7 @@ fn guarded() -> Object {
 }
 
 #[test]
-fn a_proven_hold_is_told_at_its_deadline_and_looked_at_ever_less_often() {
+fn an_operators_hold_is_told_at_its_deadline_and_looked_at_ever_less_often() {
     let mut watch = Watch::new(STUCK_AFTER);
     let told = run(&mut watch, &[guarded()], 0..800);
     let later = [26, 56, 116, 236, 476, 716].map(|second| (second, "still"));
@@ -55,6 +55,12 @@ fn a_deletion_that_an_outage_has_held_up_gets_its_time_anew() {
     run(&mut watch, &[guarded()], 0..5);
     watch.on_api_return((DELETED + 100) * SECOND);
     assert_eq!(run(&mut watch, &[guarded()], 100..140), [(130, "held")]);
+
+    let unused =
+        deleted(object("PersistentVolumeClaim", "data"), &["kubernetes.io/pvc-protection"]);
+    let mut watch = Watch::new(STUCK_AFTER);
+    watch.on_api_return((DELETED + 100) * SECOND);
+    assert_eq!(run(&mut watch, &[unused], 100..260), [(255, "held")]);
 }
 
 #[test]
