@@ -92,7 +92,7 @@ fn requests_since(lab: &Lab, earlier: usize) -> Result<String> {
 struct Timed {
     title: &'static str,
     command: Command,
-    /// How many it must print.
+    /// How many it must print of the objects that were made for it.
     lines: usize,
     seconds: Vec<f64>,
     requests: String,
@@ -108,7 +108,7 @@ impl Timed {
         let output = self.command.stderr(Stdio::null()).output()?;
         self.seconds.push(began.elapsed().as_secs_f64());
         let text = String::from_utf8(output.stdout)?;
-        let printed = text.lines().filter(|line| !line.is_empty()).count();
+        let printed = text.lines().filter(|line| line.contains("item-")).count();
         ensure!(printed == self.lines, "{} printed {printed} lines", self.title);
         self.requests = requests_since(lab, earlier)?;
         Ok(())
