@@ -19,7 +19,9 @@ const AT_ONCE: usize = 16;
 const SLOW: Duration = Duration::from_secs(1);
 /// No further dry run is sent this long after the first.
 const LONGEST_DRY_RUNS: Duration = Duration::from_secs(30);
-const PROGRESS_EVERY: Duration = Duration::from_secs(2);
+/// Progress is first told after this, and then after pauses that double up to the longest.
+const FIRST_PROGRESS: Duration = Duration::from_secs(2);
+const LONGEST_PAUSE: Duration = Duration::from_secs(16);
 
 pub(crate) fn unix_nanos() -> Nanos {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, nanos)
@@ -81,7 +83,8 @@ impl Asking {
         let (mut queue, mut sent) = (VecDeque::new(), BTreeSet::new());
         let (mut under_way, mut answered) = (FuturesUnordered::new(), 0);
         let (mut kinds, mut first_dry_run, mut is_outdated) = (None, None, true);
-        let mut progress = Progress::start(self.inquiry.question());
+        let is_awaited = !matches!(self.inquiry.question(), Question::Objects { .. });
+        let mut progress = Progress::new();
         loop {
             if is_outdated || (queue.is_empty() && under_way.is_empty()) {
                 queue = self
@@ -114,7 +117,7 @@ impl Asking {
                     answered += 1;
                     is_outdated = took > SLOW && matches!(query, Query::DryRun { .. });
                 }
-                () = progress.is_due() => {
+                () = progress.is_due(), if is_awaited => {
                     let what = if first_dry_run.is_some() { "requests and dry runs" } else { "requests" };
                     let all = sent.len() + queue.len();
                     log::info!("asking the API server: {answered} of {all} {what} are answered");
@@ -138,21 +141,19 @@ impl Asking {
 }
 
 /// Tells when to say that long work goes on.
-pub(crate) struct Progress(Option<tokio::time::Instant>);
+pub(crate) struct Progress {
+    next: tokio::time::Instant,
+    pause: Duration,
+}
 
 impl Progress {
     pub fn new() -> Self {
-        Self(Some(tokio::time::Instant::now() + PROGRESS_EVERY))
-    }
-
-    /// Nobody waits for a question that is asked unattended.
-    fn start(question: &Question) -> Self {
-        if matches!(question, Question::Objects { .. }) { Self(None) } else { Self::new() }
+        Self { next: tokio::time::Instant::now() + FIRST_PROGRESS, pause: FIRST_PROGRESS }
     }
 
     pub async fn is_due(&mut self) {
-        let Some(next) = self.0 else { return std::future::pending().await };
-        tokio::time::sleep_until(next).await;
-        *self = Self::new();
+        tokio::time::sleep_until(self.next).await;
+        self.next += self.pause;
+        self.pause = (2 * self.pause).min(LONGEST_PAUSE);
     }
 }

@@ -169,20 +169,23 @@ impl Watcher {
                 for uid in unlisted {
                     self.gone(uid, false).await;
                 }
+                self.on_contact().await;
             }
             Change::Changed { object, is_live } => self.changed(&object, is_live).await,
             Change::Gone { object, is_live } => {
                 self.changed(&object, is_live).await;
                 self.gone(object.metadata().uid.clone(), is_live).await;
             }
-            Change::Open => {
-                if self.available == Some(false) {
-                    log::info!("watching the API again");
-                }
-                self.set_available(true).await;
-            }
+            Change::Open => self.on_contact().await,
             Change::Broken(error) => self.on_break(&error).await,
         }
+    }
+
+    async fn on_contact(&mut self) {
+        if self.available == Some(false) {
+            log::info!("watching the API again");
+        }
+        self.set_available(true).await;
     }
 
     async fn on_break(&mut self, error: &Error) {

@@ -8,6 +8,7 @@ use super::hold::{self, Wait};
 use super::reader::Reader;
 use super::{Error, dependents, pod, target, verdict};
 use crate::model::answer::{Gap, Link};
+use crate::model::api::ObjectName;
 use crate::model::cause::Certainty;
 use crate::model::inquiry::{Question, Select};
 use crate::model::objects::{Object, resource};
@@ -48,11 +49,7 @@ pub fn run(reader: &mut Reader) -> Result<Conclusion, Error> {
             search.around(object);
         }
         Question::Objects { objects, .. } => {
-            for name in objects {
-                if let Ok(Some(object)) = search.reader.get_again(name) {
-                    search.visit(object);
-                }
-            }
+            objects.iter().for_each(|name| search.named(name));
         }
     }
     Ok(search.conclusion)
@@ -70,6 +67,22 @@ impl<'a> Search<'_, 'a> {
         }
         self.conclusion.namespace = namespace.map(Into::into);
         Ok(())
+    }
+
+    fn named(&mut self, name: &ObjectName) {
+        let found = match self.reader.get_again(name) {
+            Ok(found) => found,
+            // One who may only list and watch its kind has the object from those.
+            Err(unread) if unread.is_forbidden() => {
+                let listed =
+                    self.reader.list(&name.resource, Some(&name.namespace), Select::Deleted);
+                listed.objects.into_iter().find(|object| object.name.uid == name.uid)
+            }
+            Err(_) => None,
+        };
+        if let Some(object) = found {
+            self.visit(object);
+        }
     }
 
     /// Looks below the object and, if nothing is being deleted there, at its owners and its namespace.

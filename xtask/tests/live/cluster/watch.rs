@@ -106,9 +106,9 @@ fn an_outage_and_deletions_that_take_their_time_raise_no_alarm() -> Result<()> {
         config_map("lasting"),
         config_map("interrupted"),
     ])?;
-    let kinds =
-        "namespaces,pods,persistentvolumes,volumeattachments,customresourcedefinitions,configmaps";
+    let kinds = "namespaces,pods,persistentvolumes,volumeattachments,customresourcedefinitions";
     grant(&lab, "clusterrole", "get,list,watch", kinds)?;
+    grant(&lab, "clusterrole", "list,watch", "configmaps")?;
     grant(&lab, "clusterrole", "get,list", "nodes,events")?;
     wait_for("the guest's rights", patience(), || lab.kubectl("auth can-i get nodes --as=guest"))?;
     let watcher = watcher(&lab, User::Guest, "", &["--kind=cm", "--no-dry-runs", "--no-events"])?;
