@@ -209,9 +209,13 @@ fn a_hung_pod_shows_its_cause_with_the_chart_and_without_it() -> Result<()> {
         code == 0 && streamed[0]["type"] == "ready" && streamed[0]["api"] == true,
         "{streamed:#?}"
     );
-    a_trace_is_recorded_and_drawn(node, folder.path(), &pod.name)?;
-    a_finalizer_does_not_hide_a_busy_volume(node, folder.path())?;
-    the_watcher_finds_a_held_claim(node, &collector)?;
+    // These mostly wait, so they run side by side.
+    std::thread::scope(|scope| {
+        let watcher = scope.spawn(|| the_watcher_finds_a_held_claim(node, &collector));
+        let trace = scope.spawn(|| a_trace_is_recorded_and_drawn(node, folder.path(), &pod.name));
+        a_finalizer_does_not_hide_a_busy_volume(node, folder.path())?;
+        watcher.join().unwrap().and(trace.join().unwrap())
+    })?;
     assert_eq!(one_off_pods(node)?, "");
 
     uninstall(node)?;
