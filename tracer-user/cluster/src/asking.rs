@@ -30,7 +30,6 @@ pub(crate) fn unix_nanos() -> Nanos {
 /// An inquiry, with all that it has been told.
 pub struct Asking {
     pub inquiry: Inquiry,
-    stuck_after: Nanos,
     /// Kept only for a recording.
     observations: Option<Vec<Observation>>,
     sends_dry_runs: bool,
@@ -41,7 +40,6 @@ impl Asking {
     pub fn new(question: Question, stuck_after: Duration, is_recorded: bool) -> Self {
         let mut asking = Self {
             inquiry: Inquiry::new(question, nanos(stuck_after)),
-            stuck_after: nanos(stuck_after),
             observations: is_recorded.then(Vec::new),
             sends_dry_runs: true,
             began: Instant::now(),
@@ -57,7 +55,7 @@ impl Asking {
     /// The header and the observations of its recording.
     pub fn recording(&self) -> (RunSettings, &[Observation]) {
         let settings = RunSettings {
-            stuck_after_ns: self.stuck_after,
+            stuck_after_ns: self.inquiry.stuck_after(),
             question: Some(self.inquiry.question().clone()),
             ..RunSettings::default()
         };

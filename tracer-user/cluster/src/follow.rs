@@ -10,6 +10,7 @@ use futures_util::StreamExt;
 use kube::api::{ListParams, VersionMatch, WatchEvent, WatchParams};
 use tokio::sync::mpsc::Sender;
 
+use crate::backoff::Backoff;
 use crate::objects::Listed;
 use crate::pages::Collection;
 use crate::{Cluster, Error};
@@ -56,18 +57,9 @@ pub enum Listing {
     Paged(u32),
 }
 
-/// Pauses that double, with a jitter that keeps a fleet from returning all at once.
-pub struct Backoff(Duration);
-
-impl Backoff {
-    pub fn new() -> Self {
-        Self(FIRST_PAUSE)
-    }
-
-    pub async fn pause(&mut self) {
-        tokio::time::sleep(self.0.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
-        self.0 = (2 * self.0).min(LONGEST_PAUSE);
-    }
+/// The pauses between tries at a list or a watch.
+pub fn backoff() -> Backoff {
+    Backoff::new(FIRST_PAUSE, LONGEST_PAUSE)
 }
 
 pub struct Follower<T, M> {
@@ -99,7 +91,7 @@ impl<T: Listed, M: Send> Follower<T, M> {
     }
 
     async fn keep_following(&self) {
-        let (mut backoff, mut version, mut must_list) = (Backoff::new(), None, true);
+        let (mut backoff, mut version, mut must_list) = (backoff(), None, true);
         let mut is_behind = false;
         loop {
             if must_list {
@@ -123,7 +115,7 @@ impl<T: Listed, M: Send> Follower<T, M> {
                 Ok(Ending::OnTime | Ending::Early) => {}
             }
             if began.elapsed() > LONGEST_PAUSE {
-                backoff = Backoff::new();
+                backoff.reset();
             }
             if is_behind {
                 backoff.pause().await;

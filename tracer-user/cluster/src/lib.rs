@@ -6,6 +6,7 @@
 
 mod access;
 pub mod asking;
+mod backoff;
 mod discovery;
 pub mod events;
 mod follow;

@@ -11,7 +11,7 @@ use termtrace_core::model::text::printable;
 use termtrace_core::model::time::Nanos;
 use tokio::sync::mpsc;
 
-use crate::follow::{Backoff, Change, Follower, Listing};
+use crate::follow::{self, Change, Follower, Listing};
 use crate::objects::Listed;
 use crate::pages::Collection;
 use crate::pod::Pod;
@@ -134,7 +134,7 @@ struct Watcher {
 
 impl Watcher {
     async fn run(mut self, node: LocalNode) {
-        let mut backoff = Backoff::new();
+        let mut backoff = follow::backoff();
         let name = loop {
             match self.cluster.own_node(&node).await {
                 Ok(name) => break name,

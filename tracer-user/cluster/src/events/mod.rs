@@ -219,8 +219,7 @@ impl Events {
             diagnosis.culprit.as_ref().and_then(|culprit| serde_json::to_string(culprit).ok());
         Event {
             metadata: ObjectMeta {
-                // The Events of an object that has no namespace are kept in this one.
-                namespace: Some(namespace.clone().unwrap_or("default".into())),
+                namespace: Some(about.events_namespace().into()),
                 annotations: culprit
                     .map(|text| BTreeMap::from([(CULPRIT_ANNOTATION.into(), text)])),
                 // Named here and not by the server, so that a second try cannot make a second Event.
@@ -264,11 +263,31 @@ mod tests {
     use std::time::SystemTime;
 
     use termtrace_core::model::answer::Culprit;
-    use termtrace_core::model::cause::Cause;
+    use termtrace_core::model::cause::{Cause, Trigger};
     use termtrace_core::model::identity::PodName;
     use termtrace_core::model::report::Step;
 
     use super::*;
+
+    /// A teardown that is known only by the step at which it is stuck.
+    pub fn stuck_at(pod: PodName, finding: Finding) -> Teardown {
+        Teardown {
+            sandbox: String::new(),
+            pod,
+            workload: None,
+            trace_id: [0; 16],
+            outcome: Outcome::Unfinished,
+            trigger: Trigger::Unknown,
+            trigger_detail: None,
+            partial: true,
+            start: finding.step.start,
+            duration: finding.step.duration,
+            steps: vec![finding.step.clone()],
+            waiting: Vec::new(),
+            diagnosis: Some(finding.diagnosis.clone()),
+            findings: vec![finding],
+        }
+    }
 
     /// The reasons of the Events for three pods that get stuck on this culprit and are then killed.
     fn reasons(culprit: Culprit) -> Vec<String> {
@@ -280,7 +299,7 @@ mod tests {
                 Step::stuck_since(StepName::Exit, SystemTime::UNIX_EPOCH, SystemTime::UNIX_EPOCH);
             let diagnosis =
                 Diagnosis::new(Cause::Unknown, String::new(), "").proven(culprit.clone());
-            let stuck = Teardown::stuck_at(PodName::default(), Finding { step, diagnosis });
+            let stuck = stuck_at(PodName::default(), Finding { step, diagnosis });
             let stuck = Teardown { sandbox: sandbox.into(), ..stuck };
             events.add(&Report::Progress(stuck.clone()), SECOND);
             events.add(&Report::Progress(stuck.clone()), SECOND);

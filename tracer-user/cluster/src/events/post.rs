@@ -9,6 +9,7 @@ use kube::Api;
 use tokio::sync::{Semaphore, mpsc};
 
 use super::ledger::Ticket;
+use crate::backoff::Backoff;
 use crate::{Cluster, Error};
 use termtrace_core::model::messages::Meaning;
 use termtrace_core::model::text::printable;
@@ -73,7 +74,8 @@ impl Poster {
     async fn post(&self, event: &Event) -> Result<(), Error> {
         let namespace = event.metadata.namespace.as_deref().unwrap_or_default();
         let api = Api::<Event>::namespaced(self.cluster.client.clone(), namespace);
-        let (mut tries, mut pause) = (1, self.first_pause);
+        let mut backoff = Backoff::new(self.first_pause, LONGEST_PAUSE * self.first_pause);
+        let mut tries = 1;
         loop {
             match self.cluster.ask(api.create(&Default::default(), event)).await {
                 Ok(_) => return Ok(()),
@@ -82,9 +84,8 @@ impl Poster {
                 Err(error) if tries == TRIES || !is_passing(&error) => return Err(error),
                 Err(_) => {}
             }
-            // The jitter keeps a fleet from returning all at once.
-            tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
-            (tries, pause) = (tries + 1, (2 * pause).min(LONGEST_PAUSE * self.first_pause));
+            backoff.pause().await;
+            tries += 1;
         }
     }
 }

@@ -7,6 +7,7 @@ use termtrace_core::model::cause::Cause;
 use termtrace_core::model::identity::PodName;
 use termtrace_core::model::report::Step;
 
+use super::tests::stuck_at;
 use super::*;
 use crate::tests::{PATIENCE, Request, StandIn};
 
@@ -22,7 +23,7 @@ fn stuck(name: &str) -> Report {
     let step = Step::stuck_since(StepName::Exit, SystemTime::UNIX_EPOCH, SystemTime::UNIX_EPOCH);
     let diagnosis = Diagnosis::new(Cause::Unknown, String::new(), "");
     let pod = PodName { namespace: "prod".into(), name: name.into(), uid: name.into() };
-    let teardown = Teardown::stuck_at(pod, Finding { step, diagnosis });
+    let teardown = stuck_at(pod, Finding { step, diagnosis });
     Report::Progress(Teardown { sandbox: name.into(), ..teardown })
 }
 

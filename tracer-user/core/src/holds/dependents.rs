@@ -2,6 +2,7 @@
 
 use super::hold::{Hold, Relation};
 use super::reader::{Listing, Reader};
+use crate::model::diagnosis::Basis;
 use crate::model::inquiry::Select;
 use crate::model::objects::{Object, resource};
 
@@ -77,7 +78,7 @@ pub fn foreground<'a>(reader: &mut Reader<'a>, owner: &'a Object, name: &'a str)
 /// Its removal by hand is never offered: the instances would stay in etcd, out of reach.
 pub fn definition<'a>(reader: &mut Reader<'a>, definition: &'a Object, name: &'a str) -> Hold<'a> {
     let advice = "kube-apiserver removes it once it has deleted every instance: read its log.";
-    let mut hold = Hold { advice: advice.into(), ..Hold::of_controller(name, "") };
+    let mut hold = Hold { basis: Basis::Elimination, ..Hold::advising(name, advice.into()) };
     if let Some(condition) = definition.complaint("Terminating") {
         hold = hold.quoting("kube-apiserver", &condition.message);
     }

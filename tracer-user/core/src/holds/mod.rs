@@ -67,6 +67,10 @@ impl Inquiry {
         &self.question
     }
 
+    pub fn stuck_after(&self) -> Nanos {
+        self.stuck_after
+    }
+
     /// The first observation is the clock.
     pub fn observe(&mut self, observation: Observation) {
         match observation.event {

@@ -297,11 +297,7 @@ impl<'a> Reader<'a> {
         object: &Object,
         reason: &str,
     ) -> Result<Vec<&'a Notice>, Unread<'a>> {
-        // The Events of an object that has no namespace are kept in this one.
-        let namespace = match object.name.namespace.as_str() {
-            "" => "default",
-            own => own,
-        };
+        let namespace = object.name.events_namespace();
         let gap = Gap::new("events", "");
         let query = Query::Events { namespace: namespace.into(), reason: reason.into() };
         let batch = match self.probe(query) {

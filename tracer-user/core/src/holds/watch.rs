@@ -71,8 +71,10 @@ struct Subject {
     unconfirmed: Option<(Blame, Nanos)>,
     /// How long that must last.
     confirmation: Nanos,
-    /// The last finding that was reported, and whether it still holds.
-    told: Option<Box<(Held, bool)>>,
+    /// The last finding that was reported.
+    told: Option<Box<Held>>,
+    /// Since then it has come to wait only for something that is within its time.
+    is_moving: bool,
 }
 
 pub struct Watch {
@@ -124,6 +126,7 @@ impl Watch {
                 unconfirmed: None,
                 confirmation: CONFIRMATION,
                 told: None,
+                is_moving: false,
             };
             self.subjects.insert(uid, subject);
         } else {
@@ -134,7 +137,7 @@ impl Watch {
     pub fn on_gone(&mut self, uid: &str, now: Nanos) -> Option<Report> {
         let subject = self.subjects.remove(uid)?;
         self.look_at_those_behind(uid, now);
-        let (held, _) = *subject.told?;
+        let held = *subject.told?;
         let age = now.saturating_sub(held.deletion.requested_unix_nanos());
         Some(Report::Gone(Held { age, ..held }))
     }
@@ -178,7 +181,7 @@ impl Watch {
 
     fn look_at_those_behind(&mut self, uid: &str, now: Nanos) {
         for subject in self.subjects.values_mut() {
-            let Some((held, true)) = subject.told.as_deref() else { continue };
+            let Some(held) = subject.held() else { continue };
             let mut links = held.waiting.iter().chain(&held.end.diagnosis.chain);
             let is_in_chain =
                 links.any(|link| link.object.as_ref().is_some_and(|its| its.uid == uid));
@@ -200,7 +203,7 @@ impl Watch {
         due.sort_by_key(|subject| subject.next_look);
         due.truncate(MOST_IN_A_LOOK);
         for subject in &mut due {
-            let is_held = matches!(subject.told.as_deref(), Some((_, true)));
+            let is_held = subject.held().is_some();
             let longest = if is_held { LONGEST_PAUSE } else { LONGEST_QUIET_PAUSE };
             subject.next_look = now + subject.pause;
             subject.pause = (2 * subject.pause).min(longest);
@@ -246,10 +249,14 @@ fn is_left_to_an_agent(held: &Held) -> bool {
 }
 
 impl Subject {
+    /// The finding that was reported, while it holds.
+    fn held(&self) -> Option<&Held> {
+        self.told.as_deref().filter(|_| !self.is_moving)
+    }
+
     fn on_held(&mut self, held: Held, may_pass: bool, now: Nanos) -> Option<Report> {
         let blame = Blame::of(&held);
-        let is_told =
-            matches!(self.told.as_deref(), Some((told, true)) if Blame::of(told) == blame);
+        let is_told = self.held().is_some_and(|told| Blame::of(told) == blame);
         // What has held it may just have let go, so the next thing in its way gets time too.
         if !is_told && (may_pass || self.told.is_some()) {
             let since = match &self.unconfirmed {
@@ -263,13 +270,14 @@ impl Subject {
             }
         }
         self.unconfirmed = None;
-        self.told = Some(Box::new((held.clone(), true)));
+        (self.told, self.is_moving) = (Some(Box::new(held.clone())), false);
         Some(if is_told { Report::Still(held) } else { Report::Held(held) })
     }
 
     fn on_moving(&mut self) -> Option<Report> {
         self.unconfirmed = None;
-        let (held, is_held) = self.told.as_deref_mut()?;
-        std::mem::take(is_held).then(|| Report::Moving(held.subject.clone()))
+        let subject = self.held()?.subject.clone();
+        self.is_moving = true;
+        Some(Report::Moving(subject))
     }
 }

@@ -128,6 +128,11 @@ impl ObjectName {
         if self.resource == resource::NAMESPACE { &self.name } else { &self.namespace }
     }
 
+    /// The namespace that keeps its Events, also if it has none itself.
+    pub fn events_namespace(&self) -> &str {
+        if self.namespace.is_empty() { "default" } else { &self.namespace }
+    }
+
     /// For the `object` of a line, which is null for a pod.
     pub fn unless_pod(&self) -> Option<Self> {
         if self.is_pod() { None } else { Some(self.clone()) }

@@ -89,26 +89,6 @@ pub struct Teardown {
 }
 
 impl Teardown {
-    /// One that is known only by the step at which it is stuck.
-    pub fn stuck_at(pod: PodName, finding: Finding) -> Self {
-        Self {
-            sandbox: String::new(),
-            pod,
-            workload: None,
-            trace_id: [0; 16],
-            outcome: Outcome::Unfinished,
-            trigger: Trigger::Unknown,
-            trigger_detail: None,
-            partial: true,
-            start: finding.step.start,
-            duration: finding.step.duration,
-            steps: vec![finding.step.clone()],
-            waiting: Vec::new(),
-            diagnosis: Some(finding.diagnosis.clone()),
-            findings: vec![finding],
-        }
-    }
-
     /// Whether its duration is that of a whole teardown.
     pub fn is_measured(&self) -> bool {
         self.outcome != Outcome::Unfinished && !self.partial
