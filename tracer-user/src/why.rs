@@ -37,12 +37,13 @@ pub async fn run(mut args: commands::Why, console: Console) -> Result<ExitCode, 
     let access = Access::from(args.api.clone());
     let cluster = access.connect_if_possible().await?;
     let answer = match (Node::survey(), cluster) {
-        (node, cluster) if args.all_namespaces => {
-            of_the_cluster(&question, node.ok(), &cluster?, &args.state_dir).await?
-        }
+        (_, Err(reason)) if args.all_namespaces => return Err(reason.into()),
         // A laptop may run a containerd of its own.
         (Ok(node), Ok(cluster)) if node.is_no_kubernetes_node() => {
             from_afar(&question, &cluster, &args.state_dir).await?
+        }
+        (Ok(node), Ok(cluster)) if args.all_namespaces => {
+            of_the_cluster(&question, node, &cluster, &args.state_dir).await?
         }
         (Ok(mut node), cluster) => {
             let cluster = add_api(&mut node, cluster, &access, &args).await;
@@ -103,16 +104,13 @@ async fn from_afar(
     Ok(found?)
 }
 
-/// All that the API holds and, on a node, all that is stuck there.
+/// All that the API holds, and all that is stuck on this node.
 async fn of_the_cluster(
     question: &Question,
-    node: Option<Node>,
+    mut node: Node,
     cluster: &Cluster,
     state_dir: &Path,
 ) -> Result<Merged, Error> {
-    let Some(mut node) = node.filter(|node| !node.is_no_kubernetes_node()) else {
-        return from_afar(question, cluster, state_dir).await;
-    };
     let mut asking = ask_the_api(question, cluster).await;
     match api::own_pods(cluster, node.pods()).await {
         Ok((name, objects)) => node.add_api(name, objects),
