@@ -71,18 +71,24 @@ pub struct Retention {
     /// When the last step ended, unless one is still open.
     pub quiet_since: Option<Nanos>,
     has_alarms: bool,
-    has_new_container: bool,
+    /// When the newest container was created, if one has joined the pod since the last judgement.
+    new_container: Option<Nanos>,
 }
 
 impl Retention {
-    pub fn new(pod: &Pod, steps: &[StepSpan], has_alarms: bool, has_new_container: bool) -> Self {
+    pub fn new(
+        pod: &Pod,
+        steps: &[StepSpan],
+        has_alarms: bool,
+        new_container: Option<Nanos>,
+    ) -> Self {
         let last_end = steps.iter().filter_map(|step| step.end).map(|end| end.at).max();
         let is_quiet = !steps.iter().any(StepSpan::is_open);
         Self {
             pod_lives_on: !pod.sandbox_is_stopping() && !pod.is_deleted_in_api(),
             quiet_since: is_quiet.then_some(last_end.unwrap_or(0)),
             has_alarms,
-            has_new_container,
+            new_container,
         }
     }
 
@@ -95,9 +101,12 @@ impl Retention {
         if !self.pod_lives_on {
             return None;
         }
-        // A new container shows that the stops before it were restarts.
+        // A new container shows that the stops before it were restarts. It joins its pod only when
+        // its bundle is read, which may be after its own stop and those of its siblings.
+        let exit = container.exit_begun();
+        let was_succeeded = exit.zip(self.new_container).is_some_and(|(exit, new)| exit.at < new);
         let is_still_stuck = self.has_alarms && self.quiet_since.is_none();
-        if self.has_new_container && !is_still_stuck {
+        if was_succeeded && !is_still_stuck {
             return Some(0);
         }
         Some(self.quiet_since? + self.sandbox_wait(container))

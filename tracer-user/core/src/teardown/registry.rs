@@ -233,7 +233,9 @@ impl Registry {
             return false;
         }
         let Some(container) = self.unassigned.remove(&identity.id) else { return false };
-        tracker.on_container_added(container.coverage().is_whole());
+        if !identity.is_sandbox() {
+            tracker.on_workload_added(&container);
+        }
         tracker.pod.add_container(identity, container);
         self.pod_of.insert(identity.id.clone(), key.clone());
         true

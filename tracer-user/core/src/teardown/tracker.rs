@@ -41,7 +41,8 @@ pub struct Tracker {
     /// The steps whose end has been reported. A `signal` can end twice, so it has its start too.
     reported_ends: BTreeSet<(StepId, Nanos)>,
     wake: Option<Nanos>,
-    has_new_container: bool,
+    /// When the newest container was created, if one has joined since the last judgement.
+    new_container: Option<Nanos>,
 }
 
 impl Tracker {
@@ -83,9 +84,11 @@ impl Tracker {
         self.pacing.forget_blocker();
     }
 
-    /// `is_new` is false for a container that may have been there all along.
-    pub fn on_container_added(&mut self, is_new: bool) {
-        self.has_new_container = is_new;
+    pub fn on_workload_added(&mut self, container: &Container) {
+        // One that was found on the node may have been there all along.
+        if container.coverage().is_whole() {
+            self.new_container = self.new_container.max(Some(container.known_since()));
+        }
     }
 
     pub fn on_evidence(&mut self, at: Nanos, state: &PodState) {
@@ -342,8 +345,7 @@ impl Tracker {
         out: &mut Output,
     ) -> Vec<(String, Container)> {
         let has_alarms = !self.alarms.is_empty();
-        let has_new_container = std::mem::take(&mut self.has_new_container);
-        let retention = Retention::new(&self.pod, steps, has_alarms, has_new_container);
+        let retention = Retention::new(&self.pod, steps, has_alarms, self.new_container.take());
         let (mut expired, mut later, mut one_had_run) = (Vec::new(), Vec::new(), false);
         for (id, container) in self.pod.containers_by_id() {
             match retention.expiry(container) {
