@@ -27,7 +27,7 @@ pub fn sched_process_exec(ctx: RawTracePointContext) -> u32 {
     let parent_pid = parent.pid();
     let parent_role = role_of(parent_pid);
     let of_runtime = parent_role == role::DAEMON || parent_role == role::SHIM;
-    if of_runtime && task.mount_namespace() != parent.mount_namespace() {
+    if of_runtime && !task.runs_beside(parent) {
         // A workload: nothing of it is read. User space adds the first processes that share a
         // pid namespace, which look like an exec from here.
         if parent_role == role::SHIM && task.is_namespace_init() {

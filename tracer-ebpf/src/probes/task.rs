@@ -64,7 +64,7 @@ impl Task {
     }
 
     #[inline(always)]
-    pub fn mount_namespace(self) -> u32 {
+    fn mount_namespace(self) -> u32 {
         field(field(field(self.0, Fact::TaskNsproxy), Fact::NsproxyMountNs), Fact::MountNsInode)
     }
 
@@ -72,6 +72,16 @@ impl Task {
     #[inline(always)]
     pub fn is_on_node(self) -> bool {
         is_node_namespace(self.mount_namespace())
+    }
+
+    /// Whether it is in its parent's mount namespace. A thread that exits gives up its namespaces
+    /// before its children, as the one that starts a shim does at once.
+    #[inline(always)]
+    pub fn runs_beside(self, parent: Self) -> bool {
+        match parent.mount_namespace() {
+            0 => self.is_on_node(),
+            inode => inode == self.mount_namespace(),
+        }
     }
 
     #[inline(always)]

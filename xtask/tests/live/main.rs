@@ -25,6 +25,7 @@ mod load;
 mod logs;
 mod look_alikes;
 mod otlp;
+mod probes;
 mod runtimes;
 mod secrets;
 mod state;

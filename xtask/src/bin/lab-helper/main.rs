@@ -1,6 +1,7 @@
 //! The workload in the lab's containers. Each mode prints `ready` once its signals are set up.
 
 mod act;
+mod dying_parent;
 mod fuse;
 
 use std::fs::File;
@@ -16,7 +17,7 @@ use signal_hook::iterator::Signals;
 
 const USAGE: &str = "usage: lab-helper pause | clean | threads | drain SECONDS | stubborn \
     | sigwait SECONDS | ignore | write-in-thread PATH | dead-fuse MOUNTPOINT | imitate CONTAINER \
-    | act ACTION...";
+    | dying-parent COMMAND | act ACTION...";
 
 fn main() -> Result<()> {
     let args: Vec<String> = std::env::args().skip(1).collect();
@@ -35,6 +36,7 @@ fn main() -> Result<()> {
         ["write-in-thread", path] => write_in_thread(path),
         ["imitate", container] => imitate_a_shim(container),
         ["dead-fuse", mountpoint] => dead_fuse(mountpoint),
+        ["dying-parent", command] => dying_parent::run(command),
         ["act", ref actions @ ..] => act::run(actions),
         _ => bail!(USAGE),
     }
