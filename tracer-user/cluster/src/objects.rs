@@ -117,6 +117,7 @@ impl Whole {
                 has_load_balancer: self.spec["type"] == "LoadBalancer"
                     || self.status["loadBalancer"]["ingress"][0].is_object(),
                 reserved_for: self.reserved_for(),
+                managed_by: self.spec["managedBy"].as_str().map(Into::into),
             })),
         };
         self.metadata.object(kind, Some(details))

@@ -214,6 +214,7 @@ pub fn job_tracking<'a>(reader: &mut Reader<'a>, pod: &'a Object, name: &'a str)
     let Some(job) = found.filter(|job| job.name.uid == owner.uid) else {
         return hold.noting(format!("its Job {} has gone", owner.name)).safe_to_remove(LOSES);
     };
+    let hold = of_another_controller(job, name).unwrap_or(hold);
     if job.is_deleted() || job.complaint("Complete").or(job.complaint("Failed")).is_some() {
         return hold.noting(format!("{} has ended", job.name)).safe_to_remove(LOSES);
     }
@@ -221,6 +222,17 @@ pub fn job_tracking<'a>(reader: &mut Reader<'a>, pod: &'a Object, name: &'a str)
         "{} has yet to count it, and might run it again if the finalizer were removed",
         job.name
     );
-    Hold { culprit: Some(Culprit::of_object(&job.name)), basis: Basis::Symptom, ..hold }
-        .noting(evidence)
+    let culprit = hold.culprit.clone().unwrap_or_else(|| Culprit::of_object(&job.name));
+    Hold { culprit: Some(culprit), basis: Basis::Symptom, ..hold }.noting(evidence)
+}
+
+/// kube-controller-manager leaves the pods of such a Job alone, even once it has ended.
+fn of_another_controller<'a>(job: &Object, finalizer: &'a str) -> Option<Hold<'a>> {
+    const BUILT_IN: &str = "kubernetes.io/job-controller";
+    let manager = job.status()?.managed_by.as_deref().filter(|manager| *manager != BUILT_IN)?;
+    let advice = format!(
+        "{} is managed by {manager}, which removes it: check that this controller runs, and read its log.",
+        job.name
+    );
+    Some(Hold { culprit: Some(Culprit::object(manager)), ..Hold::advising(finalizer, advice) })
 }

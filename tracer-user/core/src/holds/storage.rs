@@ -98,7 +98,7 @@ fn waiting_for_attachments<'a>(
     hold.waiting_for(Relation::Attachment, attachments.objects)
 }
 
-/// Its removal by hand is never offered: the storage would stay behind, with its data.
+/// Its removal by hand is never offered: storage that is to be deleted would stay behind, with its data.
 pub fn provisioner<'a>(reader: &mut Reader<'a>, volume: &'a Object, name: &'a str) -> Hold<'a> {
     let advice = "The volume's provisioner removes it once it has deleted the storage: check that it runs, and read its log. \
         Without the finalizer, the storage would be left behind.";
@@ -110,6 +110,11 @@ pub fn provisioner<'a>(reader: &mut Reader<'a>, volume: &'a Object, name: &'a st
     }
     let driver = volume.volume().map(|details| &details.driver).filter(|name| !name.is_empty());
     hold.culprit = driver.map(|name| Culprit::driver(name));
+    if volume.volume().is_some_and(|details| !details.is_deleted_with_claim) {
+        let advice = "The volume's reclaim policy keeps its storage, so its provisioner has only to remove the finalizer: \
+            check that it runs, and read its log.";
+        return Hold { advice: advice.into(), ..hold };
+    }
     for notice in reader.notices(volume, "VolumeFailedDelete").unwrap_or_default() {
         hold = Hold { basis: Basis::Proof, ..hold }.quoting(&notice.from, &notice.text);
     }

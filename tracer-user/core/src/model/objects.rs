@@ -253,6 +253,9 @@ pub struct Status {
     pub has_load_balancer: bool,
     /// The pods that a ResourceClaim is reserved for.
     pub reserved_for: Vec<ObjectName>,
+    /// The controller that a Job is left to, if it names one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub managed_by: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -66,15 +66,45 @@ fn foreground_deletion_and_a_definition_lead_to_the_object_that_holds_them() -> 
     lab.wait_until_gone(words)
 }
 
-#[test]
-fn a_job_a_load_balancer_and_a_node_each_get_their_own_answer() -> Result<()> {
-    const TRACKING: &str = "batch.kubernetes.io/job-tracking";
-    let lab = cluster()?;
+const TRACKING: &str = "batch.kubernetes.io/job-tracking";
+
+fn job(name: &str) -> Value {
     let mut template = json!({"spec": pod("any", "")["spec"]});
     template["spec"]["restartPolicy"] = "Never".into();
+    object("batch/v1", "Job", name, json!({"spec": {"template": template}}))
+}
+
+#[test]
+fn a_job_that_names_its_controller_leads_to_that_one() -> Result<()> {
+    let lab = cluster()?;
+    for (name, manager, culprit, controller) in [
+        ("queued", "lab.invalid/queue", "lab.invalid/queue", "lab.invalid/queue"),
+        ("plain", "kubernetes.io/job-controller", "plain", "kube-controller-manager"),
+    ] {
+        let mut job = job(name);
+        job["spec"]["managedBy"] = manager.into();
+        lab.create_objects(&[job])?;
+        let pod = held_by(TRACKING, pod(name, ""));
+        lab.create_objects(&[owned_by(&lab, "batch/v1", "Job", name, pod)?])?;
+        lab.begin_deletion(&format!("pod/{name}"))?;
+
+        let held = finding(&lab, &format!("pod/{name}"))?;
+        assert_eq!(
+            blame(&held),
+            format!("finalizer-held likely {culprit}: Pod {name} -finalizer->")
+        );
+        assert!(held["remedy"].as_str().unwrap().contains(controller), "{held:#}");
+        assert_no_patch(&held);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_job_a_load_balancer_and_a_node_each_get_their_own_answer() -> Result<()> {
+    let lab = cluster()?;
     let spec = json!({"type": "LoadBalancer", "ports": [{"port": 80}]});
     lab.create_objects(&[
-        object("batch/v1", "Job", "report", json!({"spec": {"template": template}})),
+        job("report"),
         held_by(
             "service.kubernetes.io/load-balancer-cleanup",
             object("v1", "Service", "shop", json!({"spec": spec})),

@@ -132,13 +132,16 @@ fn with_no_controller_only_what_protects_nothing_may_be_stripped() -> Result<()>
     let attachment =
         object("storage.k8s.io/v1", "VolumeAttachment", "csi-1", json!({"spec": spec}));
     let provisioner = "external-provisioner.volume.kubernetes.io/finalizer";
+    let mut provisioned = volume("provisioned");
+    provisioned["spec"]["persistentVolumeReclaimPolicy"] = "Delete".into();
     lab.create_objects(&[
         claim("unused"),
         held_by(ATTACHER, volume("disk")),
         held_by(ATTACHER, attachment),
-        held_by(provisioner, volume("provisioned")),
+        held_by(provisioner, provisioned),
+        held_by(provisioner, volume("retained")),
     ])?;
-    lab.begin_deletion("pvc/unused pv/disk pv/provisioned")?;
+    lab.begin_deletion("pvc/unused pv/disk pv/provisioned pv/retained")?;
 
     let attached = finding(&lab, "pv/disk")?;
     assert_eq!(
@@ -161,7 +164,13 @@ fn with_no_controller_only_what_protects_nothing_may_be_stripped() -> Result<()>
         json!([{"from": "disk.lab.invalid", "text": format!("{error}(withheld)")}])
     );
     assert!(detaching["evidence"].to_string().contains("node gone is no longer in the cluster"));
-    for finding in [&attached, &detaching, &finding(&lab, "pv/provisioned")?] {
+    let (provisioned, retained) = (finding(&lab, "pv/provisioned")?, finding(&lab, "pv/retained")?);
+    for (finding, words) in
+        [(&provisioned, "deleted the storage"), (&retained, "keeps its storage")]
+    {
+        assert!(finding["remedy"].as_str().unwrap().contains(words), "{finding:#}");
+    }
+    for finding in [&attached, &detaching, &provisioned, &retained] {
         assert_no_patch(finding);
     }
 
