@@ -118,6 +118,7 @@ struct ContainerStatus {
 #[serde(default)]
 struct State {
     waiting: Option<Waiting>,
+    running: Option<IgnoredAny>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -149,8 +150,12 @@ impl Pod {
 
     /// `trimmed` is from [`Self::trimmed`], with what its caller has added.
     pub fn object(&self, kind: &Kind, trimmed: ApiPod) -> Object {
-        let mut details =
-            PodDetails { node: self.spec.node_name.clone(), pod: trimmed, ..PodDetails::default() };
+        let mut details = PodDetails {
+            node: self.spec.node_name.clone(),
+            pod: trimmed,
+            has_running_container: self.statuses().any(|status| status.state.running.is_some()),
+            ..PodDetails::default()
+        };
         for volume in &self.spec.volumes {
             if let Some(claim) = &volume.persistent_volume_claim {
                 details.claims.push(claim.claim_name.clone());
@@ -204,10 +209,12 @@ impl Pod {
         }
     }
 
+    fn statuses(&self) -> impl Iterator<Item = &ContainerStatus> {
+        self.status.init_container_statuses.iter().chain(&self.status.container_statuses)
+    }
+
     fn container(&self, container: &Container, is_init: bool) -> ApiContainer {
-        let mut statuses =
-            self.status.init_container_statuses.iter().chain(&self.status.container_statuses);
-        let status = statuses.find(|status| status.name == container.name);
+        let status = self.statuses().find(|status| status.name == container.name);
         let is_starting = |waiting: &Waiting| {
             matches!(waiting.reason.as_str(), "ContainerCreating" | "PodInitializing")
         };

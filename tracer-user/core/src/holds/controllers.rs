@@ -26,15 +26,10 @@ pub fn operator<'a>(reader: &mut Reader<'a>, object: &'a Object, name: &'a str) 
     if !below.unread.is_empty() {
         return hold.noting("it may wait for dependents that could not be read");
     }
-    let removal_loses = match object.name.resource.as_str() {
-        // A patch cannot reach those in a namespace's spec.
-        _ if object.finalizers.iter().all(|own| own != name) => None,
-        resource::CLAIM => Some(
-            "the finalizers' clean-up, the claim, and with a reclaim policy of Delete its data",
-        ),
-        _ => Some(CLEAN_UP),
-    };
-    Hold { removal_loses, basis: Basis::Proof, ..hold }
+    let hold = Hold { basis: Basis::Proof, ..hold };
+    // A patch cannot reach those in a namespace's spec.
+    let is_in_metadata = object.finalizers.iter().any(|own| own == name);
+    if is_in_metadata { hold.safe_to_remove(CLEAN_UP) } else { hold }
 }
 
 /// A node's finalizer usually stands for its drain, and for the removal of its machine.

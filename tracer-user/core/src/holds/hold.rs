@@ -137,6 +137,7 @@ pub fn of<'a>(reader: &mut Reader<'a>, object: &'a Object) -> Vec<Hold<'a>> {
     let mut finalizers = namespace::finalizers_in_spec(object);
     finalizers.extend(object.finalizers.iter().map(|name| (Finalizer::named(name), name.as_str())));
     finalizers.sort();
+    let has_kubernetes_own = finalizers.iter().any(|(kind, _)| *kind != Finalizer::Other);
     let mut holds = Vec::new();
     for (finalizer, name) in finalizers {
         holds.push(match finalizer {
@@ -153,6 +154,11 @@ pub fn of<'a>(reader: &mut Reader<'a>, object: &'a Object) -> Vec<Hold<'a>> {
             Finalizer::JobTracking => pod::job_tracking(reader, object, name),
             Finalizer::LoadBalancer => controllers::load_balancer(reader, object, name),
             Finalizer::Protection => controllers::protection(reader, object, name),
+            // An operator may only be waiting for Kubernetes' own clean-up.
+            Finalizer::Other if has_kubernetes_own => Hold {
+                basis: Basis::Elimination,
+                ..controllers::operator(reader, object, name)
+            },
             Finalizer::Other => controllers::operator(reader, object, name),
         });
     }

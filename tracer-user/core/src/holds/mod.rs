@@ -22,6 +22,7 @@ mod storage;
 mod target;
 #[cfg(test)]
 mod tests;
+mod usage;
 mod verdict;
 pub mod watch;
 

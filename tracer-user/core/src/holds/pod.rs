@@ -12,7 +12,7 @@ use crate::model::daemon_log::FAILED_KILL;
 use crate::model::diagnosis::{Basis, Diagnosis};
 use crate::model::inquiry::STUCK_EVENT;
 use crate::model::messages::Meaning;
-use crate::model::objects::{Condition, Object, resource};
+use crate::model::objects::{Condition, Object, PodDetails, resource};
 use crate::wire::event::StuckEvent;
 
 pub fn node_of(object: &Object) -> Option<String> {
@@ -57,7 +57,7 @@ pub fn may_still_run(reader: &mut Reader, object: &Object) -> bool {
         return false;
     }
     let Some(details) = object.pod() else { return true };
-    if details.node.is_empty() || details.pod.finished {
+    if details.node.is_empty() || details.has_ended() {
         return false;
     }
     !matches!(node_trouble(reader, &details.node), Some(NodeTrouble::Gone))
@@ -123,7 +123,7 @@ fn unexplained(pod: &Object, node: Option<&str>) -> Diagnosis {
     );
     let advice = format!("Ask the node: kubectl {command}. Or run on it: {command}");
     let mut diagnosis = Diagnosis::new(Cause::Unknown, summary, advice);
-    if pod.pod().is_some_and(|details| details.pod.finished) {
+    if pod.pod().is_some_and(PodDetails::has_ended) {
         diagnosis.evidence.push(
             "its containers have ended, so the kubelet is left with its volumes and its cgroup"
                 .into(),
@@ -202,7 +202,7 @@ fn from_agents_event(reader: &mut Reader, pod: &Object) -> Option<End> {
 
 /// Removing it by hand is safe once no Job would count the pod, or run it again.
 pub fn job_tracking<'a>(reader: &mut Reader<'a>, pod: &'a Object, name: &'a str) -> Hold<'a> {
-    const LOSES: &str = "the Job's count of this pod, which nothing waits for any more";
+    const LOSES: &str = "the Job's count of this pod, which nothing needs any more";
     let hold = Hold::of_controller(name, "Job controller");
     let Some(owner) = pod.owners.iter().find(|owner| owner.group == "batch" && owner.kind == "Job")
     else {
@@ -215,7 +215,10 @@ pub fn job_tracking<'a>(reader: &mut Reader<'a>, pod: &'a Object, name: &'a str)
         return hold.noting(format!("its Job {} has gone", owner.name)).safe_to_remove(LOSES);
     };
     let hold = of_another_controller(job, name).unwrap_or(hold);
-    if job.is_deleted() || job.complaint("Complete").or(job.complaint("Failed")).is_some() {
+    if job.is_deleted() {
+        return hold.noting(format!("{} is being deleted", job.name)).safe_to_remove(LOSES);
+    }
+    if job.complaint("Complete").or(job.complaint("Failed")).is_some() {
         return hold.noting(format!("{} has ended", job.name)).safe_to_remove(LOSES);
     }
     let evidence = format!(

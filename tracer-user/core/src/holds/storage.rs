@@ -1,16 +1,19 @@
 //! Claims, volumes and their attachments, which Kubernetes holds for as long as they are in use.
 
 use super::hold::{Hold, Relation};
-use super::reader::{Reader, Unread};
+use super::reader::{Listing, Reader, Unread};
 use crate::diagnose::finalizers::kubectl;
 use crate::model::answer::{Culprit, Link};
 use crate::model::cause::Cause;
 use crate::model::diagnosis::{Basis, Diagnosis};
 use crate::model::inquiry::Select;
-use crate::model::objects::{Object, resource};
+use crate::model::objects::{Object, PodDetails, resource};
 
 /// A finding names no more of an object's other users.
 const MOST_NAMED: usize = 8;
+/// What goes with a claim, whichever finalizer was its last.
+pub const CLAIM_AND_DATA: &str =
+    "the claim, and with a reclaim policy of Delete the data on its volume";
 
 /// As the PVC protection controller judges it. A pod that has finished still counts, and one that
 /// was never scheduled does not.
@@ -26,7 +29,7 @@ fn uses(pod: &Object, claim: &Object) -> bool {
 }
 
 /// The pods that use a claim, and whether those are sure to be all.
-fn users<'a>(reader: &mut Reader<'a>, claim: &Object) -> (Vec<&'a Object>, bool) {
+pub fn users<'a>(reader: &mut Reader<'a>, claim: &Object) -> (Vec<&'a Object>, bool) {
     let mut pods = reader.list(resource::POD, Some(&claim.name.namespace), Select::Storage);
     pods.objects.retain(|pod| uses(pod, claim));
     (pods.objects, pods.unread.is_empty())
@@ -37,13 +40,11 @@ pub fn claim_protection<'a>(reader: &mut Reader<'a>, claim: &Object, name: &'a s
     match users(reader, claim) {
         (pods, _) if !pods.is_empty() => hold.waiting_for(Relation::Pod, pods),
         (_, false) => hold.unread("pods"),
-        (_, true) => hold.noting("no pod that is on a node uses it").safe_to_remove(
-            "the claim, and with a reclaim policy of Delete the data on its volume",
-        ),
+        (_, true) => hold.noting("no pod that is on a node uses it").safe_to_remove(CLAIM_AND_DATA),
     }
 }
 
-fn bound_claim<'a>(
+pub fn bound_claim<'a>(
     reader: &mut Reader<'a>,
     volume: &Object,
 ) -> Result<Option<&'a Object>, Unread<'a>> {
@@ -83,15 +84,20 @@ pub fn attacher<'a>(reader: &mut Reader<'a>, object: &'a Object, name: &'a str) 
     Hold { advice: advice.into(), basis: Basis::Proof, ..hold }.quoting(&attachment.driver, error)
 }
 
+pub fn attachments<'a>(reader: &mut Reader<'a>, volume: &Object) -> Listing<'a> {
+    let mut listing = reader.list(resource::ATTACHMENT, None, Select::Storage);
+    listing
+        .objects
+        .retain(|each| each.attachment().is_some_and(|its| its.volume == volume.name.name));
+    listing
+}
+
 fn waiting_for_attachments<'a>(
     reader: &mut Reader<'a>,
     volume: &Object,
     hold: Hold<'a>,
 ) -> Hold<'a> {
-    let mut attachments = reader.list(resource::ATTACHMENT, None, Select::Storage);
-    attachments
-        .objects
-        .retain(|each| each.attachment().is_some_and(|its| its.volume == volume.name.name));
+    let attachments = attachments(reader, volume);
     if attachments.objects.is_empty() && !attachments.unread.is_empty() {
         return hold.unread("volume attachments");
     }
@@ -160,7 +166,7 @@ pub fn in_use<'a>(
                 .push("its reclaim policy is Delete, so its data goes with the claim".into());
         }
     }
-    if user.pod().is_some_and(|details| details.pod.finished) {
+    if user.pod().is_some_and(PodDetails::has_ended) {
         let lead = "The pod has finished, so it can be deleted";
         return diagnosis.forced_by(lead, kubectl("delete", &user.name), "the pod's logs");
     }

@@ -3,12 +3,15 @@
 use super::admission::{self, DryRun, Refusal};
 use super::hold::{Hold, Relation, add_quote};
 use super::reader::Reader;
-use super::{pod, storage};
+use super::{storage, usage};
 use crate::diagnose::finalizers::{IF_GONE_FOR_GOOD, held_by, kubectl, strip_command};
 use crate::model::answer::{Culprit, Link};
 use crate::model::cause::Cause;
 use crate::model::diagnosis::{Basis, Diagnosis};
-use crate::model::objects::Object;
+use crate::model::objects::{Object, PodDetails, resource};
+
+const IF_ALL_GONE_FOR_GOOD: &str =
+    "Only if all of those are gone for good, and what they guard is cleaned up";
 
 /// `is_waiting` says that it waits for another deletion. It is then held itself only if it could not
 /// go even after that one.
@@ -67,7 +70,7 @@ fn living<'a>(hold: &Hold<'a>) -> Option<(Relation, Vec<&'a Object>)> {
     let mut objects: Vec<&Object> = hold.waits.iter().map(|wait| wait.on).collect();
     objects.retain(|object| !object.is_deleted());
     // One that runs is a better reason than one that has finished.
-    objects.sort_by_key(|object| object.pod().is_some_and(|details| details.pod.finished));
+    objects.sort_by_key(|object| object.pod().is_some_and(PodDetails::has_ended));
     if objects.is_empty() { None } else { Some((hold.waits[0].relation, objects)) }
 }
 
@@ -113,7 +116,7 @@ fn not_deleted(object: &Object, holds: &[Hold]) -> Option<Diagnosis> {
 /// It waits for nothing, and its finalizers are still there.
 fn unreleased(reader: &mut Reader, object: &Object, holds: Vec<Hold>) -> Diagnosis {
     let name = &object.name;
-    // The best explained comes first. Kubernetes' own are often only waiting for the others.
+    // The best explained comes first.
     let Some(lead) =
         holds.iter().min_by_key(|hold| (std::cmp::Reverse(hold.basis), hold.quotes.is_empty()))
     else {
@@ -151,18 +154,37 @@ fn unreleased(reader: &mut Reader, object: &Object, holds: Vec<Hold>) -> Diagnos
             format!("it waits for {}, which could not be followed further", wait.on.name);
         return diagnosis.with([evidence]).resting_on(Basis::Elimination);
     }
-    if pod::may_still_run(reader, object) {
-        return diagnosis.with(["the kubelet has not said that its containers have ended".into()]);
+    with_removal(reader, object, &holds, diagnosis)
+}
+
+/// The object goes only if all its finalizers are removed, so either that is safe or nothing is offered.
+fn with_removal(
+    reader: &mut Reader,
+    object: &Object,
+    holds: &[Hold],
+    diagnosis: Diagnosis,
+) -> Diagnosis {
+    let mut losses = Vec::new();
+    if object.name.resource == resource::CLAIM {
+        losses.push(storage::CLAIM_AND_DATA);
     }
-    // The object goes only if all are removed, so either that is safe or nothing is offered.
-    let loses = |hold: &Hold| hold.removal_loses.filter(|_| hold.basis == Basis::Proof);
-    let Some(mut losses) = holds.iter().map(loses).collect::<Option<Vec<_>>>() else {
-        return diagnosis;
-    };
-    losses.dedup();
-    diagnosis.forced_by(
-        IF_GONE_FOR_GOOD,
-        strip_command(name, &object.finalizers),
+    for hold in holds {
+        let Some(loses) = hold.removal_loses.filter(|_| hold.basis == Basis::Proof) else {
+            return diagnosis;
+        };
+        if !losses.contains(&loses) {
+            losses.push(loses);
+        }
+    }
+    if let Some(objection) = usage::objection(reader, object) {
+        // Its controller may be waiting for just that.
+        return diagnosis.with([objection]).resting_on(Basis::Symptom);
+    }
+    let condition = if holds.len() == 1 { IF_GONE_FOR_GOOD } else { IF_ALL_GONE_FOR_GOOD };
+    let advice: Vec<&str> = holds.iter().map(|hold| hold.advice.as_str()).collect();
+    diagnosis.advising(advice.join(" ")).forced_by(
+        condition,
+        strip_command(&object.name, &object.finalizers),
         &losses.join(", and "),
     )
 }

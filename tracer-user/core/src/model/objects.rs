@@ -221,6 +221,16 @@ pub struct PodDetails {
     /// The names that the claims of its generic ephemeral volumes have.
     pub ephemeral_claims: Vec<String>,
     pub pod: ApiPod,
+    /// The kubelet's last word on one of its containers is that it runs.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_running_container: bool,
+}
+
+impl PodDetails {
+    /// The phase alone does not tell, as the pod garbage collector fails a pod without its kubelet.
+    pub fn has_ended(&self) -> bool {
+        self.pod.finished && !self.has_running_container
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -6,6 +6,7 @@ mod manners;
 mod namespaces;
 mod owners;
 mod storage;
+mod strips;
 mod tenants;
 mod watch;
 

@@ -11,7 +11,7 @@ use super::{assert_no_patch, blame, cluster, finding, grant, run_command, why_un
 
 const ATTACHER: &str = "external-attacher/disk-lab-invalid";
 
-fn volume(name: &str) -> Value {
+pub fn volume(name: &str) -> Value {
     let spec = json!({
         "capacity": {"storage": "1Mi"}, "accessModes": ["ReadWriteOnce"],
         "csi": {"driver": "disk.lab.invalid", "volumeHandle": name},
@@ -19,7 +19,7 @@ fn volume(name: &str) -> Value {
     object("v1", "PersistentVolume", name, json!({"spec": spec}))
 }
 
-fn claim(name: &str) -> Value {
+pub fn claim(name: &str) -> Value {
     let spec = json!({
         "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}},
         "volumeName": name,
@@ -27,10 +27,23 @@ fn claim(name: &str) -> Value {
     object("v1", "PersistentVolumeClaim", name, json!({"spec": spec}))
 }
 
-fn using(claim: &str, mut pod: Value) -> Value {
+pub fn using(claim: &str, mut pod: Value) -> Value {
     pod["spec"]["volumes"] =
         json!([{"name": "data", "persistentVolumeClaim": {"claimName": claim}}]);
     pod
+}
+
+/// On a node that is not in the cluster.
+pub fn attachment(name: &str, volume: &str) -> Value {
+    let source = json!({"persistentVolumeName": volume});
+    let spec = json!({"attacher": "disk.lab.invalid", "nodeName": "gone", "source": source});
+    object("storage.k8s.io/v1", "VolumeAttachment", name, json!({"spec": spec}))
+}
+
+pub fn device_claim(name: &str) -> Value {
+    let request = json!({"name": "gpu", "exactly": {"deviceClassName": "gpu"}});
+    let spec = json!({"devices": {"requests": [request]}});
+    object("resource.k8s.io/v1", "ResourceClaim", name, json!({"spec": spec}))
 }
 
 fn wait_until_bound(lab: &Lab, volume: &str) -> Result<()> {
@@ -87,18 +100,11 @@ fn a_claim_in_use_and_its_volume_lead_to_the_pod_and_never_to_a_patch() -> Resul
 #[test]
 fn kubernetes_other_protections_are_never_stripped() -> Result<()> {
     let lab = cluster()?;
-    let request = json!({"name": "gpu", "exactly": {"deviceClassName": "gpu"}});
-    let device = object(
-        "resource.k8s.io/v1",
-        "ResourceClaim",
-        "gpu",
-        json!({"spec": {"devices": {"requests": [request]}}}),
-    );
     let class = json!({"driverName": "disk.lab.invalid", "parameters": {"speed": "high"}});
     lab.create_objects(&[
         node("far", "True", ""),
         pod("trainer", "far"),
-        held_by("resource.kubernetes.io/delete-protection", device),
+        held_by("resource.kubernetes.io/delete-protection", device_claim("gpu")),
         held_by(
             "kubernetes.io/vac-protection",
             object("storage.k8s.io/v1", "VolumeAttributesClass", "fast", class),
@@ -127,17 +133,13 @@ fn kubernetes_other_protections_are_never_stripped() -> Result<()> {
 #[test]
 fn with_no_controller_only_what_protects_nothing_may_be_stripped() -> Result<()> {
     let lab = cluster()?;
-    let source = json!({"persistentVolumeName": "disk"});
-    let spec = json!({"attacher": "disk.lab.invalid", "nodeName": "gone", "source": source});
-    let attachment =
-        object("storage.k8s.io/v1", "VolumeAttachment", "csi-1", json!({"spec": spec}));
     let provisioner = "external-provisioner.volume.kubernetes.io/finalizer";
     let mut provisioned = volume("provisioned");
     provisioned["spec"]["persistentVolumeReclaimPolicy"] = "Delete".into();
     lab.create_objects(&[
         claim("unused"),
         held_by(ATTACHER, volume("disk")),
-        held_by(ATTACHER, attachment),
+        held_by(ATTACHER, attachment("csi-1", "disk")),
         held_by(provisioner, provisioned),
         held_by(provisioner, volume("retained")),
     ])?;
