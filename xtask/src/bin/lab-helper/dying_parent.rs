@@ -17,6 +17,7 @@ use anyhow::{Result, bail};
 use nix::fcntl::{SpliceFFlags, splice};
 use nix::libc::SYS_splice;
 use nix::sched::{CloneFlags, unshare};
+use nix::sys::signal::{SigSet, Signal};
 
 /// Prints `child PID of thread TID`, and waits until it is killed.
 pub fn run(command: &str) -> Result<()> {
@@ -34,6 +35,8 @@ pub fn run(command: &str) -> Result<()> {
             eprintln!("{error:#}");
         }
     });
+    // The child's exit would interrupt the splice, which lets go of the lock before it starts again.
+    SigSet::from(Signal::SIGCHLD).thread_block()?;
     wait.recv()?;
     splice(&pipe, None, &socket, None, 1, SpliceFFlags::empty())?;
     bail!("the socket was not full")
