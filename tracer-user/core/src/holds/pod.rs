@@ -52,11 +52,8 @@ fn node_trouble<'a>(reader: &mut Reader<'a>, name: &str) -> Option<NodeTrouble<'
 }
 
 /// A pod that was deleted by force has no grace, although its containers may go on running.
-pub fn may_still_run(reader: &mut Reader, object: &Object) -> bool {
-    if !object.name.is_pod() {
-        return false;
-    }
-    let Some(details) = object.pod() else { return true };
+pub fn may_still_run(reader: &mut Reader, pod: &Object) -> bool {
+    let Some(details) = pod.pod() else { return true };
     if details.node.is_empty() || details.has_ended() {
         return false;
     }
