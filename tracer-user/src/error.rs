@@ -42,6 +42,15 @@ pub enum Error {
     Listen { address: SocketAddr, source: io::Error },
     #[error("cannot write the page {}: {source}", path.display())]
     Page { path: PathBuf, source: io::Error },
+    #[error("cannot write the stacks to {}: {source}", path.display())]
+    Stacks { path: PathBuf, source: io::Error },
+    #[error(
+        "cannot read the flight recorder {}: {source}. Run this as root where an agent records, or name a recording",
+        path.display()
+    )]
+    Recorder { path: PathBuf, source: io::Error },
+    #[error("no agent has answered, and only agents keep a history of teardowns")]
+    NoAgent,
     #[error("cannot write the results: {0}")]
     Output(io::Error),
     #[error("a system call failed: {0}")]
@@ -53,12 +62,17 @@ impl Error {
         Self::Node(termtrace_node::Error::Record { path: path.into(), source })
     }
 
+    pub fn stacks(path: &Path, source: io::Error) -> Self {
+        Self::Stacks { path: path.into(), source }
+    }
+
     /// Whether the command may have shown something before it failed.
     pub fn leaves_results(&self) -> bool {
         matches!(
             self,
             Self::Output(_)
                 | Self::Inconclusive
+                | Self::NoAgent
                 | Self::Node(termtrace_node::Error::Record { .. })
                 | Self::Replay { source: ReadError::Damaged { .. } | ReadError::Later { .. }, .. }
         )

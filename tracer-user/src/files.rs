@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use termtrace_core::wire::recording::{ReadError, Reader};
 use termtrace_node::why::History;
 
-use crate::cli::shared::{Api, Html};
+use crate::cli::shared::{Api, Html, is_standard_output};
 
 /// As many as Linux follows.
 const MOST_LINKS: usize = 40;
@@ -19,8 +19,10 @@ const MOST_LINKS: usize = 40;
 pub enum Clash {
     #[error("{output} is the same file as {other}, and would overwrite it: name another file")]
     SameFile { output: String, other: String },
-    #[error("--html {} would overwrite a recording: name another file", .0.display())]
-    PageOverRecording(PathBuf),
+    #[error("{0} {path} would overwrite a recording: name another file", path = .1.display())]
+    OverRecording(&'static str, PathBuf),
+    #[error("{0} and {1} cannot both have standard output: name a file for one")]
+    StandardOutput(&'static str, &'static str),
 }
 
 /// What stays the same however a file is named.
@@ -93,17 +95,28 @@ impl Named {
 
 /// The files of one command.
 pub struct Files<'a> {
-    page: Option<&'a Path>,
+    /// The outputs that are no recordings, with their flags.
+    results: Vec<(&'static str, &'a Path)>,
     inputs: Vec<Named>,
     outputs: Vec<Named>,
 }
 
 impl<'a> Files<'a> {
     pub fn written(html: &'a Html, record: Option<&Path>) -> Self {
-        let page = html.file();
-        let flags = [("--record", record), ("--html", page)];
-        let outputs = flags.into_iter().filter_map(|(flag, path)| Some(Named::path(flag, path?)));
-        Self { page, inputs: Vec::new(), outputs: outputs.collect() }
+        let outputs = Vec::from_iter(record.map(|path| Named::path("--record", path)));
+        let files = Self { results: Vec::new(), inputs: Vec::new(), outputs };
+        match html.file() {
+            Some(page) => files.writing_results("--html", page),
+            None => files,
+        }
+    }
+
+    pub fn writing_results(mut self, flag: &'static str, path: &'a Path) -> Self {
+        if !is_standard_output(path) {
+            self.results.push((flag, path));
+            self.outputs.push(Named::path(flag, path));
+        }
+        self
     }
 
     pub fn reading_recording(mut self, path: &Path) -> Self {
@@ -142,9 +155,9 @@ impl<'a> Files<'a> {
             output.must_spare([&results, &log])?;
         }
         // In `cat F | termtrace replay - --html F`, only its content shows that F is the input.
-        match self.page {
-            Some(path) if is_a_recording(path) => Err(Clash::PageOverRecording(path.into())),
-            _ => Ok(()),
+        match self.results.into_iter().find(|(_, path)| is_a_recording(path)) {
+            Some((flag, path)) => Err(Clash::OverRecording(flag, path.into())),
+            None => Ok(()),
         }
     }
 }

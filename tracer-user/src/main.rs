@@ -11,9 +11,11 @@ mod error;
 mod explain;
 mod files;
 mod logging;
+mod output_file;
 mod outputs;
 mod page;
 mod plugin;
+mod profile;
 mod read_ahead;
 mod replay;
 mod service;
@@ -76,6 +78,7 @@ fn run(cli: Cli) -> Result<ExitCode, Error> {
             Files::written(&html, None).reading_recording(&args.file).check()?;
             with_page(console, html, replay::TITLE, |console| replay::run(args, console))
         }
+        Command::Profile(args) => profile::run(args, console),
         Command::Agent(args) => block_on(agent::run(args, console)),
         Command::Watch(args) => block_on(watch::run(args, console)),
         Command::Check(args) => block_on(check::run(args, console)),

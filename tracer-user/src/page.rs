@@ -1,8 +1,6 @@
 //! The file behind `--html`.
 
-use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::process::ExitCode;
 
 use termtrace_export::console::Console;
@@ -10,6 +8,7 @@ use termtrace_export::spool::{Spool, Unbroken};
 use termtrace_node::signals::StopSignals;
 
 use crate::cli::shared::Html;
+use crate::output_file::OutputFile;
 use crate::{Error, block_on, outputs};
 
 /// Runs `command`, and writes what it showed as a page if one is wanted.
@@ -24,26 +23,13 @@ pub fn with_page(
     }
     let Some(path) = wanted.file() else { return command(console) };
     let failed = |source| Error::Page { path: path.into(), source };
-    // It is opened first, so that a bad path does not cost a long trace, and emptied only at the end.
-    let is_new = !path.exists();
-    let file = File::options()
-        .write(true)
-        .create(true)
-        .truncate(false)
-        .mode(0o600)
-        .open(path)
-        .map_err(failed)?;
+    let file = OutputFile::open(path).map_err(failed)?;
     let console = console.with_page();
     let result = command(console.clone());
     if result.as_ref().is_err_and(|error| !error.leaves_results()) {
-        if is_new {
-            let _ = fs::remove_file(path);
-        }
         return result;
     }
-    // Not every path is a file that can be emptied.
-    let _ = file.set_len(0);
-    write(&console, file, title, failed)?;
+    write(&console, file.emptied().map_err(failed)?, title, failed)?;
     result
 }
 

@@ -10,11 +10,11 @@ use termtrace_core::model::inquiry::Question;
 use termtrace_export::console::{Console, Format};
 use termtrace_node::signals::StopSignals;
 
-use crate::cli::plugin::{Cli, Command, OneOff, Trace, Why};
+use crate::cli::plugin::{Cli, Command, OneOff, Profile, Trace, Why};
 use crate::cli::shared;
 use crate::files::Files;
 use crate::page::with_page;
-use crate::{Error, block_on, explain, replay, start, why};
+use crate::{Error, block_on, explain, profile, replay, start, why};
 
 pub fn run(cli: Cli) -> Result<ExitCode, Error> {
     let console = start(&cli.common, false)?.for_plugin();
@@ -37,6 +37,10 @@ pub fn run(cli: Cli) -> Result<ExitCode, Error> {
             block_on(trace(args, Some(console.format()), &mut show))?;
             shown.map_err(Error::Output)?;
             Ok(ExitCode::SUCCESS)
+        }
+        Command::Profile(args) => {
+            let ask = || block_on(ask_for_profiles(&args));
+            profile::run_across_nodes(&args.profiling, &args.api, console, ask)
         }
         Command::Explain(args) => explain::run(args, console),
         Command::Replay { args, html } => {
@@ -72,6 +76,19 @@ async fn ask(args: Why, console: Console) -> Result<ExitCode, Error> {
     let recorded = why::record(&asking, args.record.as_deref());
     let answer = asking.inquiry.answer()?;
     recorded.and(why::exit_code(&answer, console.show_merged(&options.question, &answer)))
+}
+
+async fn ask_for_profiles(args: &Profile) -> Result<profile::Gathered, Error> {
+    // It starts no one-off pod.
+    let sessions = connect(&args.api.clone().into(), OneOff::default()).await?;
+    let options = plugin::profile::Options {
+        namespace: args.profiling.namespace.clone(),
+        since: args.profiling.since,
+        nodes: args.node.clone(),
+    };
+    let merged = plugin::profile::ask(&sessions, &options).await?;
+    let failure = (merged.answered == 0).then_some(Error::NoAgent);
+    Ok(profile::Gathered { profiler: merged.profiler, gaps: merged.gaps, failure })
 }
 
 /// The node prints its results in `format` or, for `None`, its recording.

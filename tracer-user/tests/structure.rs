@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 /// Each may use only those before it.
-const CORE_MODULES: [&str; 11] = [
+const CORE_MODULES: [&str; 12] = [
     "model", "ttrpc", "facts", "runtime", "steps", "diagnose", "teardown", "journal", "wire",
-    "why", "holds",
+    "profile", "why", "holds",
 ];
 
 /// All that a package needs in order to build, however indirectly.

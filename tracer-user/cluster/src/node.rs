@@ -2,10 +2,10 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
-use kube::api::{GetParams, ObjectMeta};
+use kube::api::{GetParams, ListParams, ObjectMeta};
 use kube::core::Request;
 use serde::Deserialize;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use termtrace_core::model::objects::{Condition, Kind};
 
 use crate::objects::{OnlyMetadata, Whole};
@@ -43,6 +43,12 @@ impl Cluster {
             Err(error) if error.code() != Some(403) => Err(error),
             _ => Ok(()),
         }
+    }
+
+    /// A cluster has a few thousand at most.
+    pub(crate) async fn node_names(&self) -> Result<BTreeSet<String>, Error> {
+        let all = self.page::<OnlyMetadata>(&nodes(), &ListParams::default()).await?;
+        Ok(all.into_items().into_iter().map(|node| node.metadata.name).collect())
     }
 
     pub(crate) async fn node_labels(&self, name: &str) -> Result<BTreeMap<String, String>, Error> {

@@ -2,8 +2,8 @@
 //!
 //! It does no I/O and reads no clock, so a recording replays to exactly the live result. Each module
 //! uses only those before it in this order: `model`, `ttrpc`, `facts`, `runtime`, `steps`,
-//! `diagnose`, `teardown`, `journal`, `wire`, `why`, `holds`. `docs/architecture.md` follows one SIGTERM
-//! through them.
+//! `diagnose`, `teardown`, `journal`, `wire`, `profile`, `why`, `holds`.
+//! `docs/architecture.md` follows one SIGTERM through them.
 //!
 //! This crate is internal to termtrace, and is no stable interface.
 
@@ -14,6 +14,7 @@ mod facts;
 pub mod holds;
 pub mod journal;
 pub mod model;
+pub mod profile;
 mod runtime;
 mod steps;
 pub mod teardown;

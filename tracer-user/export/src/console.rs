@@ -9,10 +9,12 @@ use termtrace_core::model::answer::Gap;
 use termtrace_core::model::inquiry::Question;
 use termtrace_core::model::report::Teardown;
 use termtrace_core::model::text::printable;
+use termtrace_core::wire::profile::Profile;
 use termtrace_core::wire::{Explanation, Line, Runbook, Step, Stuck};
 
 use crate::html::Page;
 use crate::spool::Spool;
+use crate::summary::{NO_TEARDOWN, Summary};
 use crate::text::{Style, Told};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -132,6 +134,30 @@ impl Console {
 
     pub fn show_gaps(&self, gaps: Vec<Gap>) -> io::Result<()> {
         self.say_gaps(&self.show_as_data(&Vec::from_iter(gaps.into_iter().map(Line::Gap)))?)
+    }
+
+    pub fn show_profiles(&self, profiles: Vec<Profile>, gaps: Vec<Gap>) -> io::Result<()> {
+        self.say(|style| match &profiles[..] {
+            [] => NO_TEARDOWN.into(),
+            profiles => style.profiles(profiles),
+        })?;
+        let mut lines = profiles.into_iter().map(Line::Profile);
+        lines.try_for_each(|line| self.show(&line, |_| None))?;
+        self.show_gaps(gaps)
+    }
+
+    /// The end of a trace. Its JSON has only what has happened, from which `profile` adds up the same.
+    pub(crate) fn show_summary(&self, summary: &Summary) -> io::Result<()> {
+        self.say(|style| summary.text(style).trim_end().into())?;
+        let profiles = summary.profiler.profiles();
+        if profiles.is_empty() {
+            return Ok(());
+        }
+        self.say(|style| format!("\nWhere the time went:\n\n{}", style.profiles(&profiles)))?;
+        if let Some(page) = &self.page {
+            profiles.into_iter().for_each(|it| page.borrow_mut().add(&Line::Profile(it)));
+        }
+        Ok(())
     }
 
     /// The text groups the findings by cause. They must be sorted by it.

@@ -8,17 +8,16 @@ use std::time::{Duration, Instant};
 use termtrace_core::holds::watch;
 use termtrace_core::model::cause::{Cause, Outcome};
 use termtrace_core::model::health::Health;
-use termtrace_core::model::identity::PodName;
 use termtrace_core::model::report::Report;
 use termtrace_core::model::text::hex;
 use termtrace_core::model::time::nanos;
 use termtrace_core::wire::recording::RunSettings;
 use termtrace_core::wire::{Line, Stuck};
-use wildmatch::WildMatch;
 
 use crate::console::Console;
 use crate::metrics::Metrics;
 use crate::otlp::{Config, Exporter, StartError, lock};
+use crate::selection::Selection;
 use crate::serve::Routes;
 use crate::summary::Summary;
 
@@ -49,8 +48,7 @@ impl Sampling {
 /// The console, the metrics and the exporter, for the reports about the pods that were asked for.
 pub struct Outlets {
     console: Console,
-    namespace: Option<String>,
-    pod: Option<WildMatch>,
+    selection: Selection,
     summary: Option<Summary>,
     sampling: Sampling,
     warned_of_loss: Option<Instant>,
@@ -75,8 +73,7 @@ impl Outlets {
     pub fn without_export(settings: &RunSettings, console: Console) -> Self {
         Self {
             console,
-            namespace: settings.namespace.clone(),
-            pod: settings.pod.as_deref().map(WildMatch::new),
+            selection: Selection::of(settings),
             summary: Some(Summary::default()),
             sampling: Sampling::ALL,
             warned_of_loss: None,
@@ -132,7 +129,7 @@ impl Outlets {
 
     /// An error is the console's, and comes after the rest has had the report.
     pub fn send(&mut self, report: &Report) -> io::Result<()> {
-        if report.pod().is_some_and(|pod| !self.selects(pod)) {
+        if report.pod().is_some_and(|pod| !self.selection.has(pod)) {
             return Ok(());
         }
         if let Report::Lost { count } = report {
@@ -182,7 +179,7 @@ impl Outlets {
 
     pub fn finish(self) -> io::Result<()> {
         let shown = match &self.summary {
-            Some(summary) => self.console.say(|style| summary.text(style).trim_end().into()),
+            Some(summary) => self.console.show_summary(summary),
             None => Ok(()),
         };
         if let Some(exporter) = self.exporter {
@@ -208,11 +205,6 @@ impl Outlets {
             _ => {}
         }
         false
-    }
-
-    fn selects(&self, pod: &PodName) -> bool {
-        self.namespace.as_ref().is_none_or(|namespace| *namespace == pod.namespace)
-            && self.pod.as_ref().is_none_or(|glob| glob.matches(&pod.name))
     }
 
     fn warn_of_loss(&mut self, count: u64) {

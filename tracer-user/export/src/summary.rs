@@ -1,4 +1,5 @@
-//! What `trace` and `replay` end with: latencies by step, and the steps that never completed.
+//! What `trace` and `replay` end with: latencies by step, the steps that never completed, and the
+//! profile.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -10,7 +11,9 @@ use termtrace_core::model::cause::{Outcome, StepName};
 use termtrace_core::model::report::{Report, Teardown};
 use termtrace_core::model::text::printable;
 use termtrace_core::model::time::{Nanos, human};
+use termtrace_core::profile::Profiler;
 
+pub const NO_TEARDOWN: &str = "No teardown was seen.";
 const MOST_LISTED: usize = 1000;
 
 #[derive(Default)]
@@ -20,6 +23,7 @@ pub struct Summary {
     outcomes: BTreeMap<Outcome, u64>,
     never_completed: Vec<String>,
     unlisted: u64,
+    pub profiler: Profiler,
 }
 
 /// In microseconds. The histogram rounds, so the true maximum is kept beside it.
@@ -38,6 +42,7 @@ impl Summary {
     }
 
     fn add_teardown(&mut self, teardown: &Teardown) {
+        self.profiler.add(teardown);
         *self.outcomes.entry(teardown.outcome).or_default() += 1;
         if teardown.is_measured() {
             self.record(None, teardown.duration);
@@ -74,7 +79,7 @@ impl Summary {
 
     pub fn text(&self, style: Style) -> String {
         if self.outcomes.is_empty() {
-            return "No teardown was seen.\n".into();
+            return format!("{NO_TEARDOWN}\n");
         }
         let outcomes: Vec<String> =
             self.outcomes.iter().map(|(outcome, count)| format!("{count} {outcome}")).collect();

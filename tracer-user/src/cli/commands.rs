@@ -8,7 +8,7 @@ use clap::builder::{PathBufValueParser, TypedValueParser};
 use termtrace_core::model::api::ApiPod;
 use termtrace_node::store;
 
-use super::shared::{Api, Probes, Sampling, duration, recording_path};
+use super::shared::{Api, Html, Probes, Sampling, duration, recording_path};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -137,6 +137,41 @@ pub struct Watch {
 pub struct Replay {
     /// A file from `--record`, compressed or not, or several joined; - for standard input
     pub file: PathBuf,
+}
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Profile {
+    #[command(flatten)]
+    pub profiling: Profiling,
+    /// The agent's flight recorder, which is read if no recording is named
+    #[arg(long, value_name = "DIR", default_value = store::DEFAULT_FOLDER, conflicts_with = "files")]
+    pub state_dir: PathBuf,
+    /// Run for the kubectl plugin, which merges the profiles of several nodes
+    #[arg(long, hide = true)]
+    pub remote: bool,
+}
+
+// The plugin has these too.
+#[derive(clap::Args)]
+pub struct Profiling {
+    /// Recordings from `--record`, or folders of them; - for standard input
+    #[arg(value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    /// Only pods in this namespace
+    #[arg(short, long, value_name = "NS")]
+    pub namespace: Option<String>,
+    /// Only teardowns that ended within this long before now, such as 30m or 24h
+    #[arg(long, value_name = "D", value_parser = duration)]
+    pub since: Option<Duration>,
+    /// Also write the profile for `go tool pprof`; - writes only that, to standard output
+    #[arg(long, value_name = "FILE")]
+    pub pprof: Option<PathBuf>,
+    /// Also write it as folded stacks, in microseconds; - writes only those, to standard output
+    #[arg(long, value_name = "FILE")]
+    pub folded: Option<PathBuf>,
+    #[command(flatten)]
+    pub html: Html,
 }
 
 #[derive(clap::Args)]

@@ -22,7 +22,7 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Trace teardowns as they happen, and end with a latency table
+    /// Trace teardowns as they happen, and end with their latencies and their profile
     Trace {
         #[command(flatten)]
         html: Html,
@@ -36,6 +36,8 @@ pub enum Command {
         #[command(flatten)]
         args: commands::Why,
     },
+    /// Show where teardown time goes for each workload, from the flight recorder or from recordings
+    Profile(commands::Profile),
     /// Trace for good: OTLP, Prometheus metrics, Events and a flight recorder
     Agent(commands::Agent),
     /// Watch a whole cluster for deletions that the API holds up: OTLP, Prometheus metrics and Events

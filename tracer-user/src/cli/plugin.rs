@@ -36,6 +36,8 @@ pub enum Command {
         #[command(flatten)]
         args: Trace,
     },
+    /// Show where teardown time goes for each workload, from the flight recorders of all agents
+    Profile(Profile),
     /// Run a recording through the same analysis
     Replay {
         #[command(flatten)]
@@ -106,6 +108,21 @@ pub struct Trace {
 }
 
 #[derive(clap::Args)]
+#[group(skip)]
+pub struct Profile {
+    #[command(flatten)]
+    pub profiling: commands::Profiling,
+    /// Pods in any namespace, as without -n
+    #[arg(short = 'A', long, conflicts_with = "namespace")]
+    pub all_namespaces: bool,
+    /// Only this node; may be repeated
+    #[arg(long, value_name = "NAME", conflicts_with = "files")]
+    pub node: Vec<String>,
+    #[command(flatten)]
+    pub api: Api,
+}
+
+#[derive(clap::Args, Default)]
 pub struct OneOff {
     /// The image of the one-off pod, for a node with no agent
     #[arg(long, value_name = "IMAGE", env = "TERMTRACE_IMAGE", default_value = "termtrace")]

@@ -43,7 +43,7 @@ impl From<Format> for console::Format {
     }
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone)]
 pub struct Html {
     /// Also write the results as one self-contained web page; - writes only that, to standard output
     #[arg(long, value_name = "FILE")]
@@ -56,12 +56,16 @@ impl Html {
     }
 
     pub fn is_for_standard_output(&self) -> bool {
-        self.html.as_ref().is_some_and(|path| matches!(path.to_str(), Some("-" | "/dev/stdout")))
+        self.html.as_deref().is_some_and(is_standard_output)
     }
 
     pub fn file(&self) -> Option<&Path> {
         self.html.as_deref().filter(|_| !self.is_for_standard_output())
     }
+}
+
+pub fn is_standard_output(path: &Path) -> bool {
+    matches!(path.to_str(), Some("-" | "/dev/stdout"))
 }
 
 /// A target that may be given as kubectl's two words, `KIND NAME`.

@@ -272,6 +272,8 @@ mod tests {
     /// A teardown that is known only by the step at which it is stuck.
     pub fn stuck_at(pod: PodName, finding: Finding) -> Teardown {
         Teardown {
+            grace: None,
+            casualties: Default::default(),
             sandbox: String::new(),
             pod,
             workload: None,

@@ -1,6 +1,7 @@
 //! `kubectl termtrace`, which runs termtrace on the nodes through the API server.
 
 mod nodes;
+pub mod profile;
 mod session;
 pub mod trace;
 pub mod why;

@@ -17,7 +17,7 @@ use super::why::Options;
 use crate::asking::Progress;
 use crate::remote::{Error, Host};
 
-const NODES_AT_ONCE: usize = 8;
+pub(super) const NODES_AT_ONCE: usize = 8;
 /// Far more than `why` takes on a node that works.
 const ANSWER_WAIT: Duration = Duration::from_secs(60);
 const MOST_LINES_FROM_A_NODE: usize = 4096;

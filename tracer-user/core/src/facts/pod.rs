@@ -3,14 +3,17 @@
 use std::collections::BTreeMap;
 
 use super::remains::Remains;
-use super::{ApiFacts, Container, Coverage, DeletionRequest, Exchange, Mark, Runs};
+use super::{
+    ApiFacts, Container, Coverage, DeletionRequest, Exchange, Mark, REQUEST_TIMEOUT, Runs,
+};
 use crate::model::Pid;
+use crate::model::answer::Casualties;
 use crate::model::api::ApiContainer;
 use crate::model::evidence::Leftovers;
 use crate::model::identity::{Identity, PodName, Sandbox};
 use crate::model::observation::Reply;
 use crate::model::runtime::RuntimeKind;
-use crate::model::time::Nanos;
+use crate::model::time::{Nanos, SECOND};
 
 const MOST_CONTAINERS: usize = 256;
 
@@ -152,6 +155,23 @@ impl Pod {
 
     pub fn is_deleted_in_api(&self) -> bool {
         self.deletion().is_some()
+    }
+
+    /// How long its containers were given to stop. A stop request has only what a hook has left.
+    pub fn grace(&self) -> Option<Nanos> {
+        if let Some(deletion) = self.deletion() {
+            return Some(deletion.grace);
+        }
+        let timeouts = self.workloads().filter_map(|container| container.stop.request()?.timeout);
+        // The request has spent a moment of its deadline on the way to the shim.
+        Some(
+            timeouts.max()?.saturating_add(SECOND / 2).checked_sub(REQUEST_TIMEOUT)? / SECOND
+                * SECOND,
+        )
+    }
+
+    pub fn casualties(&self) -> Casualties {
+        Casualties::default()
     }
 
     /// What the pod's object says of one of its containers.

@@ -145,6 +145,43 @@ impl Link {
     }
 }
 
+/// What a pod's exit cost its workers and its clients. These are facts, and never an alarm.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default)]
+pub struct Casualties {
+    /// Workers that were killed with no stop signal when their container's first process left.
+    pub processes: Vec<Casualty>,
+    /// How many more there were than are listed.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub more_processes: u64,
+    /// TCP connections that its processes reset, from their stop signal on.
+    pub connections_reset: u64,
+}
+
+impl Casualties {
+    /// Listed or not.
+    pub fn killed_processes(&self) -> u64 {
+        self.more_processes.saturating_add(self.processes.len() as u64)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.killed_processes() == 0 && self.connections_reset == 0
+    }
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default)]
+pub struct Casualty {
+    pub name: String,
+    pub pid: Pid,
+}
+
 /// An error about this pod, in a daemon's or a plugin's own words.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]

@@ -20,6 +20,7 @@ pub mod objects;
 pub mod observation;
 pub mod report;
 pub mod runtime;
+pub mod sample;
 pub mod text;
 pub mod time;
 pub mod waits;

@@ -10,6 +10,7 @@ use super::evidence::{Leftovers, PodState};
 use super::identity::{Identity, PodName, Sandbox};
 use super::inquiry;
 use super::node::Pressure;
+use super::sample::Sample;
 use super::time::Nanos;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -136,6 +137,8 @@ pub enum Event {
     Leftovers(Leftovers),
     /// Answers `Request::Examine`.
     Evidence(Box<PodState>),
+    /// Answers `Request::Sample`.
+    Sample(Box<Sample>),
     /// Comes before the evidence while the node is short of something.
     Pressure(Pressure),
 

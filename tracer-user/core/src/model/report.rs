@@ -5,8 +5,9 @@ use std::time::SystemTime;
 use sha2::{Digest, Sha256};
 
 use super::Pid;
+use super::answer::{Casualties, Culprit, Link};
 use super::api::Workload;
-use super::cause::{Outcome, StepName, StepState, Trigger};
+use super::cause::{Cause, Outcome, StepName, StepState, Trigger};
 use super::diagnosis::Diagnosis;
 use super::identity::PodName;
 use super::observation::RpcError;
@@ -80,6 +81,9 @@ pub struct Teardown {
     pub start: SystemTime,
     pub duration: Nanos,
     pub steps: Vec<Step>,
+    /// How long its containers were given to stop, where the API or the stop request shows that.
+    pub grace: Option<Nanos>,
+    pub casualties: Casualties,
     /// Steps that cannot begin yet.
     pub waiting: Vec<&'static str>,
     /// The steps that are stuck now, earliest first.
@@ -119,6 +123,8 @@ pub struct Step {
     /// A few words on what happened, such as `SIGTERM, handled`.
     pub detail: String,
     pub operations: Vec<Operation>,
+    /// Where its time went, longest first. They add up to its duration, and a quick step has none.
+    pub waits: Vec<Wait>,
 }
 
 impl Step {
@@ -134,6 +140,7 @@ impl Step {
             ran_out: false,
             detail: String::new(),
             operations: Vec::new(),
+            waits: Vec::new(),
         }
     }
 
@@ -147,6 +154,32 @@ impl Step {
 
     pub fn ended(&self) -> bool {
         matches!(self.state, StepState::Done | StepState::Recovered)
+    }
+}
+
+/// All the time that a step spent waiting for one thing.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Wait {
+    /// It names no pid, so that it reads the same in each pod of a workload.
+    pub summary: String,
+    /// Only where the wait is a fault that the runbook has a section on.
+    pub cause: Option<Cause>,
+    pub culprit: Option<Culprit>,
+    pub chain: Vec<Link>,
+    /// The start and the length of each stretch, earliest first. Those of one step never overlap.
+    pub periods: Vec<(SystemTime, Nanos)>,
+}
+
+impl Wait {
+    /// The summary of the time that no sample stands for.
+    pub const NOT_SAMPLED: &str = "not sampled";
+
+    pub fn duration(&self) -> Nanos {
+        self.periods.iter().map(|(_, duration)| duration).sum()
+    }
+
+    pub fn is_sampled(&self) -> bool {
+        self.summary != Self::NOT_SAMPLED
     }
 }
 

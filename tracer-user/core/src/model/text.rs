@@ -17,6 +17,11 @@ pub fn printable(text: &str) -> String {
     safe
 }
 
+/// Such as `1 worker` or `3 workers`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 pub fn hex(bytes: &[u8]) -> String {
     let mut text = String::with_capacity(2 * bytes.len());
     for byte in bytes {

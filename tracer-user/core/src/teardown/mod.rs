@@ -234,6 +234,7 @@ impl Engine {
                 context.kubelet_started = context.kubelet_started.max(Some(at));
             }
             Event::Pressure(pressure) => context.on_pressure(*pressure),
+            Event::Sample(_) => {}
             Event::End => {
                 for tracker in self.registry.trackers_mut() {
                     tracker.end(*context, out);

@@ -51,6 +51,7 @@ pub fn step(
         ran_out: step.ran_out,
         detail,
         operations: operations(pod, step, context.clock),
+        waits: Vec::new(),
     }
 }
 

@@ -79,6 +79,8 @@ impl View<'_> {
             start: clock.time(start),
             duration: end.saturating_sub(start),
             steps: shown,
+            grace: pod.grace(),
+            casualties: pod.casualties(),
             waiting: if is_over { Vec::new() } else { steps::waiting(pod, steps) },
             diagnosis: stuck.cloned().or(forced),
             findings,

@@ -1,6 +1,6 @@
 //! Makes lines of the JSON output from the core's reports.
 
-use super::line::{Blame, Line, Ready, Step, Stuck, Teardown};
+use super::line::{Blame, Line, Ready, Step, Stuck, Teardown, Wait};
 use super::values::{Milliseconds, Name, Timestamp};
 use crate::model::diagnosis::Diagnosis;
 use crate::model::report::{self, Finding, Report};
@@ -95,6 +95,8 @@ impl From<&report::Teardown> for Teardown {
             trace_id: hex(&teardown.trace_id),
             sandbox_id: teardown.sandbox.clone(),
             steps: teardown.steps.iter().map(Step::from).collect(),
+            grace_ms: teardown.grace.map(|nanos| Milliseconds { nanos }),
+            casualties: teardown.casualties.clone(),
             waiting: teardown.waiting.iter().map(ToString::to_string).collect(),
             ..explained
         };
@@ -128,7 +130,22 @@ impl From<&report::Step> for Step {
             attempts: step.attempts,
             detail: step.detail.clone(),
             ran_out: step.ran_out,
+            waits: step.waits.iter().map(Wait::from).collect(),
             ..Self::default()
+        }
+    }
+}
+
+impl From<&report::Wait> for Wait {
+    fn from(wait: &report::Wait) -> Self {
+        let periods = wait.periods.iter();
+        Self {
+            duration_ms: Milliseconds { nanos: wait.duration() },
+            summary: wait.summary.clone(),
+            culprit: wait.culprit.clone(),
+            chain: wait.chain.clone(),
+            cause: wait.cause.map(Name::Known),
+            periods: periods.map(|&(at, nanos)| (Timestamp(at), Milliseconds { nanos })).collect(),
         }
     }
 }

@@ -9,11 +9,13 @@ use std::fmt;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
+use super::profile::Profile;
 use super::values::{Milliseconds, Name, Timestamp};
-use crate::model::answer::{Command, Culprit, Gap, Link, Quote};
+use crate::model::answer::{Casualties, Command, Culprit, Gap, Link, Quote};
 use crate::model::api::{ObjectName, Workload};
 use crate::model::cause::{Cause, Certainty, Outcome, StepName, StepState, Trigger};
 use crate::model::identity::PodName;
+use crate::model::report;
 use crate::model::text::place;
 
 /// The fields that only a newer termtrace knows.
@@ -48,6 +50,8 @@ pub enum Line {
     Explanation(Explanation),
     /// Something could not be read or listed.
     Gap(Gap),
+    /// Where the teardowns of one workload spend their time, from `profile`.
+    Profile(Profile),
     #[serde(untagged)]
     #[cfg_attr(test, schemars(skip))]
     Newer(NewerLine),
@@ -158,6 +162,9 @@ pub struct Teardown {
     pub trace_id: String,
     pub sandbox_id: String,
     pub steps: Vec<Step>,
+    /// How long its containers were given to stop. Null where nothing shows that.
+    pub grace_ms: Option<Milliseconds>,
+    pub casualties: Casualties,
     /// What had not begun when the tracing ended.
     pub waiting: Vec<String>,
     pub summary: Option<String>,
@@ -227,6 +234,8 @@ pub struct Step {
     pub attempts: u32,
     /// A few words on what happened, such as `SIGTERM, handled`.
     pub detail: String,
+    /// Where its time went, longest first. A step of under a quarter of a second has none.
+    pub waits: Vec<Wait>,
     #[serde(flatten)]
     pub newer: NewerFields,
     /// Only the text uses this, to keep a container apart from the one that restarted it.
@@ -235,6 +244,32 @@ pub struct Step {
     /// Only the text uses this, to colour a grace that was used up.
     #[serde(skip)]
     pub ran_out: bool,
+}
+
+/// All the time that a step spent waiting for one thing.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default)]
+pub struct Wait {
+    pub duration_ms: Milliseconds,
+    /// It is `not sampled` for the time that no sample stands for.
+    pub summary: String,
+    /// Null if it is unknown.
+    pub culprit: Option<Culprit>,
+    /// From the step's owner to whatever waits for nobody. It may be empty.
+    pub chain: Vec<Link>,
+    /// Only where the wait is a fault that the runbook has a section on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Name<Cause>>,
+    /// Only the page uses this, to draw each stretch where it was.
+    #[serde(skip)]
+    pub periods: Vec<(Timestamp, Milliseconds)>,
+}
+
+impl Wait {
+    pub fn is_sampled(&self) -> bool {
+        self.summary != report::Wait::NOT_SAMPLED
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -285,7 +320,7 @@ pub struct Explanation {
 
 impl Line {
     /// The `type` of each variant but `Newer`. A test holds this to the schema.
-    pub(super) const TYPES: [&str; 10] = [
+    pub(super) const TYPES: [&str; 11] = [
         "ready",
         "lost",
         "stuck",
@@ -296,6 +331,7 @@ impl Line {
         "check",
         "explanation",
         "gap",
+        "profile",
     ];
 
     /// The pod that it is about, if any.
@@ -310,6 +346,7 @@ impl Line {
             | Self::Check(_)
             | Self::Explanation(_)
             | Self::Gap(_)
+            | Self::Profile(_)
             | Self::Newer(_) => None,
         }
     }

@@ -3,6 +3,7 @@
 pub mod event;
 mod from_report;
 mod line;
+pub mod profile;
 pub mod recording;
 mod runbook;
 #[cfg(test)]
@@ -12,6 +13,7 @@ pub mod words;
 
 pub use line::{
     Blame, Check, CheckItem, CheckStatus, Explanation, Line, Ready, Status, Step, Stuck, Teardown,
+    Wait,
 };
 pub use runbook::{NoSuchCause, Runbook, cause_named};
 pub use values::{Milliseconds, Name, Timestamp};

@@ -58,7 +58,7 @@ impl Page {
             Line::Gap(gap) => {
                 self.gaps.push(printable(&format!("{}: {}", gap.title(), gap.reason)))
             }
-            Line::Check(_) | Line::Explanation(_) | Line::Newer(_) => {}
+            Line::Profile(_) | Line::Check(_) | Line::Explanation(_) | Line::Newer(_) => {}
         }
     }
 

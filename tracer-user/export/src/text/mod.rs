@@ -6,6 +6,7 @@
 mod blame;
 mod check;
 mod group;
+mod profile;
 mod runbook;
 #[cfg(test)]
 mod tests;
@@ -14,6 +15,7 @@ mod told;
 
 use std::fmt::Write;
 
+use termtrace_core::model::answer::Casualties;
 use termtrace_core::model::cause::{Outcome, StepState, Trigger};
 use termtrace_core::model::text::printable;
 use termtrace_core::model::time::{human, timestamp};
@@ -102,6 +104,7 @@ impl Style {
             Line::Check(check) => check::text(check, self),
             Line::Explanation(section) => self.section(section),
             Line::Gap(gap) => self.gaps(&[gap]),
+            Line::Profile(profile) => self.profile(profile),
             Line::Lost { .. } | Line::Newer(_) => return None,
         })
     }
@@ -158,8 +161,22 @@ impl Style {
     }
 
     fn timeline(self, teardown: &Teardown) -> String {
-        Timeline::new(&teardown.steps, &teardown.waiting, teardown.trigger_detail.as_deref())
-            .text(self)
+        let steps =
+            Timeline::new(&teardown.steps, &teardown.waiting, teardown.trigger_detail.as_deref());
+        steps.text(self) + &indented(1, Vec::from_iter(self.casualties(&teardown.casualties)))
+    }
+
+    fn casualties(self, lost: &Casualties) -> Option<String> {
+        const MOST_NAMED: usize = 3;
+        let killed = lost.killed_processes();
+        let named = lost.processes.iter().take(MOST_NAMED);
+        let mut workers: Vec<String> =
+            named.map(|worker| format!("{} (pid {})", worker.name, worker.pid)).collect();
+        if killed > workers.len() as u64 {
+            workers.push(format!("{} more", killed - workers.len() as u64));
+        }
+        let words = profile::casualties(workers.join(", "), killed, lost.connections_reset)?;
+        Some(format!("{} {}", self.paint(Ink::Yellow, "Casualties:"), printable(&words)))
     }
 
     fn status(self, status: &Status, phase: &str) -> String {

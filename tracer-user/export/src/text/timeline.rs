@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use termtrace_core::model::cause::{StepName, StepState};
 use termtrace_core::model::text::printable;
 use termtrace_core::model::time::{Nanos, human, nanos};
-use termtrace_core::wire::{Name, Step};
+use termtrace_core::wire::{Name, Step, Wait};
 
 use super::{Ink, Style};
 
@@ -53,6 +53,10 @@ impl<'a> Timeline<'a> {
                 self.bar(step, style)
             );
             let _ = writeln!(text, "{}", row.trim_end());
+            for wait in shown_waits(step) {
+                let words = format!("{:>7}  {}", human(wait.duration_ms.nanos), wait.summary);
+                let _ = writeln!(text, "  {:owners$}    {}", "", style.paint(Ink::Faint, &words));
+            }
         }
         if !self.waiting.is_empty() {
             let waiting = format!("waiting: {}", self.waiting.join(", "));
@@ -105,6 +109,14 @@ impl<'a> Timeline<'a> {
         let (before, after) = (" ".repeat(from), " ".repeat(BAR_WIDTH - from - len.max(1)));
         format!("  {before}{}{after}", style.paint(ink, &bar))
     }
+}
+
+/// The longest, if any was sampled. A finding tells more of a stuck step than its waits do.
+fn shown_waits(step: &Step) -> impl Iterator<Item = &Wait> {
+    const MOST: usize = 3;
+    let is_worth_it = step.state != StepState::Stuck && step.waits.iter().any(Wait::is_sampled);
+    let least = step.duration_ms.nanos / 20;
+    step.waits.iter().take(MOST).filter(move |wait| is_worth_it && wait.duration_ms.nanos >= least)
 }
 
 /// A dated step's start and end, counted from `origin`.

@@ -23,7 +23,7 @@ use claims::Claims;
 pub(crate) use claims::is_claimed;
 use recorder::{LeftOpen, Opened, Progress, Recorder};
 pub(crate) use recordings::all_files;
-pub use recordings::{Stored, boot_id, create_recording, list, save};
+pub use recordings::{Stored, boot_id, create_recording, list, recordings_in, save};
 
 pub const DEFAULT_FOLDER: &str = "/var/lib/termtrace";
 /// Stories that wait for the disk. A drain of a full node fits.

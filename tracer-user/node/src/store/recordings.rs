@@ -81,6 +81,24 @@ pub fn list(root: &Path, wanted: &[Standing]) -> Vec<Stored> {
     paths.filter_map(open).collect()
 }
 
+/// The files on a state folder's shelves or, in a folder that has none, its own files.
+pub fn recordings_in(root: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut folders = FOLDERS.map(|(_, name)| root.join(name)).to_vec();
+    folders.retain(|shelf| shelf.is_dir());
+    if folders.is_empty() {
+        folders.push(root.into());
+    }
+    let mut paths = Vec::new();
+    for folder in folders {
+        for entry in fs::read_dir(folder)? {
+            paths.push(entry?.path());
+        }
+    }
+    paths.retain(|path| path.is_file() && !path.ends_with(LOCK) && !path.ends_with(SPAN_SEED));
+    paths.sort();
+    Ok(paths)
+}
+
 /// Every file that `why` may read, or that an agent needs.
 pub(crate) fn all_files(root: &Path) -> Vec<PathBuf> {
     let recordings = FOLDERS.iter().flat_map(|(_, name)| files(&root.join(name)));

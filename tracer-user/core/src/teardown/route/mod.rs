@@ -83,13 +83,14 @@ pub fn route(
             registry.update_pod(&state.sandbox, |tracker| tracker.on_evidence(at, state));
         }
 
-        // These are about the whole node, and the engine takes them itself.
+        // The engine takes these itself, as they are about the whole node or change no fact.
         Event::Clock { .. }
         | Event::Ready { .. }
         | Event::Tick
         | Event::ApiAccess { .. }
         | Event::KubeletStarted { .. }
         | Event::Pressure(_)
+        | Event::Sample(_)
         | Event::Lost { .. }
         | Event::End => {}
         // This is for the other engine.

@@ -1,0 +1,82 @@
+//! Takes out of names what differs from one pod of a workload to the next.
+
+use crate::model::api::Workload;
+use crate::model::report::Teardown;
+
+/// The letters from which Kubernetes generates the ends of names. They can spell no word.
+const GENERATED: &str = "bcdfghjklmnpqrstvwxz2456789";
+/// As long as a static pod's UID. A container's id and any other UID are longer.
+const SHORTEST_ID: usize = 32;
+
+/// Where the API has named no owner, pods go together if only the ends of their names differ.
+pub fn workload(teardown: &Teardown) -> Workload {
+    match &teardown.workload {
+        Some(workload) => workload.clone(),
+        None => Workload { kind: "Pod".into(), name: pod_pattern(&teardown.pod.name) },
+    }
+}
+
+fn pod_pattern(name: &str) -> String {
+    let is_generated = |part: &str| part.chars().all(|letter| GENERATED.contains(letter));
+    match name.rsplit_once('-') {
+        Some((stem, end)) if end.len() == 5 && is_generated(end) => match stem.rsplit_once('-') {
+            // A Deployment's pods also have the hash of their template.
+            Some((stem, hash)) if (6..=10).contains(&hash.len()) && is_generated(hash) => {
+                format!("{stem}-*")
+            }
+            _ => format!("{stem}-*"),
+        },
+        // A StatefulSet numbers its pods.
+        Some((stem, end)) if end.parse::<u32>().is_ok() => format!("{stem}-*"),
+        _ if name.is_empty() => "(unnamed)".into(),
+        _ => name.into(),
+    }
+}
+
+/// The text with `*` for each UID and container id in it.
+pub fn without_ids(text: &str) -> String {
+    let is_of_an_id = |letter: char| letter.is_ascii_hexdigit() || matches!(letter, '-' | '_');
+    let (mut general, mut rest) = (String::with_capacity(text.len()), text);
+    while let Some(start) = rest.find(is_of_an_id) {
+        general += &rest[..start];
+        rest = &rest[start..];
+        let (run, after) = rest.split_at(rest.find(|it| !is_of_an_id(it)).unwrap_or(rest.len()));
+        general += if run.len() >= SHORTEST_ID { "*" } else { run };
+        rest = after;
+    }
+    general + rest
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_generated_end_of_a_pods_name_is_left_out() {
+        for (name, pattern) in [
+            ("web-7d9f8c6b5-x2kqz", "web-*"),
+            ("node-exporter-x2kqz", "node-exporter-*"),
+            ("db-12", "db-*"),
+            ("web-admin", "web-admin"),
+            ("web", "web"),
+        ] {
+            assert_eq!(pod_pattern(name), pattern);
+        }
+    }
+
+    #[test]
+    fn any_id_in_any_text_becomes_a_star_and_the_rest_stays() {
+        let mut random = fastrand::Rng::with_seed(14);
+        for _ in 0..2000 {
+            let (mut text, mut expected) = (String::new(), String::new());
+            for _ in 0..random.usize(..6) {
+                let word = random.choice(["/run/", " é ", "/cafe-2/", ".sock", "/"]).unwrap();
+                let len = random.choice([32, 36, 64]).unwrap();
+                let id: String = (0..len).map(|_| random.digit(16)).collect();
+                text += &format!("{word}{id}");
+                expected += &format!("{word}*");
+            }
+            assert_eq!(without_ids(&text), expected);
+        }
+    }
+}
