@@ -47,9 +47,9 @@ pub fn render(metrics: &[Metric], node: &str, dialect: Dialect) -> String {
                     "counter",
                     metric,
                 );
-                points
-                    .iter()
-                    .for_each(|(labels, value)| page.sample(&total, labels, "", *value, None));
+                for count in points {
+                    page.sample(&total, &count.labels, "", count.value, None);
+                }
             }
             Points::Histogram(points) => {
                 page.head(&name, "histogram", metric);
@@ -124,10 +124,11 @@ fn escaped(value: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::metrics::Count;
 
     #[test]
     fn a_name_cannot_break_out_of_its_label() {
-        let points = Points::Counter(vec![(
+        let points = Points::Counter(vec![Count::from_the_start(
             vec![("termtrace.workload.name", "a\"} 1\nforged{".into())],
             2.0,
         )]);

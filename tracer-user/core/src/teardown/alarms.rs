@@ -10,7 +10,9 @@ use crate::model::time::{Nanos, SECOND};
 use crate::steps::{StepId, StepSpan};
 
 const FIRST_REMINDER: Nanos = 15 * SECOND;
-const LONGEST_REMINDER: Nanos = 900 * SECOND;
+/// Each reminder is a marker in the trace, and a search of any five minutes must find one.
+const LONGEST_REMINDER: Nanos = 240 * SECOND;
+const LONGEST_BETWEEN_CULPRITS: Nanos = 900 * SECOND;
 
 struct Alarm {
     diagnosis: Diagnosis,
@@ -49,7 +51,7 @@ impl Told {
         }
         (self.culprit, self.attempts) = (Some(culprit.clone()), attempts);
         if is_another {
-            self.pause = (2 * self.pause).clamp(FIRST_REMINDER, LONGEST_REMINDER);
+            self.pause = (2 * self.pause).clamp(FIRST_REMINDER, LONGEST_BETWEEN_CULPRITS);
             self.quiet_until = now + self.pause;
         }
         is_another

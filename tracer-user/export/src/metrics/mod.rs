@@ -1,69 +1,27 @@
-//! The histograms and gauges. Their labels come from fixed sets of names, or have a stated bound.
+//! The histograms, counters and gauges. Their labels come from fixed sets of names, or have a stated bound.
 
+mod bounded;
+mod exponential;
 mod gauge;
+mod histogram;
 mod own;
+mod workloads;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::time::SystemTime;
+use std::time::{Instant, SystemTime};
 
 use opentelemetry_semantic_conventions::attribute::K8S_NAMESPACE_NAME;
 use termtrace_core::holds::watch;
-use termtrace_core::model::api::Workload;
-use termtrace_core::model::cause::{Cause, Outcome, StepName};
+use termtrace_core::model::cause::StepName;
 use termtrace_core::model::health::Health;
 use termtrace_core::model::report::{Report, Teardown};
-use termtrace_core::model::time::Nanos;
 
 use gauge::StuckGauge;
-
-/// Upper bounds in seconds, from 1 ms to an hour.
-pub const BOUNDS: [f64; 21] = [
-    0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 20.0, 35.0, 60.0,
-    120.0, 300.0, 600.0, 1800.0, 3600.0,
-];
-
-/// Workloads come and go, so their counters have a bound. The rest are counted under no name.
-const MOST_WORKLOADS: usize = 500;
+pub use histogram::{BOUNDS, Exemplar, Histogram};
+use workloads::Workloads;
 
 pub type Labels = Vec<(&'static str, Cow<'static, str>)>;
-
-/// A trace that was exported, and one of whose durations fell in the bucket.
-#[derive(Clone, Copy, Debug)]
-pub struct Exemplar {
-    pub trace_id: [u8; 16],
-    pub seconds: f64,
-    pub time: SystemTime,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Histogram {
-    /// One more than [`BOUNDS`], for what is above the last.
-    pub buckets: [u64; BOUNDS.len() + 1],
-    pub exemplars: [Option<Exemplar>; BOUNDS.len() + 1],
-    pub sum: f64,
-}
-
-impl Histogram {
-    fn record(&mut self, duration: Nanos) {
-        let seconds = duration as f64 / 1e9;
-        self.buckets[bucket(seconds)] += 1;
-        self.sum += seconds;
-    }
-
-    fn illustrate(&mut self, trace_id: [u8; 16], start: SystemTime, duration: Nanos) {
-        let seconds = duration as f64 / 1e9;
-        self.exemplars[bucket(seconds)] = Some(Exemplar {
-            trace_id,
-            seconds,
-            time: start + std::time::Duration::from_nanos(duration),
-        });
-    }
-}
-
-fn bucket(seconds: f64) -> usize {
-    BOUNDS.partition_point(|bound| *bound < seconds)
-}
 
 fn step_labels(step: StepName) -> Labels {
     vec![("termtrace.step", step.name().into())]
@@ -80,7 +38,21 @@ fn teardown_labels(teardown: &Teardown) -> Labels {
 pub enum Points {
     Histogram(Vec<(Labels, Histogram)>),
     Gauge(Vec<(Labels, f64)>),
-    Counter(Vec<(Labels, f64)>),
+    Counter(Vec<Count>),
+}
+
+/// One series of a counter.
+pub struct Count {
+    pub labels: Labels,
+    pub value: f64,
+    /// When it was 0, if that is later than the start of the process.
+    pub since: Option<SystemTime>,
+}
+
+impl Count {
+    pub fn from_the_start(labels: Labels, value: f64) -> Self {
+        Self { labels, value, since: None }
+    }
 }
 
 pub struct Metric {
@@ -110,7 +82,7 @@ pub struct Metrics {
     pub(crate) data_points_rejected: u64,
     teardowns: BTreeMap<Labels, Histogram>,
     steps: BTreeMap<Labels, Histogram>,
-    forced: BTreeMap<Labels, f64>,
+    workloads: Workloads,
     ttrpc_hook: String,
     /// The steps that are stuck or, for a watcher, the objects that are held.
     stuck: StuckGauge,
@@ -126,7 +98,7 @@ impl Default for Metrics {
             data_points_rejected: 0,
             teardowns: BTreeMap::new(),
             steps: BTreeMap::new(),
-            forced: BTreeMap::new(),
+            workloads: Workloads::default(),
             ttrpc_hook: String::new(),
             stuck: StuckGauge::default(),
             is_of_watcher: false,
@@ -149,9 +121,7 @@ impl Metrics {
                         .or_default()
                         .record(teardown.duration);
                 }
-                if teardown.outcome == Outcome::Forced {
-                    self.count_forced(teardown);
-                }
+                self.workloads.add(teardown, Instant::now());
             }
             Report::Ready { ttrpc_hook, .. } => self.ttrpc_hook.clone_from(ttrpc_hook),
             Report::Lost { .. } => {}
@@ -170,24 +140,6 @@ impl Metrics {
                 histogram.illustrate(teardown.trace_id, step.start, step.duration);
             }
         }
-    }
-
-    fn count_forced(&mut self, teardown: &Teardown) {
-        let cause = teardown.diagnosis.as_ref().map_or(Cause::Unknown, |diagnosis| diagnosis.cause);
-        let labels = |namespace: &str, workload: Workload| -> Labels {
-            vec![
-                (K8S_NAMESPACE_NAME, namespace.to_owned().into()),
-                ("termtrace.workload.kind", workload.kind.into()),
-                ("termtrace.workload.name", workload.name.into()),
-                ("termtrace.cause", cause.name().into()),
-            ]
-        };
-        let own = labels(&teardown.pod.namespace, teardown.workload.clone().unwrap_or_default());
-        let has_room = self.forced.len() < MOST_WORKLOADS || self.forced.contains_key(&own);
-        *self
-            .forced
-            .entry(if has_room { own } else { labels("", Workload::default()) })
-            .or_default() += 1.0;
     }
 
     fn set_stuck(&mut self, teardown: &Teardown) {
@@ -231,7 +183,7 @@ impl Metrics {
         let histograms = |all: &BTreeMap<Labels, Histogram>| {
             Points::Histogram(all.clone().into_iter().collect())
         };
-        vec![
+        let mut metrics = vec![
             metric(
                 "termtrace.teardown.duration",
                 "s",
@@ -256,13 +208,9 @@ impl Metrics {
                 "Age of the oldest stuck step",
                 Points::Gauge(single(self.stuck.oldest_seconds())),
             ),
-            metric(
-                "termtrace.teardowns.forced",
-                "{teardown}",
-                "Teardowns that ended by force",
-                Points::Counter(self.forced.clone().into_iter().collect()),
-            ),
-        ]
+        ];
+        metrics.extend(self.workloads.metrics());
+        metrics
     }
 
     fn of_objects(&self) -> Vec<Metric> {

@@ -3,10 +3,10 @@
 use termtrace_core::model::health::{Health, Trouble};
 use termtrace_core::model::time::Nanos;
 
-use super::{Metric, Metrics, Points, metric, single};
+use super::{Count, Metric, Metrics, Points, metric, single};
 
 fn seconds(time: Nanos) -> Points {
-    Points::Counter(single(time as f64 / 1e9))
+    Points::Counter(vec![Count::from_the_start(Vec::new(), time as f64 / 1e9)])
 }
 
 impl Metrics {
@@ -15,7 +15,9 @@ impl Metrics {
         let own = [("spans", self.spans_dropped), ("data-points", self.data_points_rejected)];
         let dropped = health.dropped.iter().copied().chain(own);
         let dropped = dropped
-            .map(|(reason, count)| (vec![("termtrace.reason", reason.into())], count as f64))
+            .map(|(reason, count)| {
+                Count::from_the_start(vec![("termtrace.reason", reason.into())], count as f64)
+            })
             .collect();
         let degraded = Trouble::ALL.map(|trouble| {
             let part = vec![("termtrace.part", trouble.words().0.into())];

@@ -4,6 +4,7 @@ use opentelemetry_proto::tonic::common::v1::KeyValue;
 use opentelemetry_proto::tonic::trace::v1::status::StatusCode;
 use opentelemetry_proto::tonic::trace::v1::{Span, Status};
 use opentelemetry_semantic_conventions::attribute::ERROR_TYPE;
+use termtrace_core::model::answer::{Culprit, Link};
 use termtrace_core::model::diagnosis::Diagnosis;
 use termtrace_core::model::text::printable;
 use termtrace_core::wire::{Runbook, words};
@@ -29,7 +30,15 @@ fn attributes(diagnosis: &Diagnosis, runbook: &Runbook) -> Vec<KeyValue> {
         text("termtrace.remedy", diagnosis.remedy()),
         text("termtrace.runbook", runbook.reference(diagnosis.cause)),
     ];
-    if let Some(culprit) = &diagnosis.culprit {
+    attributes.extend(culprit_and_chain(diagnosis.culprit.as_ref(), &diagnosis.chain));
+    attributes.extend(in_words("termtrace.quotes", &diagnosis.quotes, words::quote));
+    attributes.extend(in_words("termtrace.commands", &diagnosis.commands(), words::command));
+    attributes
+}
+
+pub fn culprit_and_chain(culprit: Option<&Culprit>, chain: &[Link]) -> Vec<KeyValue> {
+    let mut attributes = Vec::new();
+    if let Some(culprit) = culprit {
         attributes.push(text("termtrace.culprit.kind", &culprit.kind));
         attributes.push(text("termtrace.culprit.name", &culprit.name));
         if let Some(pid) = culprit.pid {
@@ -39,9 +48,7 @@ fn attributes(diagnosis: &Diagnosis, runbook: &Runbook) -> Vec<KeyValue> {
             attributes.push(text("termtrace.culprit.path", path));
         }
     }
-    attributes.extend(in_words("termtrace.chain", &diagnosis.chain, words::link));
-    attributes.extend(in_words("termtrace.quotes", &diagnosis.quotes, words::quote));
-    attributes.extend(in_words("termtrace.commands", &diagnosis.commands(), words::command));
+    attributes.extend(in_words("termtrace.chain", chain, words::link));
     attributes
 }
 
@@ -55,7 +62,7 @@ fn in_words<T>(key: &str, items: &[T], words: fn(&T) -> String) -> Option<KeyVal
 
 #[cfg(test)]
 mod tests {
-    use termtrace_core::model::answer::{Culprit, Link, Quote};
+    use termtrace_core::model::answer::Quote;
     use termtrace_core::model::cause::Cause;
 
     use super::*;
@@ -81,7 +88,7 @@ mod tests {
             text("termtrace.runbook", "https://wiki.example/runbook#cni-del-blocked"),
             text("termtrace.culprit.kind", "process"),
             text("termtrace.culprit.name", "agent"),
-            number("termtrace.culprit.pid", 812),
+            number("termtrace.culprit.pid", 812_u32),
             text("termtrace.culprit.path", "/bin/agent"),
             list("termtrace.chain", &["agent (pid 812) is stopped".into()]),
             list("termtrace.quotes", &["containerd says: timed out".into()]),

@@ -34,6 +34,13 @@ pub enum Protocol {
     HttpJson,
 }
 
+/// The kind of histogram that is exported.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Aggregation {
+    Explicit,
+    Exponential,
+}
+
 /// A variable's name and value.
 #[derive(Clone, Debug)]
 pub struct Setting(pub String, pub String);
@@ -116,6 +123,7 @@ pub struct Config {
     pub traces: Option<Destination>,
     pub metrics: Option<Destination>,
     pub metric_interval: Duration,
+    pub histograms: Aggregation,
     /// These override termtrace's own.
     pub resource: Vec<(String, String)>,
 }
@@ -147,7 +155,8 @@ impl Config {
         let metric_interval = variables
             .get("OTEL_METRIC_EXPORT_INTERVAL")
             .map_or(Ok(Duration::from_secs(60)), |setting| setting.milliseconds())?;
-        Ok(Some(Self { traces, metrics, metric_interval, resource }))
+        let histograms = variables.aggregation();
+        Ok(Some(Self { traces, metrics, metric_interval, histograms, resource }))
     }
 }
 
@@ -157,6 +166,25 @@ impl<F: Fn(&str) -> Option<String>> Variables<F> {
         self.0(name)
             .map(|value| Setting(name.into(), value.trim().into()))
             .filter(|setting| !setting.1.is_empty())
+    }
+
+    fn aggregation(&self) -> Aggregation {
+        const EXPLICIT: &str = "explicit_bucket_histogram";
+        const EXPONENTIAL: &str = "base2_exponential_bucket_histogram";
+        let Some(setting) = self.get("OTEL_EXPORTER_OTLP_METRICS_DEFAULT_HISTOGRAM_AGGREGATION")
+        else {
+            return Aggregation::Explicit;
+        };
+        match setting.keyword().as_str() {
+            EXPLICIT => Aggregation::Explicit,
+            EXPONENTIAL => Aggregation::Exponential,
+            // The specification asks for a warning and the default.
+            other => {
+                let problem = format!("{other:?} is not {EXPLICIT} or {EXPONENTIAL}");
+                log::warn!("{}; the first is used", setting.invalid(problem));
+                Aggregation::Explicit
+            }
+        }
     }
 
     fn destination(&self, signal: Signal) -> Result<Option<Destination>, ConfigError> {

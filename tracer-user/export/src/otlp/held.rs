@@ -1,7 +1,7 @@
 //! An object that is held in the API, as a trace.
 //!
-//! Each look at it is a marker, and its end is a `teardown` span. None has a parent, since a watcher
-//! keeps no state, and may not be the one that sees the end.
+//! Each look at it is a marker under a heading, and its end is a `teardown` span. Each stands
+//! alone, since a watcher keeps no state, and may not be the one that sees the end.
 
 use opentelemetry_proto::tonic::trace::v1::Span;
 use opentelemetry_semantic_conventions::attribute as semconv;
@@ -13,9 +13,9 @@ use termtrace_core::wire::Runbook;
 
 use super::answer::explain;
 use super::encode::{bare_span, flag, text, unix_nanos};
-use super::spans::LONGEST_MARKER;
+use super::heading::{self, LONGEST_MARKER};
 
-pub fn span(report: &Report, runbook: &Runbook) -> Option<Span> {
+pub fn spans(report: &Report, runbook: &Runbook) -> Vec<Span> {
     match report {
         Report::Held(held) | Report::Still(held) => {
             let mut span = about(held, format!("{} stuck", StepName::ApiDelete));
@@ -25,22 +25,24 @@ pub fn span(report: &Report, runbook: &Runbook) -> Option<Span> {
                 flag("termtrace.stuck", true),
                 text("termtrace.stuck.since", timestamp(held.since())),
             ]);
-            explain(&mut span, &held.diagnosis(), runbook);
-            Some(span)
+            let diagnosis = held.diagnosis();
+            explain(&mut span, &diagnosis, runbook);
+            let name = heading::name(&held.subject, [diagnosis.cause]);
+            heading::put_over(vec![span], about(held, name))
         }
         Report::Gone(held) => {
             let mut span = about(held, "teardown".into());
             span.attributes.push(text("termtrace.outcome", Outcome::Recovered));
             explain(&mut span, &held.diagnosis().for_the_past(), runbook);
-            Some(span)
+            vec![span]
         }
-        Report::Moving(_) => None,
+        Report::Moving(_) => Vec::new(),
     }
 }
 
 fn about(held: &Held, name: String) -> Span {
-    let (subject, id) = (&held.subject, fastrand::u64(1..).to_be_bytes());
-    let mut span = bare_span(held.trace_id(), id, name, unix_nanos(held.since()), held.age);
+    let subject = &held.subject;
+    let mut span = bare_span(held.trace_id(), name, unix_nanos(held.since()), held.age);
     span.attributes.extend([
         text("termtrace.object.kind", &subject.kind),
         text("termtrace.object.name", &subject.name),

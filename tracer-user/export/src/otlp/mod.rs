@@ -6,14 +6,18 @@ mod config;
 mod connect;
 mod encode;
 mod endpoint;
-mod held;
+mod heading;
+pub mod held;
 mod notices;
+mod points;
 mod proxy;
 mod queue;
 mod reply;
 mod screen;
+mod shapes;
 pub mod spans;
 mod transport;
+mod waits;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
@@ -24,6 +28,7 @@ use opentelemetry_proto::tonic::trace::v1::Span;
 use tokio::sync::{Notify, watch};
 
 use super::metrics::{Metric, Metrics, Points};
+use config::Aggregation;
 pub use config::{Config, ConfigError};
 use notices::Notices;
 use queue::Queue;
@@ -84,7 +89,7 @@ impl Exporter {
     ) -> Result<Self, StartError> {
         let for_spans = config.traces.map(Transport::new).transpose()?;
         let for_metrics = config.metrics.map(Transport::new).transpose()?;
-        let traces = for_spans.as_ref().map(|_| Traces::new(fastrand::u64(..), runbook));
+        let traces = for_spans.as_ref().map(|_| Traces::new(runbook));
         let resource = encode::resource(node, &config.resource);
         let shared =
             Arc::new(Shared { backlog: Mutex::default(), more: Notify::new(), metrics, resource });
@@ -92,11 +97,12 @@ impl Exporter {
 
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let own = Arc::clone(&shared);
+        let (interval, histograms) = (config.metric_interval, config.histograms);
         let thread = std::thread::Builder::new().name("otlp".into()).spawn(move || {
             let sending = async {
                 tokio::join!(
                     own.send_spans(for_spans, &stopping),
-                    own.send_metrics(for_metrics, config.metric_interval, &stopping)
+                    own.send_metrics(for_metrics, interval, histograms, &stopping)
                 )
             };
             let giving_up = async {
@@ -117,11 +123,9 @@ impl Exporter {
     }
 
     /// Goes on from an earlier run, which has sent the spans of `reports`.
-    pub fn resume(&mut self, seed: u64, reports: &[Report]) {
+    pub fn resume(&mut self, _seed: u64, reports: &[Report]) {
         if let Some(traces) = &mut self.traces {
-            traces.restart(seed);
-            reports.iter().for_each(|report| drop(traces.spans(report)));
-            traces.forget_markers();
+            traces.resume(reports);
         }
     }
 
@@ -140,10 +144,10 @@ impl Exporter {
     }
 
     pub fn add_held(&mut self, report: &holds::watch::Report) {
-        if let Some(span) =
-            self.traces.as_ref().and_then(|traces| held::span(report, traces.runbook()))
-        {
-            self.push(vec![span], false);
+        let Some(traces) = &self.traces else { return };
+        let spans = held::spans(report, traces.runbook());
+        if !spans.is_empty() {
+            self.push(spans, false);
         }
     }
 
@@ -246,6 +250,7 @@ impl Shared {
         &self,
         transport: Option<Transport>,
         interval: Duration,
+        histograms: Aggregation,
         stopping: &watch::Receiver<bool>,
     ) {
         let Some(transport) = transport else { return };
@@ -258,7 +263,7 @@ impl Shared {
                 (metrics.started, metrics.snapshot())
             };
             let count = snapshot.iter().map(count_points).sum();
-            let request = encode::metrics(&self.resource, started, snapshot);
+            let request = points::request(&self.resource, started, snapshot, histograms);
             let result = transport.send(&request, count).await;
             note(&mut notices, &result);
             wait = interval;
@@ -275,7 +280,8 @@ impl Shared {
 fn count_points(metric: &Metric) -> usize {
     match &metric.points {
         Points::Histogram(points) => points.len(),
-        Points::Gauge(points) | Points::Counter(points) => points.len(),
+        Points::Gauge(points) => points.len(),
+        Points::Counter(points) => points.len(),
     }
 }
 

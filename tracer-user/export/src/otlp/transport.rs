@@ -157,7 +157,8 @@ impl Transport {
         }
         let retry_after = matches!(head.status.as_u16(), 429 | 502 | 503 | 504)
             .then(|| asked_to_wait(&head.headers, SystemTime::now()).unwrap_or_default());
-        let (status, advice) = (format!("HTTP {}", head.status), advice::for_http(head.status));
+        let status = format!("HTTP {}", head.status);
+        let advice = advice::for_http(head.status, self.destination.signal);
         Err(Failure {
             reason: self.refusal(status, &reason_for_refusal(&body), advice),
             retry_after,
@@ -198,7 +199,8 @@ impl Transport {
             Code::ResourceExhausted => asked,
             _ => None,
         };
-        let (code, advice) = (format!("gRPC {:?}", status.code()), advice::for_grpc(status.code()));
+        let code = format!("gRPC {:?}", status.code());
+        let advice = advice::for_grpc(status.code(), self.destination.signal);
         Err(Failure { reason: self.refusal(code, status.message(), advice), retry_after })
     }
 }
