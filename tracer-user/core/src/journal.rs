@@ -232,7 +232,10 @@ impl Journals {
                     Some(container) => *container == id,
                     None => {
                         !journal.is_under_way
-                            && matches!(entry.observation.event, Event::Tick | Event::Evidence(_))
+                            && matches!(
+                                entry.observation.event,
+                                Event::Tick | Event::Evidence(_) | Event::Sample(_)
+                            )
                     }
                 };
                 journal.entries.retain(|entry| !is_stale(entry));
@@ -265,7 +268,7 @@ impl Journal {
             return 0;
         }
         // A pod that is merely looked at again is not worth writing again.
-        self.changed |= !matches!(entry.observation.event, Event::Leftovers(_))
+        self.changed |= !matches!(entry.observation.event, Event::Leftovers(_) | Event::Sample(_))
             && (entry.observation.event != Event::Tick || !self.was_told || self.follows_news());
         if entry.is_evidence() {
             self.make_room_for_evidence();
@@ -297,7 +300,7 @@ impl Journal {
 
     fn follows_news(&self) -> bool {
         self.entries.last().is_some_and(|last| {
-            !matches!(last.observation.event, Event::Tick | Event::Leftovers(_))
+            !matches!(last.observation.event, Event::Tick | Event::Leftovers(_) | Event::Sample(_))
         })
     }
 

@@ -11,9 +11,13 @@ use crate::model::waits::{Condition, Effect, Role, Task, WaitKind};
 /// A finding about a grace, whose summary is `lead`, a colon and what the processes do.
 pub fn holdup(pod: &Pod, container: &Container, lead: &str) -> Option<Diagnosis> {
     let (read_at, graph) = container.last_look_in_grace()?;
+    explain(container, &Walk::new(graph, pod, container.stop.signalled()?.at, read_at), lead)
+}
+
+/// The same from any reading of its processes.
+pub fn explain(container: &Container, walk: &Walk, lead: &str) -> Option<Diagnosis> {
+    let graph = walk.graph();
     let signal = container.stop.request().and_then(|request| request.signal).unwrap_or(SIGTERM);
-    let signalled = container.stop.signalled()?.at;
-    let walk = Walk::new(graph, pod, signalled, read_at);
     let chain = walk.from(container.pid()?)?;
     let (init, name) = (chain.hops()[0].task, signal_name(signal));
     let took_it =
@@ -48,7 +52,7 @@ pub fn holdup(pod: &Pod, container: &Container, lead: &str) -> Option<Diagnosis>
         let is_child =
             index > 0 && chain.hops()[index - 1].wait.is_some_and(|it| it.kind == WaitKind::Child);
         let is_owed_it = is_child && is_member(task) && !walk.is_new(task);
-        if index > 0 && !is_owed_it {
+        if (index > 0 && !is_owed_it) || task.is_exiting {
             break;
         }
         // A handler may put the default back or ignore further signals, so the probes know best.

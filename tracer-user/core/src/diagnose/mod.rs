@@ -12,6 +12,7 @@ mod delete;
 pub(crate) mod finalizers;
 mod forced;
 mod grace;
+pub(crate) mod holdup;
 mod kill;
 mod kubelet;
 mod kubelet_work;

@@ -117,8 +117,8 @@ pub struct Link {
     pub on: Option<String>,
     /// Why the last link does not go on: `stopped`, `frozen`, `asleep`, `dumping-core`, `busy`,
     /// `throttled`, `starved`, `at-limit`, `idle`, `blocked`, `deadlocked`, `ignores-signal`,
-    /// `not-signalled` or `unread`, which means that the chain was not followed further. For an
-    /// object: `not-deleted`, `unavailable`, `unreachable`, `not-ready` or `gone`.
+    /// `not-signalled`, `freeing-memory`, `writeback` or `unread`, which means that the chain was not
+    /// followed further. For an object: `not-deleted`, `unavailable`, `unreachable`, `not-ready` or `gone`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub state: Option<String>,
 }

@@ -12,6 +12,7 @@ use super::kernel_functions::Activity;
 use super::kubelet_work::{Driver, KubeletWork};
 use super::node::{CniSetup, Disk, Services};
 use super::observation::{RuntimeCommand, Verb};
+use super::sample::SampleRequest;
 use super::time::Nanos;
 use super::waits::WaitGraph;
 
@@ -31,6 +32,8 @@ pub enum Request {
     QuickScan(Sandbox),
     /// Gather all the evidence about this pod.
     Examine(Subject),
+    /// Read what the owners of this pod's slow steps wait for now.
+    Sample(SampleRequest),
     /// Is the pod still in the API? A watch that hangs looks like one with nothing to tell.
     Confirm(PodName),
 }

@@ -14,6 +14,8 @@ pub enum Activity {
     WaitsForPermission,
     /// It writes to a file system that `fsfreeze` holds.
     WaitsForThaw,
+    /// It waits until dirty data has been written, in a sync or because there is too much of it.
+    WaitsForWriteback,
     /// It unmounts a file system, which first writes its dirty data.
     Unmounts,
     /// It is a client of the server of this kind of file system.
@@ -31,6 +33,19 @@ const TABLE: &[(Activity, &[&str])] = &[
     (Activity::WaitsForExec, &["kernel_clone", "*wait_for_vfork_done*"]),
     (Activity::WaitsForPermission, &["fanotify_handle_event*", "fanotify_get_response*"]),
     (Activity::WaitsForThaw, &["*percpu_rwsem_wait*", "*sb_start*"]),
+    (
+        Activity::WaitsForWriteback,
+        &[
+            "*writeback*",
+            "*write_and_wait*",
+            "balance_dirty_pages*",
+            "*sync_file*",
+            "*sync_fs",
+            "sync_inodes_sb",
+            "sync_filesystem",
+            "wb_wait_for_completion",
+        ],
+    ),
     (
         Activity::Unmounts,
         &["cleanup_mnt", "deactivate_locked_super", "generic_shutdown_super", "ovl_sync_fs"],

@@ -48,6 +48,6 @@ pub struct Sample {
     /// Only where it was asked for closely.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub state: Option<PodState>,
-    /// The CPU time that taking it has cost.
+    /// The CPU time that reading its processes has cost.
     pub cost: Nanos,
 }

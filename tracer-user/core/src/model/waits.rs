@@ -36,6 +36,9 @@ pub struct Task {
     /// Its script or its executable. A container's processes have none.
     pub program: Option<String>,
     pub condition: Condition,
+    /// Only a sample says this.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_exiting: bool,
     pub signals: Signals,
     /// One that it has reached, or is within a few of.
     pub limit: Option<Limit>,
@@ -82,6 +85,12 @@ pub enum Condition {
     Frozen(Vec<String>),
     DumpingCore,
     Busy,
+    /// Only a sample tells this and the next two apart from `Busy` and `InKernel`.
+    BusyInKernel,
+    /// It runs, and has given up its memory: the kernel frees that, or the files that it had open.
+    FreeingMemory,
+    /// It waits until dirty data is on a disk.
+    Writeback,
     /// It can run, and has spent most of its life waiting for a CPU.
     Starved,
     /// It can run, but has used up the CPU quota in this control file.

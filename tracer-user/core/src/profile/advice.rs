@@ -70,7 +70,7 @@ fn advice(step: &str, wait: Option<&Wait>) -> String {
         }
         (_, "asleep") => format!("Shorten the sleep of {sleeper}."),
         (_, "freeing-memory") => format!("Have {name} use less memory, or use huge pages."),
-        (_, "writeback") => format!("Have {name} write its data out sooner, or use a faster disk."),
+        (_, "writeback") => "Write less, or write it out sooner, or use a faster disk.".into(),
         (_, "busy") if is_the_pods_own => format!("Have {name} do less work as it shuts down."),
         _ => format!("Find out what keeps {name} for that long."),
     }

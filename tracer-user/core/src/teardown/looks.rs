@@ -35,6 +35,19 @@ pub enum Purpose {
     /// To have evidence in hand when a slow step becomes late. Nothing waits for it.
     Reserve,
     Diagnosis,
+    /// To find what a slow step waits for, where no process shows that. It goes with a sample.
+    Sample,
+}
+
+pub fn subject(pod: &Pod, purpose: Purpose) -> Subject {
+    let runs = pod.containers().flat_map(|container| container.runs.iter());
+    Subject {
+        sandbox: pod.sandbox().clone(),
+        containers: pod.containers().filter_map(Container::identity).cloned().collect(),
+        stalled: purpose != Purpose::Survey,
+        is_urgent: matches!(purpose, Purpose::Grace | Purpose::Sample),
+        runtime: runs.max_by_key(|run| run.started).map(|run| run.program.clone()),
+    }
 }
 
 #[derive(Default)]
@@ -79,14 +92,7 @@ impl Examinations {
     pub fn ask(&mut self, pod: &Pod, now: Nanos, purpose: Purpose) -> Request {
         self.last_asked = now;
         self.is_pending = purpose != Purpose::Reserve;
-        let runs = pod.containers().flat_map(|container| container.runs.iter());
-        Request::Examine(Subject {
-            sandbox: pod.sandbox().clone(),
-            containers: pod.containers().filter_map(Container::identity).cloned().collect(),
-            stalled: purpose != Purpose::Survey,
-            is_urgent: purpose == Purpose::Grace,
-            runtime: runs.max_by_key(|run| run.started).map(|run| run.program.clone()),
-        })
+        Request::Examine(subject(pod, purpose))
     }
 
     pub fn on_answer(&mut self, at: Nanos, state: &PodState) {

@@ -12,6 +12,8 @@ mod pacing;
 mod partial;
 mod registry;
 mod route;
+mod samples;
+mod sampling;
 mod step_view;
 #[cfg(test)]
 mod tests;
@@ -234,7 +236,10 @@ impl Engine {
                 context.kubelet_started = context.kubelet_started.max(Some(at));
             }
             Event::Pressure(pressure) => context.on_pressure(*pressure),
-            Event::Sample(_) => {}
+            Event::Sample(sample) => {
+                let context = *context;
+                self.registry.annotate(&sample.sandbox, |it| it.on_sample(at, sample, context));
+            }
             Event::End => {
                 for tracker in self.registry.trackers_mut() {
                     tracker.end(*context, out);

@@ -158,6 +158,14 @@ impl Registry {
         }
     }
 
+    /// Adds to a pod's story something that no judgement depends on.
+    pub fn annotate(&mut self, key: &str, change: impl FnOnce(&mut Tracker)) {
+        if let Some(tracker) = self.pods.get_mut(key) {
+            change(tracker);
+            self.add_to_trail(|| Trail::Pod(key.into()));
+        }
+    }
+
     pub fn update_all(&mut self, change: impl Fn(&mut Tracker)) {
         for (key, tracker) in &mut self.pods {
             change(tracker);

@@ -10,6 +10,7 @@ use super::decide::Decision;
 use super::ending::{self, Progress, Retention};
 use super::looks::Arrival;
 use super::pacing::{Pacing, Situation};
+use super::sampling::Sampling;
 use super::view::View;
 use super::{Context, Output, PodStatus, step_view};
 use crate::diagnose;
@@ -17,6 +18,7 @@ use crate::facts::{Container, Coverage, Pod, infer};
 use crate::model::cause::StepName;
 use crate::model::evidence::{Leftovers, PodState};
 use crate::model::report::Report;
+use crate::model::sample::Sample;
 use crate::model::time::Nanos;
 use crate::runtime;
 use crate::steps::{self, Scope, StepId, StepSpan};
@@ -38,6 +40,7 @@ pub struct Tracker {
     pub pod: Pod,
     alarms: Alarms,
     pacing: Pacing,
+    sampling: Sampling,
     /// The steps whose end has been reported. A `signal` can end twice, so it has its start too.
     reported_ends: BTreeSet<(StepId, Nanos)>,
     wake: Option<Nanos>,
@@ -98,6 +101,10 @@ impl Tracker {
         }
     }
 
+    pub fn on_sample(&mut self, at: Nanos, sample: &Sample, context: Context) {
+        self.sampling.on_sample(&self.pod, &self.steps(context), at, sample);
+    }
+
     /// After a loss, any of its containers may have moved on unseen.
     pub fn on_loss(&mut self, coverage: Coverage) {
         for (_, container) in self.pod.containers_mut() {
@@ -148,7 +155,9 @@ impl Tracker {
         let situation = Situation { pod: &self.pod, alarms: &self.alarms, steps: &steps, context };
         let next_look = self.pacing.plan_examination(situation, &mut out.requests);
         let next_scan = self.pacing.plan_quick_scan(&self.pod, context.now, &mut out.requests);
-        self.wake = next_look.into_iter().chain(next_scan).min();
+        let next_sample =
+            self.sampling.plan((&self.pod, &steps, &self.alarms), context.now, &mut out.requests);
+        self.wake = [next_look, next_scan, next_sample].into_iter().flatten().min();
         if facts_changed {
             steps = self.steps(context);
         }
@@ -212,7 +221,7 @@ impl Tracker {
 
     fn view(&self, context: Context) -> View<'_> {
         let evidence = self.pacing.evidence();
-        View { pod: &self.pod, alarms: &self.alarms, evidence, context }
+        View { pod: &self.pod, alarms: &self.alarms, sampling: &self.sampling, evidence, context }
     }
 
     fn progress(&self, steps: &[StepSpan], now: Nanos) -> Progress {
@@ -283,9 +292,13 @@ impl Tracker {
                 Decision::Confirm => self.alarms.confirm(step, diagnosis, context.now),
                 Decision::KeepAlarm => self.alarms.keep(step, context.now),
             }
-            if self.alarms.take_news(step, step_view::attempts(&self.pod, step), context.now)
-                && let Some(finding) = self.view(context).finding(step)
-            {
+            if !self.alarms.take_news(step, step_view::attempts(&self.pod, step), context.now) {
+                continue;
+            }
+            if let Some(diagnosis) = self.alarms.diagnosis(step) {
+                self.sampling.on_finding(step, diagnosis, context.now);
+            }
+            if let Some(finding) = self.view(context).finding(step) {
                 let teardown = self.view(context).under_way(&self.steps(context));
                 out.reports.push(Report::Stuck { finding, teardown });
             }
@@ -378,6 +391,7 @@ impl Tracker {
         }
         let mut removed = Vec::new();
         for id in expired {
+            self.sampling.forget_container(&id);
             removed.extend(self.pod.remove_container(&id).map(|container| (id, container)));
         }
         removed

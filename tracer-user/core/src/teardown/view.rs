@@ -1,6 +1,7 @@
 //! Presents a pod's facts, steps and alarms as the `Teardown` that leaves the core.
 
 use super::alarms::Alarms;
+use super::sampling::Sampling;
 use super::{Context, partial, step_view, trigger};
 use crate::diagnose;
 use crate::facts::{Container, Pod};
@@ -15,6 +16,7 @@ use crate::steps::{self, StepSpan};
 pub struct View<'a> {
     pub pod: &'a Pod,
     pub alarms: &'a Alarms,
+    pub sampling: &'a Sampling,
     pub evidence: Option<&'a PodState>,
     pub context: Context,
 }
@@ -94,7 +96,13 @@ impl View<'_> {
             (false, false) => StepState::Done,
             (false, true) => StepState::Recovered,
         };
-        step_view::step(self.pod, step, state, self.evidence, self.context)
+        let mut shown = step_view::step(self.pod, step, state, self.evidence, self.context);
+        if shown.dated {
+            let end = step.end.map_or(self.context.now, |end| end.at);
+            let time = (end.saturating_sub(shown.duration), end);
+            shown.waits = self.sampling.waits(self.pod, step, time, self.context.clock);
+        }
+        shown
     }
 
     /// A step that is only known to have happened has no duration to show.

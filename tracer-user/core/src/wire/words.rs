@@ -104,6 +104,8 @@ fn state(state: &str) -> String {
         "busy" => "is busy on the CPU",
         "throttled" => "is throttled by its cgroup's limit",
         "starved" => "is ready to run and gets no CPU",
+        "freeing-memory" => "is having its memory freed",
+        "writeback" => "waits for writeback",
         "at-limit" => "has reached a limit",
         "blocked" => "is blocked in the kernel",
         "ignores-signal" => "ignores the stop signal",

@@ -71,7 +71,7 @@ impl Pass {
     }
 }
 
-fn last_component(target: &str) -> &str {
+pub fn last_component(target: &str) -> &str {
     names::file_name(target.trim_end_matches(" (deleted)"))
 }
 

@@ -21,6 +21,7 @@ mod quick_scan;
 mod root;
 mod runtime_facts;
 mod runtimes;
+mod sampler;
 mod services;
 mod sockets;
 mod surroundings;

@@ -192,10 +192,14 @@ impl FileId {
 
 /// A process's children as they are now, those of each thread from the oldest to the youngest.
 pub fn children(pid: Pid) -> Vec<Status> {
+    child_pids(pid).into_iter().filter_map(Status::read).collect()
+}
+
+pub fn child_pids(pid: Pid) -> Vec<Pid> {
     let lists = numbers_in(&format!("/proc/{pid}/task"))
         .filter_map(|tid| text(&format!("/proc/{pid}/task/{tid}/children")));
     let pids = lists.collect::<String>();
-    pids.split(' ').flat_map(str::parse).filter_map(Status::read).collect()
+    pids.split(' ').flat_map(str::parse).collect()
 }
 
 /// The node's threads that run or want to, and all of them.

@@ -1,6 +1,9 @@
 //! Answers the core's requests off the main loop, which must never wait for the node.
 
+use std::collections::HashSet;
 use std::io;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc::Sender;
@@ -8,12 +11,14 @@ use tokio::sync::mpsc::Sender;
 use super::lane::{Inbox, Lane};
 use super::quick_scan::Scanner;
 use super::runtimes::Roster;
+use super::sampler::Sampler;
 use super::{Inspector, Runtimes, Survey, hangs};
 use crate::clock;
 use termtrace_core::model::Pid;
 use termtrace_core::model::evidence::Subject;
 use termtrace_core::model::identity::Sandbox;
 use termtrace_core::model::observation::{Event, Observation};
+use termtrace_core::model::sample::SampleRequest;
 use termtrace_core::model::time::Nanos;
 
 /// Short, since a finding goes out without evidence that takes longer than 1.8 s.
@@ -48,16 +53,39 @@ pub enum Quick {
     },
 }
 
-/// One thread for quick reads and one for evidence, so that a slow examination cannot make
-/// termtrace miss a bundle.
+/// A thread each for quick reads, for evidence and for samples, so that a slow examination cannot
+/// make termtrace miss a bundle, and no sample delays a finding.
 pub struct Workers {
     pub quick: Lane<Quick>,
     pub evidence: Lane<Subject>,
+    pub samples: Lane<SampleRequest>,
+    unaffordable_samples: Arc<AtomicU64>,
+}
+
+/// As of the last survey. Samples take them from here, since finding them reads every process.
+#[derive(Clone)]
+struct KnownRuntimes(Arc<Mutex<Arc<Runtimes>>>);
+
+impl KnownRuntimes {
+    fn get(&self) -> Arc<Runtimes> {
+        Arc::clone(&self.0.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    fn replace(&self, runtimes: Runtimes) -> Arc<Runtimes> {
+        let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        std::mem::replace(&mut known, Arc::new(runtimes))
+    }
 }
 
 impl Workers {
     pub fn start(runtimes: Runtimes, answers: Sender<Answer>) -> io::Result<Self> {
-        let evidence = answers.clone();
+        let runtimes = KnownRuntimes(Arc::new(Mutex::new(Arc::new(runtimes))));
+        let (evidence, samples, for_samples) = (answers.clone(), answers.clone(), runtimes.clone());
+        let unaffordable_samples = Arc::<AtomicU64>::default();
+        let unaffordable = Arc::clone(&unaffordable_samples);
+        let take_samples = move |inbox: &Inbox<SampleRequest>| {
+            sample(inbox, &for_samples, &samples, &unaffordable);
+        };
         let answer_quickly = move |inbox: &Inbox<Quick>| {
             let mut worker =
                 QuickWorker { runtimes: runtimes.clone(), scanner: Scanner::default() };
@@ -66,16 +94,23 @@ impl Workers {
         Ok(Self {
             quick: Lane::start("node-quick", answer_quickly)?,
             evidence: Lane::start("node-evidence", move |inbox| examine(inbox, &evidence))?,
+            samples: Lane::start("node-samples", take_samples)?,
+            unaffordable_samples,
         })
     }
 
     pub fn supervise(&mut self) {
         self.quick.supervise();
         self.evidence.supervise();
+        self.samples.supervise();
     }
 
     pub fn dropped(&self) -> u64 {
         self.quick.dropped + self.evidence.dropped
+    }
+
+    pub fn dropped_samples(&self) -> u64 {
+        self.samples.dropped + self.unaffordable_samples.load(Ordering::Relaxed)
     }
 
     pub fn stalled_for(&self) -> Duration {
@@ -91,7 +126,7 @@ fn send<Job: Clone>(inbox: &Inbox<Job>, answers: &Sender<Answer>, answer: Answer
 }
 
 struct QuickWorker {
-    runtimes: Runtimes,
+    runtimes: KnownRuntimes,
     scanner: Scanner,
 }
 
@@ -105,20 +140,20 @@ impl QuickWorker {
     }
 
     fn answer(&mut self, jobs: Vec<Quick>, mut send: impl FnMut(Answer)) {
-        let mut wants_survey = None;
+        let (runtimes, mut wants_survey) = (self.runtimes.get(), None);
         for job in jobs {
             // An answer is stamped with the start of its reading: what came later may be missing.
             let at = clock::now();
             let event = match job {
                 Quick::Identify { container, shim } => {
-                    let found = self.runtimes.identify(&container, shim);
+                    let found = runtimes.identify(&container, shim);
                     found.map(|identity| Event::Identified(Box::new(identity)))
                 }
                 Quick::Scan(sandbox) => {
-                    self.scanner.scan(&self.runtimes, &sandbox).map(Event::Leftovers)
+                    self.scanner.scan(&runtimes, &sandbox).map(Event::Leftovers)
                 }
                 Quick::Hint(pid) => {
-                    if self.runtimes.is_changed_by(pid) {
+                    if runtimes.is_changed_by(pid) {
                         send(Answer::DaemonChanged);
                     }
                     None
@@ -142,10 +177,11 @@ impl QuickWorker {
 
     fn survey(&mut self, all_pods: bool, mut send: impl FnMut(Answer)) {
         log::debug!("looking for daemons");
-        let earlier = std::mem::replace(&mut self.runtimes, Runtimes::running());
-        send(Answer::Roster(self.runtimes.roster()));
+        let earlier = self.runtimes.replace(Runtimes::running());
+        let runtimes = self.runtimes.get();
+        send(Answer::Roster(runtimes.roster()));
         let is_new = |pid: Pid| earlier.daemons.iter().all(|known| known.pid != pid);
-        if all_pods || self.runtimes.daemons.iter().any(|daemon| is_new(daemon.pid)) {
+        if all_pods || runtimes.daemons.iter().any(|daemon| is_new(daemon.pid)) {
             let (at, (_, mut survey)) = (clock::now(), super::survey());
             if !hangs::take_refusals().is_empty() {
                 // A pod whose bundles could not be read would pass for one that has lost them.
@@ -177,6 +213,33 @@ fn examine(inbox: &Inbox<Subject>, answers: &Sender<Answer>) {
         });
         has_work_left = true;
         next_look = began + (20 * began.elapsed()).clamp(LEAST_BETWEEN_LOOKS, MOST_BETWEEN_LOOKS);
+    }
+}
+
+fn sample(
+    inbox: &Inbox<SampleRequest>,
+    runtimes: &KnownRuntimes,
+    answers: &Sender<Answer>,
+    unaffordable: &AtomicU64,
+) {
+    let (mut sampler, mut patience) = (Sampler::default(), Duration::MAX);
+    loop {
+        if !inbox.wait(patience, |_| true) {
+            sampler.rest();
+            patience = Duration::MAX;
+            continue;
+        }
+        let Some(mut requests) = inbox.take() else { return };
+        // A pod that has asked twice while the last round ran gets one sample.
+        let mut pods = HashSet::new();
+        requests.reverse();
+        requests
+            .retain(|request| pods.insert(request.sandbox.id.clone()) || request.closely.is_some());
+        let left_out = sampler.sample(&runtimes.get(), &requests, |observation| {
+            send(inbox, answers, Answer::Observation(observation));
+        });
+        unaffordable.fetch_add(left_out, Ordering::Relaxed);
+        patience = REST_AFTER;
     }
 }
 

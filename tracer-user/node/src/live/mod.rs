@@ -7,7 +7,6 @@ mod poll;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
-use rustix::time::ClockId;
 use termtrace_core::model::evidence::Request;
 use termtrace_core::model::health::{Health, Trouble};
 use termtrace_core::model::identity::PodName;
@@ -239,6 +238,7 @@ impl Live {
             Request::Adopt(identity) => self.observe(at, Event::Identified(identity)),
             Request::QuickScan(sandbox) => self.workers.quick.add(Quick::Scan(sandbox)),
             Request::Examine(subject) => self.workers.evidence.add(subject),
+            Request::Sample(request) => self.workers.samples.add(request),
             Request::Confirm(pod) => {
                 let api = self.api.as_ref();
                 let is_sent = api.is_some_and(|api| api.confirmations.try_send(pod).is_ok());
@@ -333,6 +333,7 @@ impl Live {
     pub fn health(&self) -> Health {
         let own = [
             ("node-requests", self.workers.dropped() + self.dropped_confirmations),
+            ("samples", self.workers.dropped_samples()),
             ("containers", self.run.engine.dropped()),
             ("unidentified", self.run.engine.unidentified()),
         ];
@@ -353,7 +354,7 @@ pub fn own_usage() -> Health {
     let pages = procfs::text("/proc/self/statm")
         .and_then(|sizes| sizes.split(' ').nth(1)?.parse::<u64>().ok());
     Health {
-        cpu_time: clock::read(ClockId::ProcessCPUTime),
+        cpu_time: clock::own_cpu_time(),
         resident_bytes: pages.unwrap_or(0) * rustix::param::page_size() as u64,
         ..Health::default()
     }

@@ -27,6 +27,12 @@ impl Chain<'_> {
     fn ending(&self) -> String {
         let Hop { task, wait } = self.last();
         match (self.end, wait, &task.limit) {
+            (End::Wait, Some(wait), _) if task.condition == Condition::Writeback => {
+                match &wait.mount {
+                    Some(mount) => format!("waits for writeback to {}", mount.source),
+                    None => condition_words(&task.condition),
+                }
+            }
             (End::Wait, Some(wait), _) => waiting_on(wait),
             (End::Deadlock, Some(wait), _) => {
                 let pids: Vec<String> =
@@ -67,13 +73,15 @@ impl Chain<'_> {
         match (self.end, &self.last().task.condition) {
             (End::AtLimit, _) => "at-limit",
             (End::Deadlock, _) => "deadlocked",
+            (_, Condition::Writeback) => "writeback",
             (End::Wait, _) | (End::Condition, Condition::InKernel(_)) => "blocked",
             (End::Series, _) => "busy",
             (End::Loop, _) | (_, Condition::Asleep(_)) => "asleep",
             (_, Condition::Stopped) => "stopped",
             (_, Condition::Frozen(_)) => "frozen",
             (_, Condition::DumpingCore) => "dumping-core",
-            (_, Condition::Busy) => "busy",
+            (_, Condition::Busy | Condition::BusyInKernel) => "busy",
+            (_, Condition::FreeingMemory) => "freeing-memory",
             (_, Condition::Starved) => "starved",
             (_, Condition::Throttled(_)) => "throttled",
             (_, Condition::Unread) => "unread",
@@ -152,6 +160,9 @@ fn condition_words(condition: &Condition) -> String {
         Condition::Frozen(files) => format!("is frozen by {}", files.join(" and ")),
         Condition::DumpingCore => "has crashed, and is writing its core".into(),
         Condition::Busy => "is busy on a CPU".into(),
+        Condition::BusyInKernel => "is busy in the kernel".into(),
+        Condition::FreeingMemory => "is exiting, and the kernel frees its memory".into(),
+        Condition::Writeback => "waits in the kernel for writeback".into(),
         Condition::Starved => "waits for a CPU".into(),
         Condition::Throttled(file) => format!("is throttled by the quota in {file}"),
         Condition::Asleep(Some(time)) if TELLING_SLEEP.contains(time) => {

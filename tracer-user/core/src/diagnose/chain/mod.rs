@@ -153,6 +153,8 @@ pub struct Walk<'a> {
     /// When the graph was read.
     read_at: Nanos,
     visits: Cell<u32>,
+    /// A sample stands for its own moment, so a young child is no turn of a loop there.
+    is_for_a_sample: bool,
 }
 
 /// One way to go on from a task.
@@ -164,7 +166,15 @@ struct Branch<'a> {
 
 impl<'a> Walk<'a> {
     pub fn new(graph: &'a WaitGraph, pod: &'a Pod, since: Nanos, read_at: Nanos) -> Self {
-        Self { graph, pod, since, read_at, visits: Cell::new(0) }
+        Self { graph, pod, since, read_at, visits: Cell::new(0), is_for_a_sample: false }
+    }
+
+    pub fn for_a_sample(self) -> Self {
+        Self { is_for_a_sample: true, ..self }
+    }
+
+    pub fn graph(&self) -> &'a WaitGraph {
+        self.graph
     }
 
     /// `None` if the process is not in the graph, as in a recording that has none.
@@ -323,6 +333,7 @@ impl<'a> Walk<'a> {
     fn is_one_turn(&self, wait: &Wait, rest: &Chain) -> bool {
         let child = rest.last().task;
         wait.kind == WaitKind::Child
+            && !self.is_for_a_sample
             && !rest.shows_something()
             && child.started + ONE_TURN > self.read_at
             && !matches!(child.condition, Condition::Asleep(Some(time)) if time > 2 * ONE_TURN)

@@ -11,11 +11,9 @@ use super::logs::Logs;
 use super::mounts::{Entry, Mounts};
 use super::procfs::{self, Status, Table};
 use super::root::Root;
-use super::runtimes::{Runtimes, SHIMS};
+use super::runtimes::Runtimes;
 use super::sockets::Sockets;
-use super::{
-    bounded, bundle, cni, containerd, layout, processes, runtime_facts, surroundings, waits,
-};
+use super::{bounded, bundle, containerd, layout, processes, runtime_facts, surroundings, waits};
 use termtrace_core::model::Pid;
 use termtrace_core::model::daemon_log::{LogEntry, Said};
 use termtrace_core::model::evidence::{
@@ -130,13 +128,6 @@ impl<'a> Examiner<'a> {
     /// `None` under CRI-O, and while containerd is down.
     pub fn containerd_root(&self) -> Option<&str> {
         self.containerd_root.get_or_init(|| containerd::root_folder(self.daemon?)).as_deref()
-    }
-
-    /// Whether a process is a shim or a CNI plugin.
-    pub fn works_for_one_pod(&self, pid: Pid) -> bool {
-        let Some(status) = Status::read(pid) else { return true };
-        SHIMS.contains(&status.name.as_str())
-            || (Some(status.parent) == self.daemon && cni::running(&status).is_some())
     }
 
     fn unrecorded(&self, subject: &Subject, present: &[&Identity]) -> Vec<String> {

@@ -54,7 +54,8 @@ impl Namespace {
 
 /// Each namespace is read once, when it is first needed.
 pub struct Sockets<'a> {
-    table: &'a Table,
+    /// Without it, a peer is looked for only in its socket's own namespace.
+    table: Option<&'a Table>,
     read: RefCell<HashMap<u64, Option<Rc<Namespace>>>>,
     /// A process in each namespace of the node.
     members: OnceCell<BTreeMap<u64, Pid>>,
@@ -62,7 +63,12 @@ pub struct Sockets<'a> {
 
 impl<'a> Sockets<'a> {
     pub fn new(table: &'a Table) -> Self {
-        Self { table, read: RefCell::default(), members: OnceCell::new() }
+        Self { table: Some(table), ..Self::at_home() }
+    }
+
+    /// For samples, which cannot afford to read every pod's namespace.
+    pub fn at_home() -> Self {
+        Self { table: None, read: RefCell::default(), members: OnceCell::new() }
     }
 
     /// Bytes that a shim has not read, and bytes from it that containerd has not.
@@ -188,8 +194,9 @@ impl<'a> Sockets<'a> {
         if let Some(found) = find(home) {
             return Some(found);
         }
+        let table = self.table?;
         let members = self.members.get_or_init(|| {
-            let living = self.table.all().filter(|status| status.has_memory);
+            let living = table.all().filter(|status| status.has_memory);
             living
                 .filter_map(|status| Some((procfs::namespace(status.pid, "net")?, status.pid)))
                 .collect()

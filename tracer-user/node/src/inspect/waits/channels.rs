@@ -83,7 +83,9 @@ impl Reader<'_> {
         let descriptors = match &other_end {
             OtherEnd::Process(process) => vec![(*process, 0)],
             OtherEnd::Socket(None) => Vec::new(),
-            OtherEnd::Socket(Some(inode)) => self.descriptors_like(&format!("socket:[{inode}]")),
+            OtherEnd::Socket(Some(inode)) => {
+                self.holds(Some(pid), &format!("socket:[{inode}]"), &|_| true)
+            }
             OtherEnd::Pipe { target, file, must_write } => {
                 let is_other_end = |&(holder, number): &(Pid, u32)| {
                     let Some(info) = DescriptorInfo::read(holder, number) else { return false };
@@ -91,7 +93,7 @@ impl Reader<'_> {
                         if *must_write { info.is_writable() } else { info.is_readable() };
                     can_help && FileId::of(holder, number) == Some(*file)
                 };
-                self.descriptors_like(target).into_iter().filter(is_other_end).collect()
+                self.holds(Some(pid), target, &is_other_end)
             }
         };
         wait.holders = descriptors.into_iter().map(|(holder, _)| holder).collect();

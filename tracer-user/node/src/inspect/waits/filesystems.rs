@@ -21,7 +21,7 @@ impl Reader<'_> {
         let tid = thread.status.pid;
         // A thread that exits has given up its mount namespace by the time it closes its files.
         let own_mounts = Mounts::of(tid);
-        let mounts = own_mounts.as_ref().unwrap_or(&self.node.mounts);
+        let mounts = own_mounts.as_ref().or_else(|| self.mounts())?;
         let (file, named) = file_in_use(thread, mounts);
         let entry = match server {
             Some(kind) if !named.is_some_and(|entry| entry.filesystem.starts_with(kind)) => {
@@ -82,7 +82,8 @@ impl Reader<'_> {
 
     fn describe_mount(&self, entry: &Entry) -> WaitedMount {
         let is_same = |other: &&Entry| other.device == entry.device;
-        let on_node = self.node.mounts.all().filter(is_same);
+        let all = || self.mounts().into_iter().flat_map(Mounts::all);
+        let on_node = all().filter(is_same);
         let path =
             on_node.min_by_key(|other| other.path != entry.path).unwrap_or(entry).path.clone();
         WaitedMount {
@@ -90,7 +91,7 @@ impl Reader<'_> {
             filesystem: entry.filesystem.clone(),
             source: entry.source.clone(),
             connection: connection(entry).filter(|_| entry.filesystem.starts_with("fuse")),
-            has_fusectl: self.node.mounts.all().any(|other| other.path == FUSE_CONNECTIONS),
+            has_fusectl: all().any(|other| other.path == FUSE_CONNECTIONS),
         }
     }
 
@@ -98,7 +99,7 @@ impl Reader<'_> {
     /// that a server is named only if nothing else can be it.
     fn fuse_servers(&self, entry: &Entry) -> Vec<Pid> {
         let (mut certain, mut possible) = (Vec::new(), Vec::new());
-        for (pid, number) in self.descriptors_like("/dev/fuse") {
+        for (pid, number) in self.holds(None, "/dev/fuse", &|_| true) {
             let Some(info) = DescriptorInfo::read(pid, number) else { continue };
             match info.values("fuse_connection").next().and_then(|own| own.parse().ok()) {
                 Some(own) if Some(own) == connection(entry) => certain.push(pid),

@@ -39,7 +39,7 @@ impl Reader<'_> {
             let flags = u32::from_str_radix(line.split(' ').next().unwrap_or_default(), 16);
             flags.is_ok_and(|it| it & (libc::FAN_CLASS_CONTENT | libc::FAN_CLASS_PRE_CONTENT) != 0)
         };
-        let groups = self.descriptors_like(FANOTIFY).into_iter().filter(can_hold_back);
+        let groups = self.holds(None, FANOTIFY, &can_hold_back).into_iter();
         let mut listeners: Vec<Pid> = groups.map(|(pid, _)| pid).collect();
         listeners.dedup();
         listeners

@@ -4,6 +4,7 @@ use crate::inspect::cgroups::Membership;
 use crate::inspect::procfs;
 use crate::inspect::root::Root;
 use termtrace_core::model::Pid;
+use termtrace_core::model::time::{Nanos, SECOND};
 use termtrace_core::model::waits::Limit;
 
 /// Starting a program takes several descriptors, and a Go program several threads.
@@ -32,31 +33,48 @@ pub fn freezers(root: Root, cgroups: &Membership) -> Vec<String> {
     files
 }
 
-/// The file with the quota that has throttled it in most periods.
-pub fn throttle(root: Root, cgroups: &Membership) -> Option<String> {
-    let folders = cgroups.line_in("").chain(cgroups.line_in("cpu"));
-    folders.into_iter().find_map(|folder| {
-        let statistics = root.text(&format!("{folder}/cpu.stat"))?;
-        let count = |name: &str| -> Option<u64> {
-            statistics.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok())
-        };
-        let (periods, throttled) = (count("nr_periods ")?, count("nr_throttled ")?);
+/// A cgroup's CPU quota, and in how many of its periods that was used up.
+pub struct Quota {
+    pub file: String,
+    pub periods: u64,
+    pub throttled: u64,
+}
+
+/// Those that it runs under, the nearest first.
+pub fn quotas(root: Root, cgroups: &Membership) -> Vec<Quota> {
+    let quota = |folder: String| {
         let files = ["cpu.max", "cpu.cfs_quota_us"].map(|name| format!("{folder}/{name}"));
         let has_quota = |file: &String| {
             root.text(file)
                 .is_some_and(|quota| quota.starts_with(|first: char| first.is_ascii_digit()))
         };
-        files.into_iter().find(has_quota).filter(|_| throttled > periods / 2)
-    })
+        let file = files.into_iter().find(has_quota)?;
+        let statistics = root.text(&format!("{folder}/cpu.stat"))?;
+        let count = |name: &str| -> Option<u64> {
+            statistics.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok())
+        };
+        Some(Quota { file, periods: count("nr_periods ")?, throttled: count("nr_throttled ")? })
+    };
+    cgroups.line_in("").chain(cgroups.line_in("cpu")).filter_map(quota).collect()
+}
+
+/// The file with the quota that has throttled it in most periods.
+pub fn throttle(root: Root, cgroups: &Membership) -> Option<String> {
+    let mut quotas = quotas(root, cgroups).into_iter();
+    Some(quotas.find(|quota| quota.throttled > quota.periods / 2)?.file)
+}
+
+/// A thread's time on a CPU, and in the queue for one. Both are 0 if the kernel keeps no figures.
+pub fn time_ran_and_queued(tid: Pid) -> (Nanos, Nanos) {
+    let figures = procfs::text(&format!("/proc/{tid}/schedstat")).unwrap_or_default();
+    let mut nanos = figures.split(' ').map(|figure| figure.parse::<u64>().unwrap_or(0));
+    (nanos.next().unwrap_or(0), nanos.next().unwrap_or(0))
 }
 
 /// Whether a process has waited for a CPU far longer than it has had one.
 pub fn is_starved(tid: Pid) -> bool {
-    const LEAST_WAIT: u64 = 1_000_000_000;
-    let figures = procfs::text(&format!("/proc/{tid}/schedstat")).unwrap_or_default();
-    let mut nanos = figures.split(' ').map(|figure| figure.parse::<u64>().unwrap_or(0));
-    let (ran, waited) = (nanos.next().unwrap_or(0), nanos.next().unwrap_or(0));
-    waited >= LEAST_WAIT && waited / 10 > ran
+    let (ran, queued) = time_ran_and_queued(tid);
+    queued >= SECOND && queued / 10 > ran
 }
 
 pub fn reached(root: Root, pid: Pid, cgroups: &Membership) -> Option<Limit> {

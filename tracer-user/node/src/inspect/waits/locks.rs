@@ -3,7 +3,9 @@
 //! `/proc/locks` names the process that took a lock, which may have handed its descriptor on and
 //! gone. So the holders are those whose own descriptor shows the lock.
 
-use super::Reader;
+use super::suspects::Hold;
+use super::{Depth, Reader};
+use crate::inspect::examine::Examiner;
 use crate::inspect::procfs::{self, DescriptorInfo, FileId};
 use termtrace_core::model::Pid;
 use termtrace_core::model::waits::{Manner, Wait, WaitKind};
@@ -69,7 +71,7 @@ impl Reader<'_> {
             .locks_on(file)
             .find(|lock| lock.is_awaited && lock.pid.is_none_or(|own| own == pid));
 
-        let holders = self.lock_holders(&path, file, wanted);
+        let holders = self.lock_holders(pid, &path, file, wanted);
         Some(Wait { kind: WaitKind::FileLock, on: path, manner, holders, ..Wait::default() })
     }
 
@@ -78,7 +80,13 @@ impl Reader<'_> {
     }
 
     /// All who wait for the same lock in one look share the answer.
-    fn lock_holders(&self, path: &str, file: FileId, wanted: Option<&Lock>) -> Vec<Pid> {
+    fn lock_holders(
+        &self,
+        waiter: Pid,
+        path: &str,
+        file: FileId,
+        wanted: Option<&Lock>,
+    ) -> Vec<Pid> {
         let question = (file, wanted.map(|lock| (lock.is_flock, lock.range)));
         if let Some(holders) = self.seen.lock_holders.borrow().get(&question) {
             return holders.clone();
@@ -93,27 +101,46 @@ impl Reader<'_> {
             self.locks_on(file).filter(|lock| !lock.is_awaited).filter_map(|lock| lock.pid);
         let mut holds: Vec<(Pid, u32)> = takers.flat_map(descriptors_of).filter(holds_it).collect();
 
-        // Since a recent search, a lock that it found has passed only to its holders' children.
-        let recent = self.node.search.borrow().recent_descriptors_like(path);
-        let mut known: Vec<(Pid, u32)> = recent.into_iter().flatten().filter(holds_it).collect();
-        let mut next = 0;
-        while let Some(&(parent, number)) = known.get(next).filter(|_| next < MOST_POLLED_FILES) {
-            let heirs = self.node.table.children(parent).map(|child| (child.pid, number));
-            known.extend(Vec::from_iter(
-                heirs.filter(|heir| !known.contains(heir) && holds_it(heir)),
-            ));
-            next += 1;
+        match self.depth {
+            Depth::Examination(examiner) => {
+                holds.extend(self.all_lock_holds(examiner, path, &holds, &holds_it));
+            }
+            Depth::Sample(_) if holds.is_empty() => {
+                holds = self.holds(Some(waiter), path, &holds_it)
+            }
+            Depth::Sample(_) => {}
         }
-        if known.is_empty() || !holds.iter().all(|hold| known.contains(hold)) {
-            known = self.descriptors_like(path).into_iter().filter(holds_it).collect();
-        }
-        holds.extend(known);
 
         let mut holders: Vec<Pid> = holds.into_iter().map(|(holder, _)| holder).collect();
         holders.sort_unstable();
         holders.dedup();
         self.seen.lock_holders.borrow_mut().insert(question, holders.clone());
         holders
+    }
+
+    /// `takers` are the holds of those that have taken the lock themselves.
+    fn all_lock_holds(
+        &self,
+        examiner: &Examiner,
+        path: &str,
+        takers: &[Hold],
+        holds_it: &dyn Fn(&Hold) -> bool,
+    ) -> Vec<Hold> {
+        // Since a recent search, a lock that it found has passed only to its holders' children.
+        let recent = examiner.search.borrow().recent_descriptors_like(path);
+        let mut known: Vec<Hold> = recent.into_iter().flatten().filter(holds_it).collect();
+        let mut next = 0;
+        while let Some(&(parent, number)) = known.get(next).filter(|_| next < MOST_POLLED_FILES) {
+            let heirs = examiner.table.children(parent).map(|child| (child.pid, number));
+            known.extend(Vec::from_iter(
+                heirs.filter(|heir| !known.contains(heir) && holds_it(heir)),
+            ));
+            next += 1;
+        }
+        if known.is_empty() || !takers.iter().all(|hold| known.contains(hold)) {
+            known = self.holds(None, path, holds_it);
+        }
+        known
     }
 
     /// Some programs, such as iptables and bbolt, try for a lock and sleep in turn. All that shows

@@ -14,7 +14,7 @@ use crate::inspect::{bounded, cni};
 use termtrace_core::model::waits::{Condition, Demand, Manner, Role, Task, Wait, WaitKind};
 use termtrace_core::model::{Pid, names};
 
-const READ_LIMIT: Duration = Duration::from_millis(400);
+pub const READ_LIMIT: Duration = Duration::from_millis(400);
 /// The surest are kept.
 const MOST_WAITS: usize = 12;
 const MOST_HOLDERS: usize = 8;
@@ -31,24 +31,50 @@ pub fn may_be_cut(task: &Task) -> bool {
 impl Reader<'_> {
     pub(super) fn read_task(&self, pid: Pid) -> Option<Task> {
         let status = Status::read(pid)?;
-        let cgroups = Membership::of(pid, &self.node.cgroups);
-        let role = self.role_of(&status, &cgroups);
-        let mut task = Task {
-            pid,
+        let cgroups = Membership::of(pid, self.node.cgroups);
+        let mut task = self.identify(&status, &cgroups);
+        if !matches!(task.role, Role::Workload(_)) {
+            task.program = program_of(&status);
+        }
+        if self.is_held_from_outside(&mut task, &status, &cgroups) {
+            return Some(task);
+        }
+        let subject = format!("the threads of {task}");
+        if let Some(threads) = bounded::within(READ_LIMIT, subject, move || threads::read(pid)) {
+            task.signals.are_awaited = threads.iter().any(|thread| thread.call == Call::SigWait);
+            task.limit = limits::reached(self.node.root, pid, &cgroups);
+            task.waits = self.waits_of(&task, &status, &threads);
+            task.condition = self.condition_of(&threads, &cgroups);
+        }
+        Some(task)
+    }
+
+    /// Who the process is, and nothing yet of what it does.
+    pub(super) fn identify(&self, status: &Status, cgroups: &Membership) -> Task {
+        Task {
+            pid: status.pid,
             name: status.name.clone(),
             parent: status.parent,
-            started: procfs::started(pid).unwrap_or(0),
+            started: procfs::started(status.pid).unwrap_or(0),
             threads: status.threads,
-            program: if matches!(role, Role::Workload(_)) { None } else { program_of(&status) },
-            role,
+            role: self.role_of(status, cgroups),
             signals: status.signals,
             ..Task::default()
-        };
-        if let Some(tracer) = self.holding_tracer(&status) {
+        }
+    }
+
+    /// If so, it gives the task its condition and its tracer, and its threads have no more to tell.
+    pub(super) fn is_held_from_outside(
+        &self,
+        task: &mut Task,
+        status: &Status,
+        cgroups: &Membership,
+    ) -> bool {
+        if let Some(tracer) = self.holding_tracer(status) {
             let (kind, manner) = (WaitKind::Tracer, Manner::Blocked);
             task.waits.push(Wait { kind, manner, holders: vec![tracer], ..Wait::default() });
         }
-        let freezers = limits::freezers(self.node.root, &cgroups);
+        let freezers = limits::freezers(self.node.root, cgroups);
         task.condition = if status.is_zombie() {
             Condition::Zombie
         } else if status.is_dumping_core {
@@ -58,17 +84,16 @@ impl Reader<'_> {
         } else if status.state == 'T' || !task.waits.is_empty() {
             Condition::Stopped
         } else {
-            let subject = format!("the threads of {task}");
-            let Some(threads) = bounded::within(READ_LIMIT, subject, move || threads::read(pid))
-            else {
-                return Some(task);
-            };
-            task.signals.are_awaited = threads.iter().any(|thread| thread.call == Call::SigWait);
-            task.limit = limits::reached(self.node.root, pid, &cgroups);
-            task.waits = self.waits_of(&task, &status, &threads);
-            self.condition_of(&threads, &cgroups)
+            return false;
         };
-        Some(task)
+        true
+    }
+
+    /// Whether a process is a shim or a CNI plugin.
+    fn works_for_one_pod(&self, pid: Pid) -> bool {
+        let Some(status) = Status::read(pid) else { return true };
+        SHIMS.contains(&status.name.as_str())
+            || (Some(status.parent) == self.node.daemon && cni::running(&status).is_some())
     }
 
     fn role_of(&self, status: &Status, cgroups: &Membership) -> Role {
@@ -101,7 +126,7 @@ impl Reader<'_> {
         Some(Status::read(status.tracer)?.process)
     }
 
-    fn condition_of(&self, threads: &[Thread], cgroups: &Membership) -> Condition {
+    pub(super) fn condition_of(&self, threads: &[Thread], cgroups: &Membership) -> Condition {
         if let Some(running) = threads.iter().find(|thread| thread.call == Call::Running) {
             return match limits::throttle(self.node.root, cgroups) {
                 Some(quota) => Condition::Throttled(quota),
@@ -124,7 +149,7 @@ impl Reader<'_> {
         }
     }
 
-    fn waits_of(&self, task: &Task, status: &Status, threads: &[Thread]) -> Vec<Wait> {
+    pub(super) fn waits_of(&self, task: &Task, status: &Status, threads: &[Thread]) -> Vec<Wait> {
         let (pid, mut waits, mut channels) = (task.pid, Vec::new(), Vec::new());
         for thread in threads {
             if let Some(wait) = self.launch_wait(thread).or_else(|| self.kernel_wait(thread)) {
@@ -173,7 +198,7 @@ impl Reader<'_> {
 
         if task.role == Role::Daemon {
             // Its shims and CNI plugins each work for one pod, whose own graph begins with them.
-            waits.retain(|wait| !wait.holders.iter().any(|pid| self.node.works_for_one_pod(*pid)));
+            waits.retain(|wait| !wait.holders.iter().any(|pid| self.works_for_one_pod(*pid)));
         }
         waits.sort_by_key(|wait| Reverse((wait.manner, wait.demand)));
         waits.dedup();

@@ -116,10 +116,14 @@ pub struct Thread {
 }
 
 /// This takes locks of the process and reads its memory, so it must run on a thread that may hang.
-pub fn read(pid: Pid) -> Vec<Thread> {
+pub fn read_once(pid: Pid) -> Vec<Thread> {
     let tids = procfs::numbers_in(&format!("/proc/{pid}/task")).take(MOST_THREADS);
-    let mut threads: Vec<Thread> =
-        tids.filter_map(Status::read).filter(|status| !status.has_exited()).map(thread).collect();
+    tids.filter_map(Status::read).filter(|status| !status.has_exited()).map(thread).collect()
+}
+
+/// The same, with further looks at the threads that run.
+pub fn read(pid: Pid) -> Vec<Thread> {
+    let mut threads = read_once(pid);
     // A thread that wakes on a timer can be caught running, and is busy only if it keeps at it.
     for _ in 0..SECOND_LOOKS {
         if threads.iter().all(|it| it.call != Call::Running) {
