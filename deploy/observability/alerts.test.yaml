@@ -61,6 +61,43 @@ tests:
               runbook_url: docs/runbook.md#stop-signal-unhandled
       - {alertname: TermtraceForcedKills, eval_time: 150m, exp_alerts: []}
 
+  - name: a slow rollout over a new and an old series, beside a quick one, one slow pod and the overflow
+    interval: 1m
+    input_series:
+      - series: termtrace_teardowns_ended_total{node="a", k8s_namespace_name="shop", workload_kind="Deployment", workload_name="web"}
+        values: _x80 3x100
+      - series: termtrace_critical_path_time_seconds_total{node="a", k8s_namespace_name="shop", workload_kind="Deployment", workload_name="web", step="grace"}
+        values: _x80 75x100
+      - series: termtrace_critical_path_time_seconds_total{node="a", k8s_namespace_name="shop", workload_kind="Deployment", workload_name="web", step="prestop"}
+        values: _x80 15x100
+      - series: termtrace_teardowns_ended_total{node="b", k8s_namespace_name="shop", workload_kind="Deployment", workload_name="web"}
+        values: 50x80 53x100
+      - series: termtrace_critical_path_time_seconds_total{node="b", k8s_namespace_name="shop", workload_kind="Deployment", workload_name="web", step="grace"}
+        values: 100x80 190x100
+      - series: termtrace_teardowns_ended_total{node="a", k8s_namespace_name="shop", workload_kind="Deployment", workload_name="quick"}
+        values: _x80 400x100
+      - series: termtrace_critical_path_time_seconds_total{node="a", k8s_namespace_name="shop", workload_kind="Deployment", workload_name="quick", step="grace"}
+        values: _x80 800x100
+      - series: termtrace_teardowns_ended_total{node="a", k8s_namespace_name="shop", workload_kind="Deployment", workload_name="once"}
+        values: _x80 1x100
+      - series: termtrace_critical_path_time_seconds_total{node="a", k8s_namespace_name="shop", workload_kind="Deployment", workload_name="once", step="grace"}
+        values: _x80 600x100
+      - series: termtrace_teardowns_ended_total{node="a"}
+        values: _x80 10x100
+      - series: termtrace_critical_path_time_seconds_total{node="a", step="grace"}
+        values: _x80 900x100
+    alert_rule_test:
+      - {alertname: TermtraceSlowRollouts, eval_time: 70m, exp_alerts: []}
+      - alertname: TermtraceSlowRollouts
+        eval_time: 90m
+        exp_alerts:
+          - exp_labels: {severity: info, k8s_namespace_name: shop, workload_kind: Deployment, workload_name: web}
+            exp_annotations:
+              summary: Pods of shop/web are slow to go, which holds up rollouts and drains
+              description: In the last hour they took 30s on average. `kubectl termtrace profile -n shop` says what for.
+              runbook_url: docs/dashboards.md#alerts
+      - {alertname: TermtraceSlowRollouts, eval_time: 150m, exp_alerts: []}
+
   - name: a slow step, beside a long grace and a quick step
     interval: 1m
     input_series:

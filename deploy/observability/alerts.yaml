@@ -58,6 +58,26 @@ groups:
           description: 'Forced kills in the last hour: {{ printf "%.0f" $value }}.'
           runbook_url: *runbook
 
+      # A mean of over 20 s, in 5 teardowns or more. The series with no namespace hold many
+      # workloads, so they are left out.
+      - alert: TermtraceSlowRollouts
+        expr: |
+          sum by (k8s_namespace_name, workload_kind, workload_name) (
+            (max_over_time(termtrace_critical_path_time_seconds_total[1h]) unless termtrace_critical_path_time_seconds_total offset 1h)
+            or increase(termtrace_critical_path_time_seconds_total[1h])
+          )
+          / (sum by (k8s_namespace_name, workload_kind, workload_name) (
+            (max_over_time(termtrace_teardowns_ended_total{k8s_namespace_name!=""}[1h]) unless termtrace_teardowns_ended_total offset 1h)
+            or increase(termtrace_teardowns_ended_total{k8s_namespace_name!=""}[1h])
+          ) >= 5)
+          > 20
+        labels:
+          severity: info
+        annotations:
+          summary: "Pods of {{ $labels.k8s_namespace_name }}{{ with $labels.workload_name }}/{{ . }}{{ end }} are slow to go, which holds up rollouts and drains"
+          description: "In the last hour they took {{ humanizeDuration $value }} on average. `kubectl termtrace profile -n {{ $labels.k8s_namespace_name }}` says what for."
+          runbook_url: *runbook
+
       # The grace and the preStop hook take as long as the application asks for.
       - alert: TermtraceStepSlow
         expr: |

@@ -7,6 +7,8 @@ use std::net::{TcpListener, TcpStream};
 use std::process::Command;
 use std::sync::{Arc, Mutex};
 
+use serde_json::Value;
+
 const ENDPOINT: &str = "OTEL_EXPORTER_OTLP_ENDPOINT";
 const ONLY_SPANS: (&str, &str) = ("OTEL_METRICS_EXPORTER", "none");
 /// `me:hunter2@`, which is `me:hunter2%40` in a URL.
@@ -16,6 +18,7 @@ struct StandIn {
     address: String,
     /// The head of each request.
     heads: Arc<Mutex<Vec<String>>>,
+    bodies: Arc<Mutex<Vec<Vec<u8>>>>,
 }
 
 impl StandIn {
@@ -23,17 +26,21 @@ impl StandIn {
     /// headers, and a body.
     fn start(answers: &[(&str, &[u8])]) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let server =
-            Self { address: listener.local_addr().unwrap().to_string(), heads: Arc::default() };
+        let server = Self {
+            address: listener.local_addr().unwrap().to_string(),
+            heads: Arc::default(),
+            bodies: Arc::default(),
+        };
         let whole = |(status, body): &(&str, &[u8])| {
             let rest = format!("connection: close\r\ncontent-length: {}", body.len());
             [format!("HTTP/1.1 {status}\r\n{rest}\r\n\r\n").as_bytes(), body].concat()
         };
         let answers: Vec<_> = answers.iter().map(whole).collect();
-        let heads = Arc::clone(&server.heads);
+        let (heads, bodies) = (Arc::clone(&server.heads), Arc::clone(&server.bodies));
         std::thread::spawn(move || {
             for (turn, mut stream) in listener.incoming().flatten().enumerate() {
-                let head = read_request(&stream);
+                let (head, body) = read_request(&stream);
+                bodies.lock().unwrap().push(body);
                 heads.lock().unwrap().push(head);
                 let _ = stream.write_all(&answers[turn.min(answers.len() - 1)]);
             }
@@ -50,12 +57,13 @@ impl StandIn {
     }
 }
 
-fn read_request(stream: &TcpStream) -> String {
+fn read_request(stream: &TcpStream) -> (String, Vec<u8>) {
     let (mut reader, mut head) = (BufReader::new(stream), String::new());
     while reader.read_line(&mut head).unwrap() > "\r\n".len() {}
     let length = head.lines().find_map(|line| line.strip_prefix("content-length: "));
-    reader.read_exact(&mut vec![0; length.map_or(0, |text| text.parse().unwrap())]).unwrap();
-    head
+    let mut body = vec![0; length.map_or(0, |text| text.parse().unwrap())];
+    reader.read_exact(&mut body).unwrap();
+    (head, body)
 }
 
 /// The exit code and the log of a replay. How many requests its spans take is up to chance.
@@ -120,6 +128,59 @@ fn a_refusal_says_what_to_check() {
         let server = StandIn::start(&[(status, b"<html>")]);
         let (_, log) = replay(&[(ENDPOINT, &server.url()), ONLY_SPANS]);
         assert!(log.contains(&format!("HTTP {status} (")) && log.contains(advice), "{log}");
+    }
+}
+
+/// The stand-in answers as Tempo does.
+#[test]
+fn a_store_that_takes_only_traces_is_met_with_what_to_set() {
+    let (traces, metrics) = (
+        StandIn::start(&[("200 OK", b"")]),
+        StandIn::start(&[("404 Not Found", b"404 page not found")]),
+    );
+    let for_traces = ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", &*traces.url());
+    let (_, log) = replay(&[(ENDPOINT, &metrics.url()), for_traces]);
+    assert!(log.contains("Tempo") && log.contains("OTEL_METRICS_EXPORTER=none"), "{log}");
+    let (_, log) = replay(&[(ENDPOINT, &metrics.url()), for_traces, ONLY_SPANS]);
+    assert!(!log.contains("cannot send"), "{log}");
+}
+
+#[test]
+fn histograms_are_exponential_only_when_that_is_asked_for() {
+    let exported = |aggregation| {
+        let server = StandIn::start(&[("200 OK", b"")]);
+        let (_, log) = replay(&[
+            (ENDPOINT, &server.url()),
+            ("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json"),
+            ("OTEL_EXPORTER_OTLP_METRICS_DEFAULT_HISTOGRAM_AGGREGATION", aggregation),
+        ]);
+        let at = server.heads().iter().rposition(|head| head.contains("/v1/metrics")).unwrap();
+        let request: Value = serde_json::from_slice(&server.bodies.lock().unwrap()[at]).unwrap();
+        let metrics = request["resourceMetrics"][0]["scopeMetrics"][0]["metrics"].as_array();
+        let is_of_steps = |metric: &&Value| metric["name"] == "termtrace.step.duration";
+        (metrics.unwrap().iter().find(is_of_steps).unwrap().clone(), log)
+    };
+    let (explicit, log) = exported("linear");
+    assert!(log.contains(r#"AGGREGATION: "linear" is not"#), "{log}");
+    let (exponential, _) = exported("BASE2_exponential_bucket_histogram");
+    assert!(exponential["histogram"].is_null());
+
+    let points =
+        |metric: &Value, kind: &str| metric[kind]["dataPoints"].as_array().unwrap().clone();
+    let (explicit, exponential) =
+        (points(&explicit, "histogram"), points(&exponential, "exponentialHistogram"));
+    assert!(explicit.len() > 5 && explicit.len() == exponential.len());
+    for (explicit, point) in explicit.iter().zip(&exponential) {
+        for key in ["attributes", "count", "sum", "exemplars"] {
+            assert!(!point[key].is_null() && point[key] == explicit[key], "{key} of {point}");
+        }
+        let real = |value: &Value| value.as_f64().unwrap();
+        let bound = |index: f64| (index * (-real(&point["scale"])).exp2()).exp2();
+        let first = real(&point["positive"]["offset"]);
+        let last = first + point["positive"]["bucketCounts"].as_array().unwrap().len() as f64 - 1.0;
+        for (index, value) in [(first, real(&point["min"])), (last, real(&point["max"]))] {
+            assert!(bound(index) < value && value <= bound(index + 1.0), "{point}");
+        }
     }
 }
 

@@ -18,3 +18,9 @@ storage:
 
 usage_report:
   reporting_enabled: false
+
+# Tempo's parts all run in one process. Without these addresses they look for a private one on a
+# network interface, and do not start on a machine that has only loopback.
+memberlist:
+  bind_addr: [127.0.0.1]
+  advertise_addr: 127.0.0.1

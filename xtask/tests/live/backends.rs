@@ -19,7 +19,7 @@ use xtask::backends::{deployed, docker_compose, traceql};
 use xtask::faults::{self, healthy, pod_running};
 use xtask::feed::Feed;
 use xtask::lab::api_server::User;
-use xtask::lab::{Lab, PodSpec, wait_for};
+use xtask::lab::{ContainerSpec, Lab, Pod, PodSpec, wait_for};
 use xtask::tools::run;
 use xtask::tracer::{Tracer, binary, patience, stuck_after, termtrace};
 
@@ -28,6 +28,7 @@ use crate::delete;
 
 /// The manual's examples name this node, the pod `default/db-0` and the namespace `prod`.
 const NODE: &str = "node-7";
+const HEADING: &str = "default/db-0 stuck: threaded-cgroup";
 
 fn exporting(lab: &Lab, collector: &Collector) -> Result<Command> {
     let mut command = termtrace(lab)?;
@@ -37,6 +38,15 @@ fn exporting(lab: &Lab, collector: &Collector) -> Result<Command> {
 
 fn stubborn() -> PodSpec {
     pod_running("web", &["stubborn"]).namespace("prod").grace(1)
+}
+
+/// Its shell leaves at the stop signal, and does not pass that on to its worker.
+fn careless(lab: &Lab) -> Result<Pod> {
+    let script = "trap 'exit 0' TERM; lab-helper stubborn & wait";
+    let spec = PodSpec::new("careless").container(ContainerSpec::new("app", &["sh", "-c", script]));
+    let pod = lab.run_pod(&spec)?;
+    faults::until(lab, &format!("grep -q ready {}", pod.containers[0].log.display()))?;
+    Ok(pod)
 }
 
 fn hex(bytes: &[u8]) -> String {
@@ -110,10 +120,19 @@ fn jaeger_finds_a_stuck_teardown_by_its_tags_while_it_is_stuck() -> Result<()> {
             let names: Vec<Value> =
                 spans.iter().map(|span| span["operationName"].clone()).collect();
             ensure!(wanted.iter().all(|name| names.contains(&json!(name))), "{names:?}");
+            for span in &spans {
+                let parent = &span["references"][0]["spanID"];
+                let is_root =
+                    [HEADING, "teardown"].iter().any(|name| span["operationName"] == *name);
+                let has_parent = spans.iter().any(|other| other["spanID"] == *parent);
+                ensure!(if is_root { parent.is_null() } else { has_parent }, "{span:#}");
+            }
             Ok(names)
         })
     };
-    assert!(!span_names(&["signal", "grace", "delete stuck"])?.contains(&json!("teardown")));
+    assert!(
+        !span_names(&[HEADING, "signal", "grace", "delete stuck"])?.contains(&json!("teardown"))
+    );
     (fault.lift)(&lab)?;
     let names = span_names(&["teardown", "delete", "network"])?;
     assert_eq!(names.iter().filter(|name| *name == "grace").count(), 1);
@@ -142,8 +161,8 @@ fn every_dashboard_query_has_data_in_a_prometheus_that_scraped_the_agent() -> Re
     faults::threaded_cgroup(&lab, "db-0")?;
     // Twice, with a scrape between, as a rate needs a series to grow.
     for round in 1..=2 {
-        for spec in [healthy("quick"), stubborn()] {
-            lab.delete_pod(&lab.run_pod(&spec)?).wait(patience())?;
+        for pod in [careless(&lab)?, lab.run_pod(&stubborn())?] {
+            lab.delete_pod(&pod).wait(patience())?;
         }
         has_data(&format!("sum(termtrace_teardown_duration_seconds_count) == {}", 2 * round))?;
     }
@@ -160,12 +179,22 @@ fn every_dashboard_query_has_data_in_a_prometheus_that_scraped_the_agent() -> Re
         if expression.contains("forced_total") {
             assert_eq!(series[0].1, 2.0, "the first kill counts too: {expression}");
         }
+        if expression.split("termtrace_").nth(1).is_some_and(|it| it.starts_with("casualties_proc"))
+        {
+            assert_eq!(series[0].1, 2.0, "the first worker counts too: {expression}");
+        }
         if query.has_exemplars {
             let (traces, printed) = (prometheus.exemplar_traces(expression)?, agent.log());
             let is_known = |trace: &String| printed.contains(trace);
             assert!(traces.iter().any(is_known), "{expression}: {traces:?}");
         }
     }
+
+    // The stubborn pods have each used up a grace of a second.
+    has_data(
+        r#"termtrace_critical_path_time_seconds_total{k8s_namespace_name="prod",step="grace"} > 1"#,
+    )?;
+    has_data(r#"termtrace_teardowns_ended_total{k8s_namespace_name="prod"} == 2"#)?;
 
     let alerts = has_data(r#"ALERTS{alertname="TermtraceTeardownStuck"}"#)?;
     assert_eq!(

@@ -30,6 +30,16 @@ fn named(received: &Received, name: &str) -> Option<Span> {
     received.spans.iter().find(|span| span.name == name).cloned()
 }
 
+/// The names of the spans whose parent has not come, if they name one at all.
+fn roots(received: &Received) -> BTreeSet<&str> {
+    let ids: BTreeSet<&Vec<u8>> = received.spans.iter().map(|span| &span.span_id).collect();
+    let roots = received.spans.iter().filter(|span| !ids.contains(&span.parent_span_id));
+    roots
+        .inspect(|span| assert!(span.parent_span_id.is_empty(), "{} lacks its parent", span.name))
+        .map(|span| span.name.as_str())
+        .collect()
+}
+
 fn data<'a>(received: &'a Received, name: &str) -> Option<&'a Data> {
     received.metrics.iter().find(|metric| metric.name == name)?.data.as_ref()
 }
@@ -76,6 +86,7 @@ fn a_stuck_step_is_an_error_span_while_the_pod_is_still_stuck() -> Result<()> {
                 && named(&received, "delete").is_none()
                 && named(&received, "teardown").is_none()
         );
+        assert_eq!(roots(&received), ["default/vm stuck: threaded-cgroup"].into());
         // The steps that have ended are counted already.
         let Some(Data::Histogram(steps)) = data(&received, "termtrace.step.duration") else {
             panic!("no histogram")
@@ -101,12 +112,8 @@ fn a_stuck_step_is_an_error_span_while_the_pod_is_still_stuck() -> Result<()> {
             (&span.trace_id, attribute(&span.attributes, "k8s.pod.uid")),
             (&marker.trace_id, Some(&*fault.pod.uid))
         );
-        assert!(
-            ids.contains(&span.parent_span_id) || span.name == "teardown",
-            "{} has no parent",
-            span.name
-        );
     }
+    assert_eq!(roots(&received), ["default/vm stuck: threaded-cgroup", "teardown"].into());
     assert_eq!(
         attribute(&named(&received, "teardown").unwrap().attributes, "termtrace.outcome"),
         Some("recovered")
@@ -248,14 +255,23 @@ fn otel_tui_shows_the_trace() -> Result<()> {
         let lab = Lab::start()?;
         let tui = OtelTui::start(&lab)?;
         let port = if protocol == "grpc" { tui.grpc_port } else { tui.http_port };
-        let tracer =
-            exporting(&lab, &format!("http://127.0.0.1:{port}"), &[("PROTOCOL", protocol)])?;
+        let variables = [
+            ("PROTOCOL", protocol),
+            ("METRICS_DEFAULT_HISTOGRAM_AGGREGATION", "base2_exponential_bucket_histogram"),
+        ];
+        let tracer = exporting(&lab, &format!("http://127.0.0.1:{port}"), &variables)?;
         tracer.stuck(&faults::threaded_cgroup(&lab, "vm")?.pod)?;
         let log = tracer.stop()?.log;
         assert!(!log.contains("cannot send"), "{protocol}: {log}");
         tui.shows(&["termtrace"])?;
         tui.press("Enter")?;
-        tui.shows(&["teardown", "grace", "delete stuck", "containerd.task.v2.Task"])?;
+        tui.shows(&[
+            "teardown",
+            "default/vm stuck",
+            "grace",
+            "delete stuck",
+            "containerd.task.v2.Task",
+        ])?;
     }
     Ok(())
 }
