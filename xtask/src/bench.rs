@@ -28,6 +28,10 @@ enum Part {
     Cluster,
     /// 10,000 and 100,000 recorded teardowns
     Replay,
+    /// The agent while steps are slow, and while none is
+    Sampling,
+    /// `profile` over 10,000 to 100,000 recorded teardowns
+    Profile,
     /// 250 pods deleted at once
     Drain,
     /// 100 pods deleted at once, beside two busy loops
@@ -40,7 +44,7 @@ enum Part {
 pub struct Args {
     /// Only these parts
     parts: Vec<Part>,
-    /// Another termtrace binary to compare with, in hook, churn, stuck, namesake and crowd
+    /// Another termtrace binary to compare with, in hook, churn, stuck, namesake, crowd and sampling
     #[arg(long, value_name = "BINARY")]
     baseline: Option<PathBuf>,
 }

@@ -42,7 +42,7 @@ const GUESTS: [Plan; 4] = [
     Plan {
         guest: Guest { kernel: Kernel::V7_2, cgroups: Cgroups::V2 },
         always: &["hooks::", "v2::"],
-        with_all: &["with_crun::"],
+        with_all: &["with_crun::", "waits::"],
     },
 ];
 
@@ -147,7 +147,8 @@ impl Run<'_> {
     }
 
     fn live(&mut self) -> Result<()> {
-        let mut tests = self.command("live", &["runtimes::", "chains::hundred::"])?;
+        let mut tests =
+            self.command("live", &["runtimes::", "chains::hundred::", "profile::large::"])?;
         xtask::lab::prepare()?;
         for containerd in Containerd::ALL {
             containerd.prepare()?;

@@ -8,6 +8,7 @@ mod collector;
 mod cost;
 mod crowd;
 mod replay;
+mod sampling;
 mod soak;
 mod starved;
 mod trouble;
@@ -30,6 +31,8 @@ fn main() -> Result<()> {
         "cluster" => cluster::run(),
         "hook" => cost::hook(),
         "replay" => replay::run(),
+        "sampling" => sampling::run(),
+        "profile" => replay::profile(),
         "drain" => soak::drain(),
         "starved" => starved::drain(),
         "soak" => soak::soak(),

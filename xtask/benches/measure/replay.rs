@@ -1,28 +1,66 @@
-//! `replay` on one real teardown, repeated under new ids and at later times.
+//! `replay` and `profile` on one real teardown, repeated under new ids and at later times.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, BufWriter, Write};
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
-use xtask::faults::healthy;
-use xtask::lab::{Lab, Pod};
-use xtask::tracer::{Tracer, binary, patience};
+use xtask::faults::{healthy, pod_running};
+use xtask::lab::{Lab, Pod, PodSpec};
+use xtask::tracer::{Tracer, binary, json_lines, patience};
 
 use crate::usage::mebibytes;
 
-pub fn run() -> Result<()> {
+/// The pod's name, which each repetition gives one of these many endings.
+const NAME: &str = "workload";
+const WORKLOADS: usize = 500;
+
+fn record(spec: &PodSpec) -> Result<(String, Pod)> {
     let lab = Lab::start()?;
     let tracer = Tracer::start(&lab)?;
-    let pod = lab.run_pod(&healthy("web"))?;
+    let pod = lab.run_pod(spec)?;
     lab.delete_pod(&pod).wait(patience())?;
     tracer.teardown(&pod)?;
-    let recording = tracer.stop()?.recording;
-    drop(lab);
+    Ok((tracer.stop()?.recording, pod))
+}
 
+/// The teardown has a drain of 2 s, and so has samples.
+pub fn profile() -> Result<()> {
+    let (recording, pod) = record(&pod_running(NAME, &["drain", "2"]))?;
+    println!("\n| Teardowns | Takes | For each | Peak memory |\n|---|---|---|---|");
+    let (file, results) = (tempfile::NamedTempFile::new()?, tempfile::NamedTempFile::new()?);
+    for teardowns in [10_000, 30_000, 100_000] {
+        repeat(&recording, &pod, teardowns, file.path())?;
+        let (began, mut peak) = (Instant::now(), 0.0);
+        let mut profile = Command::new(binary()?);
+        profile.args(["profile", "-o", "json"]).arg(file.path());
+        let mut profile = profile.stdout(File::create(results.path())?).spawn()?;
+        while profile.try_wait()?.is_none() {
+            peak = mebibytes(profile.id(), "VmHWM:").unwrap_or(peak);
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        let took = began.elapsed().as_secs_f64();
+        let profiles = json_lines(&std::fs::read(results.path())?)?;
+        let is_right = |it: &Value| {
+            it["outcomes"]["clean"] == teardowns / WORKLOADS
+                && it["steps"][0]["waits"][0]["culprit"]["name"] == "lab-helper"
+        };
+        ensure!(
+            profiles.len() == WORKLOADS && profiles.iter().all(is_right),
+            "{:#?}",
+            profiles.first()
+        );
+        let each = 1e6 * took / teardowns as f64;
+        println!("| {teardowns} | {took:.1} s | {each:.0} µs | {peak:.1} MiB |");
+    }
+    Ok(())
+}
+
+pub fn run() -> Result<()> {
+    let (recording, pod) = record(&healthy(NAME))?;
     println!("\n| Teardowns replayed | Observations | A second | Peak memory |\n|---|---|---|---|");
     let file = tempfile::NamedTempFile::new()?;
     for teardowns in [10_000, 100_000] {
@@ -73,7 +111,8 @@ fn repeat(recording: &str, pod: &Pod, times: usize, path: &Path) -> Result<usize
     let template: String = body.iter().map(|(_, event)| format!("{event}\n")).collect();
     for number in 0..times {
         let renamed = [&pod.uid, &pod.sandbox_id, &pod.containers[0].id].iter().fold(
-            template.clone(),
+            template
+                .replace(&format!(r#""{NAME}""#), &format!(r#""{NAME}{}""#, number % WORKLOADS)),
             |text, id| {
                 text.replace(
                     &id[..8],

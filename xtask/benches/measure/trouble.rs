@@ -37,11 +37,11 @@ pub fn print_row(name: &str, unit: &str, figures: &[f64]) {
     println!("| {name} | {:.2} {unit} | {others} |", figures[0]);
 }
 
-struct Agents(Vec<Agent>);
+pub struct Agents(Vec<Agent>);
 
 impl Agents {
     /// Only one can post a pod's Events first, so neither does.
-    fn start(lab: &Lab) -> Result<Self> {
+    pub fn start(lab: &Lab) -> Result<Self> {
         let mut agents = Vec::new();
         for (number, binary) in binaries()?.iter().enumerate() {
             let mut command = lab.command(binary);
@@ -57,12 +57,17 @@ impl Agents {
         Ok(Self(agents))
     }
 
-    fn each(&self, measure: impl Fn(u32) -> Result<f64>) -> Result<Vec<f64>> {
+    /// The one of this build.
+    pub fn own(&self) -> Result<&Agent> {
+        self.0.first().context("no agent")
+    }
+
+    pub fn each(&self, measure: impl Fn(u32) -> Result<f64>) -> Result<Vec<f64>> {
         self.0.iter().map(|agent| measure(agent.host_pid()?)).collect()
     }
 
     /// The milliseconds of CPU that each used during `work`, and the seconds that it took.
-    fn cpu_during(&self, work: impl FnOnce() -> Result<()>) -> Result<(Vec<f64>, f64)> {
+    pub fn cpu_during(&self, work: impl FnOnce() -> Result<()>) -> Result<(Vec<f64>, f64)> {
         let (before, began) = (self.each(cpu_seconds)?, Instant::now());
         work()?;
         let (after, took) = (self.each(cpu_seconds)?, began.elapsed().as_secs_f64());
@@ -70,7 +75,7 @@ impl Agents {
         Ok((used.collect(), took))
     }
 
-    fn millicores_over(&self, window: Duration) -> Result<Vec<f64>> {
+    pub fn millicores_over(&self, window: Duration) -> Result<Vec<f64>> {
         let (used, took) = self.cpu_during(|| {
             thread::sleep(window);
             Ok(())
@@ -78,7 +83,7 @@ impl Agents {
         Ok(divided(used, took))
     }
 
-    fn wait_for_all(&self, kind: &str, pods: &[Pod]) -> Result<()> {
+    pub fn wait_for_all(&self, kind: &str, pods: &[Pod]) -> Result<()> {
         for agent in &self.0 {
             pods.iter().try_for_each(|pod| agent.about(kind, &pod.uid).map(drop))?;
         }
@@ -90,7 +95,7 @@ fn divided(figures: Vec<f64>, by: f64) -> Vec<f64> {
     figures.into_iter().map(|figure| figure / by).collect()
 }
 
-fn lab_with_api() -> Result<Lab> {
+pub fn lab_with_api() -> Result<Lab> {
     let lab = Lab::start()?;
     lab.start_api_server()?;
     lab.create_objects(&[json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": NODE}})])?;
@@ -172,7 +177,7 @@ pub fn stuck() -> Result<()> {
         print_row(&name, "millicores", &agents.millicores_over(WINDOW)?);
     }
     print_row("Resident memory", "MiB", &agents.each(|pid| mebibytes(pid, "VmRSS:"))?);
-    let own = agents.0.first().context("no agent")?;
+    let own = agents.own()?;
     for pod in &pods {
         let finding = own.about("stuck", &pod.uid)?;
         ensure!(finding["culprit"]["pid"] == holder, "{finding:#}");

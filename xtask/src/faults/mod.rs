@@ -11,6 +11,7 @@ mod launches;
 pub mod machine;
 mod remains;
 mod shortages;
+pub mod slow;
 mod waits;
 
 use std::time::Duration;

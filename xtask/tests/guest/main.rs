@@ -4,6 +4,7 @@
 mod crio;
 mod hooks;
 mod matrix;
+mod waits;
 
 mod v1 {
     use anyhow::Result;

@@ -15,20 +15,20 @@ use crate::node::{K0S, Node, STUCK_AFTER, launcher, results, shared, spec};
 use crate::webhook::forward;
 
 /// `kubectl termtrace`, with the plugin found on PATH as a user's kubectl finds it.
-fn plugin(node: &Node, folder: &Path, args: &[&str]) -> Result<Command> {
+pub fn bare_plugin(node: &Node, folder: &Path, args: &[&str]) -> Result<Command> {
     let link = folder.join("kubectl-termtrace");
     if !link.exists() {
         std::os::unix::fs::symlink(dist::find()?.binary, link)?;
     }
     let mut kubectl = Command::new(node.kubectl_command().get_program());
     kubectl.env("PATH", folder).env("KUBECONFIG", node.kubeconfig());
-    kubectl.arg("termtrace").args(args).args([
-        "--stuck-after",
-        STUCK_AFTER,
-        "--request-timeout",
-        "120s",
-    ]);
+    kubectl.arg("termtrace").args(args).args(["--request-timeout", "120s"]);
     Ok(kubectl)
+}
+
+/// The same, for a command that judges steps.
+fn plugin(node: &Node, folder: &Path, args: &[&str]) -> Result<Command> {
+    bare_plugin(node, folder, &[args, &["--stuck-after", STUCK_AFTER]].concat())
 }
 
 fn import_image(node: &Node) -> Result<()> {
@@ -41,7 +41,7 @@ fn helm(node: &Node, args: &[&str]) -> Result<()> {
     run(chart::helm()?.args(args).args(target).arg(node.kubeconfig())).map(drop)
 }
 
-fn install(node: &Node, values: &str) -> Result<()> {
+pub fn install(node: &Node, values: &str) -> Result<()> {
     import_image(node)?;
     let labels = json!({"pod-security.kubernetes.io/enforce": "privileged"});
     node.apply(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "termtrace", "labels": labels}}).to_string())?;
@@ -56,11 +56,11 @@ fn in_its_namespace(node: &Node, arguments: &str) -> Result<String> {
     node.kubectl(&Vec::from_iter(arguments.split(' ').chain(["--namespace=termtrace"])))
 }
 
-fn wait_for_the_agent(node: &Node) -> Result<()> {
+pub fn wait_for_the_agent(node: &Node) -> Result<()> {
     in_its_namespace(node, "rollout status daemonset/termtrace --timeout=300s").map(drop)
 }
 
-fn uninstall(node: &Node) -> Result<()> {
+pub fn uninstall(node: &Node) -> Result<()> {
     helm(node, &["uninstall", "termtrace"])?;
     in_its_namespace(node, "wait pods --all --for=delete --timeout=300s").map(drop)
 }

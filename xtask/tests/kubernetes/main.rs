@@ -13,6 +13,7 @@ mod incidents;
 mod lab;
 mod look_alikes;
 mod node;
+mod profile;
 mod volumes;
 mod webhook;
 mod whole_node;

@@ -26,6 +26,7 @@ mod logs;
 mod look_alikes;
 mod otlp;
 mod probes;
+mod profile;
 mod runtimes;
 mod secrets;
 mod state;

@@ -9,7 +9,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::process::{Command, Stdio};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use nix::fcntl::{FcntlArg, fcntl};
@@ -131,6 +131,18 @@ impl Actor {
 
             ["crowd", processes, descriptors] => crowd(processes.parse()?, descriptors.parse()?)?,
             ["sleep"] => thread::sleep(Duration::from_secs(9999)),
+            ["sleep", time] => thread::sleep(crate::seconds(time)?),
+            ["spin", time] => {
+                let until = Instant::now() + crate::seconds(time)?;
+                while Instant::now() < until {
+                    // A guest's clock may take a system call, and the time must go to user space.
+                    for turn in 0..100_000 {
+                        std::hint::black_box(turn);
+                    }
+                }
+            }
+            // It is never freed, so that the kernel has to do that.
+            ["fill", mebibytes] => std::mem::forget(vec![1_u8; mebibytes.parse::<usize>()? << 20]),
             ["pause"] => nix::unistd::pause(),
             ["stop"] => raise(Signal::SIGSTOP)?,
             ["work"] => loop {
