@@ -311,3 +311,15 @@ fn the_compose_file_mounts_what_exists_and_opens_only_loopback() -> Result<()> {
     }
     Ok(())
 }
+
+/// Tempo has no package, so this only holds the file to what Tempo 2.9.0 was seen to need.
+#[test]
+fn tempos_file_names_loopback_for_its_member_list() -> Result<()> {
+    let config = std::fs::read_to_string(deployed("compose/tempo.yaml"))?;
+    let section = config.lines().skip_while(|line| *line != "memberlist:").skip(1);
+    let settings: Vec<&str> = section.map_while(|line| line.strip_prefix("  ")).collect();
+    for needed in ["bind_addr: [127.0.0.1]", "advertise_addr: 127.0.0.1"] {
+        assert!(settings.contains(&needed), "{settings:?}");
+    }
+    Ok(())
+}

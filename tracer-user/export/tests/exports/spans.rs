@@ -276,6 +276,24 @@ fn waits_go_only_with_their_step_and_are_no_errors() {
 }
 
 #[test]
+fn the_waits_of_real_teardowns_lie_within_their_steps() {
+    let mut count = 0;
+    for (name, reports) in recordings::ALL.iter() {
+        let mut traces = traces();
+        for spans in reports.iter().map(|report| traces.spans(report)) {
+            for wait in named(&spans, "wait") {
+                let step = spans.iter().find(|span| span.span_id == wait.parent_span_id).unwrap();
+                assert_eq!(text(step, "termtrace.step"), Some(&*step.name), "{name}");
+                assert!(step.start_time_unix_nano <= wait.start_time_unix_nano, "{name}");
+                assert!(wait.end_time_unix_nano <= step.end_time_unix_nano, "{name}");
+                count += 1;
+            }
+        }
+    }
+    assert!(count >= 8, "the recordings have only {count} waits");
+}
+
+#[test]
 fn a_step_with_many_periods_keeps_each_wait_and_counts_the_rest() {
     let mut teardown = stuck_teardown();
     teardown.steps.retain(|step| step.name == StepName::Grace);
