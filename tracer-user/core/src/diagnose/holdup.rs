@@ -155,11 +155,8 @@ pub fn of_sample(pod: &Pod, step: &StepSpan, at: Nanos, sample: &Sample) -> Opti
         };
         chains.extend(pid.and_then(|pid| walk.from(pid)));
     }
-    // The sample has come between the process's end and the event that tells of it.
-    chains.retain(|chain| {
-        chain.hops().len() > 1
-            || !matches!(chain.last().task.condition, Condition::Zombie | Condition::Unread)
-    });
+    // A sample that comes just as a process ends tells nothing of the time around it.
+    chains.retain(|it| !matches!(it.last().task.condition, Condition::Zombie | Condition::Unread));
 
     let is_at_work_on_it = helper(pod, step, at).is_some()
         || matches!(step.id.name, StepName::Prestop | StepName::Grace | StepName::Exit);
@@ -182,11 +179,11 @@ pub fn of_sample(pod: &Pod, step: &StepSpan, at: Nanos, sample: &Sample) -> Opti
     {
         return Some(Holdup::of_finding(&held));
     }
-    Some(Holdup::unexplained(match chains.first() {
-        _ if has_failed(pod, step) => "an attempt has failed, and the next has not begun".into(),
-        Some(chain) => format!("{} shows no wait for this pod", chain.hops()[0].task.name),
-        None => "no process is at work on it".into(),
-    }))
+    if has_failed(pod, step) {
+        return Some(Holdup::unexplained("an attempt has failed, and the next has not begun"));
+    }
+    let owner = &chains.first()?.hops()[0].task.name;
+    Some(Holdup::unexplained(format!("{owner} shows no wait for this pod")))
 }
 
 /// What the rules for a stuck step make of a close look. A step that is only slow can look like

@@ -44,6 +44,9 @@ fn advice(step: &str, wait: Option<&Wait>) -> String {
         [.., parent, child] if child.name == "sleep" => &parent.name,
         _ => name,
     };
+    let leads_to_a_server = chain
+        .iter()
+        .any(|link| !matches!(link.waits_for.as_deref(), None | Some("child" | "pipe")));
     let is_the_pods_own = [StepName::Prestop, StepName::Grace].iter().any(|it| it.name() == step);
     match (cause, state) {
         (Some(Name::Known(Cause::StopSignalUnhandled)), _) if state != "stopped" => format!(
@@ -62,6 +65,8 @@ fn advice(step: &str, wait: Option<&Wait>) -> String {
             let file = lock.and_then(|link| link.on.as_deref()).unwrap_or("the file");
             format!("Have the lock on {file} held less often, or for less long.")
         }
+        (_, "writeback") => "Write less, or write it out sooner, or use a faster disk.".into(),
+        _ if leads_to_a_server => format!("Have {sleeper} answer sooner, or do not wait for it."),
         _ if step == StepName::Prestop.name() && matches!(state, "" | "asleep") => {
             "Shorten the preStop hook to what the load balancers need to take the pod out.".into()
         }
@@ -70,7 +75,6 @@ fn advice(step: &str, wait: Option<&Wait>) -> String {
         }
         (_, "asleep") => format!("Shorten the sleep of {sleeper}."),
         (_, "freeing-memory") => format!("Have {name} use less memory, or use huge pages."),
-        (_, "writeback") => "Write less, or write it out sooner, or use a faster disk.".into(),
         (_, "busy") if is_the_pods_own => format!("Have {name} do less work as it shuts down."),
         _ => format!("Find out what keeps {name} for that long."),
     }

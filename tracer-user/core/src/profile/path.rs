@@ -3,13 +3,15 @@
 use std::time::SystemTime;
 
 use crate::model::cause::StepName;
-use crate::model::report::{Step, Teardown};
+use crate::model::report::{OperationKind, Step, Teardown};
 use crate::model::time::{MILLISECOND, Nanos, nanos};
 
 /// The name of the time in which no step ran, where the output needs a step's name.
 pub const BETWEEN: &str = "between";
 /// A step that set another off may be seen to end this much after that began.
 const OVERLAP: Nanos = 20 * MILLISECOND;
+/// The stop signal follows a hook within this, unless the container has to wait for its turn.
+const SIDECAR_WAIT: Nanos = 250 * MILLISECOND;
 
 /// A part of the critical path.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -62,33 +64,45 @@ fn placed(origin: SystemTime, steps: &[Step]) -> Vec<Placed<'_>> {
     let mut placed = Vec::new();
     // Nothing waits for a shim to exit.
     for step in steps.iter().filter(|step| step.name != StepName::ShimExit) {
-        let start = step.start.duration_since(origin).map_or(0, nanos);
-        placed.push(Placed { step, start, end: start.saturating_add(step.duration) });
+        let offset = |time: SystemTime| time.duration_since(origin).map_or(0, nanos);
+        let start = offset(step.start);
+        let mut end = start.saturating_add(step.duration);
+        // containerd runs the runtime once more after Delete is answered, and waits for that too.
+        for operation in step.operations.iter().filter(|_| step.name == StepName::Delete) {
+            if let (OperationKind::Run { .. }, Some(took)) = (&operation.kind, operation.duration) {
+                end = end.max(offset(operation.start).saturating_add(took));
+            }
+        }
+        placed.push(Placed { step, start, end });
     }
     placed
 }
 
 /// The step that the one which began at `cursor` had waited for: an earlier one of its own
-/// container, or else the last to end. One that ran on beside it did not hold it back.
+/// container, or else the last to end.
 fn predecessor<'a>(
     left: &[Placed<'a>],
     cursor: Nanos,
     container: Option<&str>,
 ) -> Option<Placed<'a>> {
-    let own = left.iter().filter(|placed| container.is_some() && placed.container() == container);
-    let runs_on = |placed: &Placed| placed.end > cursor.saturating_add(OVERLAP);
-    let is_over = |placed: &&Placed| match placed.container() {
-        Some(id) => !left.iter().any(|other| other.container() == Some(id) && runs_on(other)),
-        None => !runs_on(placed),
+    // A container that lived on has held nothing back.
+    let keeps_it_alive = |placed: &Placed| {
+        matches!(placed.step.name, StepName::Prestop | StepName::Grace)
+            && placed.end > cursor.saturating_add(OVERLAP)
+    };
+    let has_died = |placed: &&Placed| {
+        !left.iter().any(|it| it.container() == placed.container() && keeps_it_alive(it))
     };
     let lateness = |placed: &&Placed| (placed.end.min(cursor), placed.start);
-    let own = own.max_by_key(lateness);
-    let other = left.iter().filter(is_over).max_by_key(lateness);
-    match (own, other) {
+    let own = left.iter().filter(|placed| container.is_some() && placed.container() == container);
+    match (own.max_by_key(lateness), left.iter().filter(has_died).max_by_key(lateness)) {
         // A native sidecar runs its hook at once, and then waits for the main containers.
-        (Some(own), Some(other)) if other.end > own.end + OVERLAP && own.end + OVERLAP < cursor => {
-            Some(*other)
+        (Some(hook), Some(last))
+            if hook.step.name == StepName::Prestop
+                && hook.end.saturating_add(SIDECAR_WAIT) < last.end.min(cursor) =>
+        {
+            Some(*last)
         }
-        _ => own.or(other).copied(),
+        (own, last) => own.or(last).copied(),
     }
 }

@@ -69,7 +69,8 @@ impl Totals {
             if let Some(step) = leg.step {
                 for wait in &step.waits {
                     // Only a part of the step may be on the path.
-                    let share = u128::from(wait.duration()) * u128::from(leg.duration);
+                    let share =
+                        u128::from(wait.duration()) * u128::from(leg.duration.min(step.duration));
                     let nanos = (share / u128::from(step.duration.max(1))) as Nanos;
                     waits
                         .push(Wait { duration_ms: Milliseconds { nanos }, ..general(wait.into()) });

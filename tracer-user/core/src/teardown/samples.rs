@@ -44,8 +44,9 @@ impl Samples {
         self.0.last().is_some_and(|last| last.holdup.culprit.is_some())
     }
 
-    pub fn is_complete(&self) -> bool {
-        self.0.last().is_some_and(|last| last.reach == Reach::WholeStep)
+    /// A step can begin anew, as a grace does after somebody's reload signal.
+    pub fn is_complete(&self, step_start: Nanos) -> bool {
+        self.0.last().is_some_and(|last| last.reach == Reach::WholeStep && last.last >= step_start)
     }
 
     pub fn add(&mut self, step_start: Nanos, at: Nanos, holdup: Holdup, own_reach: Reach) {

@@ -86,13 +86,12 @@ impl Sampling {
     /// `None` for a step of which a sample could tell nothing new.
     fn due(&self, pod: &Pod, step: &StepSpan, now: Nanos) -> Option<Nanos> {
         let sampled = self.by_step.get(&step.id);
-        if sampled.is_some_and(|it| it.samples.is_complete())
+        if sampled.is_some_and(|it| it.samples.is_complete(step.start.at))
             || holdup::owners(pod, step, now).is_empty()
         {
             return None;
         }
         let slow_at = slow_at(pod, step, now);
-        // A `signal` can begin twice.
         let Some(last) = sampled.map(|it| it.last_asked).filter(|at| *at >= step.start.at) else {
             return Some(slow_at);
         };
@@ -107,13 +106,15 @@ impl Sampling {
                 continue;
             };
             sharers += 1;
-            let Some(holdup) = holdup::of_sample(pod, step, at, sample) else { continue };
-            let is_deaf = step.container(pod).is_some_and(|it| holdup::is_deaf(step, it));
-            let reach = if is_deaf { Reach::WholeStep } else { Reach::Near };
-            let state = sample.state.as_ref().filter(|_| holdup.culprit.is_none());
-            match state.and_then(|state| holdup::of_close_look(pod, step, at, state)) {
-                Some(found) => sampled.samples.add(step.start.at, at, found, Reach::Onward),
-                None => sampled.samples.add(step.start.at, at, holdup, reach),
+            let seen = holdup::of_sample(pod, step, at, sample);
+            let is_explained = seen.as_ref().is_some_and(|seen| seen.culprit.is_some());
+            let state = sample.state.as_ref().filter(|_| !is_explained);
+            if let Some(found) = state.and_then(|it| holdup::of_close_look(pod, step, at, it)) {
+                sampled.samples.add(step.start.at, at, found, Reach::Onward);
+            } else if let Some(seen) = seen {
+                let is_deaf = step.container(pod).is_some_and(|it| holdup::is_deaf(step, it));
+                let reach = if is_deaf { Reach::WholeStep } else { Reach::Near };
+                sampled.samples.add(step.start.at, at, seen, reach);
             }
         }
         let price = sample.cost.min(SECOND) * WAIT_PER_COST / sharers.max(1);
@@ -156,6 +157,10 @@ impl Sampled {
     /// Only where no process shows the wait, and then each time that the step's age has doubled.
     fn wants_a_close_look(&self, pod: &Pod, step: &StepSpan, now: Nanos) -> bool {
         let least_age = match step.id.name {
+            // It may be in a hook that nothing shows.
+            StepName::Signal if step.container(pod).is_some_and(|it| !it.stop.is_requested()) => {
+                return false;
+            }
             StepName::Signal | StepName::Report | StepName::Delete => CLOSE_LOOK_AFTER,
             StepName::Network => KUBELETS_ROUND,
             StepName::Volumes | StepName::PodCgroup => 2 * KUBELETS_ROUND,

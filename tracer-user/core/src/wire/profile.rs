@@ -47,7 +47,7 @@ pub struct StepTime {
     /// Its name, `sandbox`, or null for a step of the whole pod.
     pub container: Option<String>,
     pub duration_ms: Milliseconds,
-    /// Longest first, and with no pids. What they leave of the duration was spent in quick steps.
+    /// Longest first, and with no pids. They leave out the time of steps that were quick.
     pub waits: Vec<Wait>,
 }
 

@@ -50,7 +50,10 @@ impl Style {
         if let Some(grace) = &profile.grace {
             let [allowed, usual, most] =
                 [grace.allowed_ms, grace.used_p50_ms, grace.used_max_ms].map(|it| human(it.nanos));
-            add("Grace:", format!("of {allowed}, usually {usual} is used, and {most} at most."));
+            add(
+                "Grace:",
+                format!("of {allowed}, the median teardown uses {usual}, and the longest {most}."),
+            );
         }
         let lost = &profile.casualties;
         if let Some(words) =
