@@ -33,6 +33,20 @@ fn answer(root: &Path, pod: &str) -> Vec<Value> {
     answer.lines().iter().map(|line| serde_json::to_value(line).unwrap()).collect()
 }
 
+/// `actual` without the fields that `expected` lacks, at any depth.
+fn fields_like(expected: &Value, actual: &Value) -> Value {
+    match (expected, actual) {
+        (Value::Object(expected), Value::Object(actual)) => {
+            let own = |(field, value)| Some((field, fields_like(value, actual.get(field)?)));
+            expected.iter().filter_map(own).collect()
+        }
+        (Value::Array(expected), Value::Array(actual)) if expected.len() == actual.len() => {
+            expected.iter().zip(actual).map(|(one, other)| fields_like(one, other)).collect()
+        }
+        _ => actual.clone(),
+    }
+}
+
 /// A later termtrace may add fields, but must give all those that the writer gave.
 #[track_caller]
 fn assert_answers_as_its_writer_did(root: &Path) {
@@ -43,7 +57,7 @@ fn assert_answers_as_its_writer_did(root: &Path) {
         for (actual, expected) in actual.iter().zip(expected.lines()) {
             let expected: BTreeMap<String, Value> = serde_json::from_str(expected).unwrap();
             for (field, value) in expected {
-                assert_eq!(actual[&field], value, "{pod}: {field}");
+                assert_eq!(fields_like(&value, &actual[&field]), value, "{pod}: {field}");
             }
         }
     }

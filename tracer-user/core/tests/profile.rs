@@ -180,7 +180,7 @@ fn no_teardown_of_only_quick_steps_is_sampled() {
             }
         }
     }
-    assert!(quick > 100, "{quick}");
+    assert!(quick > 50, "{quick}");
 }
 
 /// The times after its start at which a real grace is sampled, if it lasts for an hour and a

@@ -99,6 +99,12 @@ pub fn owners(pod: &Pod, step: &StepSpan, at: Nanos) -> Vec<Origin> {
         (StepName::Signal | StepName::Report | StepName::Delete, Some(container)) => {
             container.shim().map(Origin::Process).into_iter().chain([Origin::Daemon]).collect()
         }
+        // The kubelet removes the cgroup last, so these only wait for a look that finds them over.
+        (StepName::Network | StepName::Volumes | StepName::PodCgroup, _)
+            if pod.cgroup_removed().is_some() =>
+        {
+            Vec::new()
+        }
         (StepName::Network, _) => vec![Origin::Daemon, Origin::Kubelet],
         (StepName::Pickup | StepName::Volumes | StepName::PodCgroup | StepName::ApiDelete, _) => {
             vec![Origin::Kubelet]

@@ -146,6 +146,7 @@ impl From<&report::Wait> for Wait {
             chain: wait.chain.clone(),
             cause: wait.cause.map(Name::Known),
             periods: periods.map(|&(at, nanos)| (Timestamp(at), Milliseconds { nanos })).collect(),
+            ..Self::default()
         }
     }
 }

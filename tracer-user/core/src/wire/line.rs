@@ -261,6 +261,8 @@ pub struct Wait {
     /// Only where the wait is a fault that the runbook has a section on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cause: Option<Name<Cause>>,
+    #[serde(flatten)]
+    pub newer: NewerFields,
     /// Only the page uses this, to draw each stretch where it was.
     #[serde(skip)]
     pub periods: Vec<(Timestamp, Milliseconds)>,

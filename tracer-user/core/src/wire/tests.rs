@@ -33,7 +33,8 @@ fn every_type_is_listed() {
 
 #[test]
 fn what_a_newer_termtrace_adds_is_kept() {
-    let step = json!({"name": "claims", "state": "paused", "waits": [{"duration_ms": 3400}]});
+    let wait = json!({"duration_ms": 3.4, "summary": "", "culprit": null, "chain": [], "depth": 2});
+    let step = json!({"name": "claims", "state": "paused", "waits": [wait], "turns": [3]});
     let sent = json!({"type": "stuck", "step": "claims", "cause": "driver-absent", "certainty": "proven", "steps": [step]});
     let line: Line = serde_json::from_value(sent).unwrap();
     let Line::Stuck(stuck) = &line else { panic!("{line:?}") };
@@ -41,7 +42,7 @@ fn what_a_newer_termtrace_adds_is_kept() {
 
     let passed_on = serde_json::to_value(&line).unwrap();
     assert_eq!([&passed_on["cause"], &passed_on["certainty"]], ["driver-absent", "proven"]);
-    for field in ["name", "state", "waits"] {
+    for field in ["name", "state", "waits", "turns"] {
         assert_eq!(passed_on["steps"][0][field], step[field]);
     }
 
