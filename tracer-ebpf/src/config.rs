@@ -2,6 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::record::Tally;
+
 /// A fact about the running kernel: the offset of a field, the size of a struct, a constant.
 /// Rust has no CO-RE relocations, so the loader looks each one up.
 #[derive(Clone, Copy, Debug)]
@@ -20,6 +22,14 @@ pub enum Fact {
     TaskExitState,
     TaskMm,
     TaskFiles,
+    TaskName,
+    TaskStart,
+    TaskCgroups,
+    CgroupsUnified,
+    /// The place in a `css_set` of the pids controller's state.
+    CgroupsPids,
+    ControllerCgroup,
+    CgroupSerial,
     NsproxyMountNs,
     MountNsInode,
     PidLevel,
@@ -32,6 +42,7 @@ pub enum Fact {
     SignalFlags,
     SignalExitCode,
     SignalPending,
+    SignalSession,
     SighandActions,
     ActionSize,
     ActionHandler,
@@ -42,6 +53,8 @@ pub enum Fact {
     MmEnvEnd,
     BinprmFilename,
     SockFamily,
+    SockFlags,
+    SockOwned,
     SockSocket,
     SocketSock,
     SocketFile,
@@ -109,6 +122,23 @@ impl Watch {
     }
 }
 
+/// A value of the `STOPPING` map.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Stopping {
+    /// The container's first process.
+    pub init: u32,
+    /// Set once that has begun to exit.
+    pub init_left: u32,
+    /// The kernel's address of that process's session.
+    pub session: u64,
+    /// The value of `EXEMPTIONS` when the stop began.
+    pub exemptions_before: u64,
+    /// The tally's total when it was last reported.
+    pub reported: u64,
+    pub tally: Tally,
+}
+
 /// An index into the `LOSSES` map.
 #[derive(Clone, Copy)]
 #[repr(u32)]
@@ -121,7 +151,9 @@ pub enum Loss {
     Garbage,
     /// Events from outside the runtime's mount namespaces, past their shared budget.
     OverBudget,
+    /// A container or a worker whose casualties could not be told, for want of room.
+    Casualties,
 }
 
 /// The length of the `LOSSES` map.
-pub const LOSSES: u32 = Loss::OverBudget as u32 + 1;
+pub const LOSSES: u32 = Loss::Casualties as u32 + 1;

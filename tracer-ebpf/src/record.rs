@@ -19,6 +19,7 @@ pub mod kind {
     pub const CGROUP_MADE: u32 = 10;
     pub const CGROUP_REMOVED: u32 = 11;
     pub const FRAME_PIECE: u32 = 12;
+    pub const CASUALTIES: u32 = 13;
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -56,6 +57,42 @@ pub struct Exit {
     /// As `wait` reports it.
     pub status: u32,
     pub role: u32,
+}
+
+/// A container's tally so far. The header names its first process, which may be gone.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Casualties {
+    pub header: Header,
+    pub tally: Tally,
+}
+
+/// What a container's stop has cost.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Tally {
+    /// When the counting began.
+    pub since: u64,
+    pub resets: u64,
+    pub workers: u64,
+    pub first_workers: [Worker; 16],
+    /// 0 if the counting began only with SIGKILL or the exit.
+    pub stop_signal: u32,
+    pub padding: u32,
+}
+
+impl Tally {
+    #[inline(always)]
+    pub fn total(&self) -> u64 {
+        self.resets.wrapping_add(self.workers)
+    }
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Worker {
+    pub pid: u32,
+    pub name: [u8; 16],
 }
 
 /// The start of a shim, a runtime or `umount`; never that of a workload.

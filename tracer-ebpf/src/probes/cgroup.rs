@@ -6,6 +6,7 @@ use tracer_ebpf::record::{Cgroup, kind};
 
 use crate::kernel::copy_text;
 use crate::maps::{Then, emit, within_budget};
+use crate::stopping::on_cgroup_removed;
 use crate::task::{Task, current_pid};
 
 #[raw_tracepoint(tracepoint = "cgroup_mkdir")]
@@ -16,6 +17,7 @@ pub fn cgroup_mkdir(ctx: RawTracePointContext) -> u32 {
 
 #[raw_tracepoint(tracepoint = "cgroup_rmdir")]
 pub fn cgroup_rmdir(ctx: RawTracePointContext) -> u32 {
+    on_cgroup_removed(ctx.arg(0));
     report(kind::CGROUP_REMOVED, ctx.arg(1));
     0
 }

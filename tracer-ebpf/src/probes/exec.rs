@@ -145,7 +145,7 @@ extern "C" fn leap_to_cni_variable(mut at: u64, end: u64) -> u64 {
 }
 
 /// A process name as one number, which compares without a loop.
-const fn comm(name: &[u8]) -> u128 {
+pub const fn comm(name: &[u8]) -> u128 {
     let mut bytes = [0; 16];
     bytes.split_at_mut(name.len()).0.copy_from_slice(name);
     u128::from_ne_bytes(bytes)

@@ -7,6 +7,7 @@ use tracer_ebpf::record::{Exit, kind};
 
 use crate::kernel::{fact, field};
 use crate::maps::{Then, emit, role_of, unwatch, watched};
+use crate::stopping::{on_init_exiting, report_casualties};
 use crate::task::{Task, current_pid};
 
 /// Fires for each thread, and early: it shows that an exit has begun, never that it is complete.
@@ -18,6 +19,7 @@ pub fn sched_process_exit(ctx: RawTracePointContext) -> u32 {
     if role == role::INIT {
         if watch.exiting == 0 && (task.group_exiting() || task.all_threads_exiting()) {
             watch.exiting = 1;
+            on_init_exiting(pid);
             diagnose!(&ctx, "container process {} is exiting", pid);
             report(kind::EXITING, pid, role, task.exit_status());
         }
@@ -38,6 +40,7 @@ pub fn child_signalled_parent() {
     let task = Task::current();
     let dead = field::<u32>(task.leader().0, Fact::TaskExitState) != 0;
     if dead && task.all_threads_exiting() && unwatch(pid) {
+        report_casualties(task.cgroup());
         report(kind::REAPABLE, pid, role::INIT, task.exit_status());
     }
 }

@@ -9,6 +9,8 @@
 
 #![no_std]
 #![no_main]
+#![feature(core_intrinsics)]
+#![allow(internal_features, reason = "the BPF target has an atomic addition only as an intrinsic")]
 #![allow(unsafe_code, reason = "BPF helpers and map values are raw pointers")]
 
 /// Logs through aya-log when the tracer runs at debug level.
@@ -26,9 +28,12 @@ mod exec;
 mod exit;
 mod kernel;
 mod maps;
+mod reset;
 mod signal;
 mod socket;
+mod stopping;
 mod task;
+mod workers;
 
 // SAFETY: the loader reads this section, and nothing else has the name.
 #[unsafe(link_section = "license")]

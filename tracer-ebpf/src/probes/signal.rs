@@ -1,5 +1,5 @@
-//! Signals to a container's first process. The filter is on the target, as the sender is a
-//! short-lived runtime on the host.
+//! Signals to a container's first process, and those that stop or kill its workers. The filter is
+//! on the target, as the sender is a short-lived runtime on the host.
 
 use aya_ebpf::helpers::bpf_get_current_comm;
 use aya_ebpf::macros::raw_tracepoint;
@@ -10,10 +10,16 @@ use tracer_ebpf::record::{Signal, kind};
 use crate::exit::child_signalled_parent;
 use crate::kernel::{fact, field};
 use crate::maps::{Then, emit, is_stop_signal, note_stop_signal, watched};
+use crate::stopping::on_init_signalled;
 use crate::task::{Task, current_pid};
+use crate::workers::{on_worker_killed, on_worker_signalled};
 
-const SIGKILL: u64 = 9;
+pub const SIGINT: u64 = 2;
+pub const SIGQUIT: u64 = 3;
+pub const SIGKILL: u64 = 9;
+pub const SIGTERM: u64 = 15;
 const SIGCHLD: u64 = 17;
+const TRACE_SIGNAL_DELIVERED: u8 = 0;
 
 #[raw_tracepoint(tracepoint = "signal_generate")]
 pub fn signal_generate(ctx: RawTracePointContext) -> u32 {
@@ -24,13 +30,25 @@ pub fn signal_generate(ctx: RawTracePointContext) -> u32 {
         return 0;
     }
     // Most signals on a node are those with which Go preempts its own threads. A runtime signals
-    // the whole process; only `cgroup.kill` goes to a thread.
+    // the whole process; only `cgroup.kill` and a worker's `raise` go to a thread.
     let to_one_thread = ctx.arg::<u64>(3) as u32 == 0;
+    let asks_to_stop = matches!(signal, SIGINT | SIGQUIT | SIGTERM);
+    if to_one_thread && signal != SIGKILL && !asks_to_stop {
+        return 0;
+    }
+    let (pid, result) = (target.pid(), ctx.arg::<u64>(4) as u8);
+    let Some(watch) = watched(pid).filter(|watch| watch.role == role::INIT) else {
+        // A pid namespace that ends signals each thread, and only the first SIGKILL is queued.
+        if signal == SIGKILL && result == TRACE_SIGNAL_DELIVERED {
+            on_worker_killed(target.0, pid, sent_by_a_process(ctx.arg(1)).into());
+        } else if pid != 0 && (asks_to_stop || is_stop_signal(signal as u8)) {
+            on_worker_signalled(target.0, signal);
+        }
+        return 0;
+    };
     if to_one_thread && signal != SIGKILL {
         return 0;
     }
-    let pid = target.pid();
-    let Some(watch) = watched(pid).filter(|watch| watch.role == role::INIT) else { return 0 };
     let from_runtime = sent_by_a_process(ctx.arg(1)) && Task::current().is_on_node();
     if signal == SIGKILL {
         if watch.killed != 0 && !from_runtime {
@@ -44,8 +62,10 @@ pub fn signal_generate(ctx: RawTracePointContext) -> u32 {
         return 0;
     }
     diagnose!(&ctx, "signal {} sent to {}", signal, pid);
+    if from_runtime {
+        on_init_signalled(target.0, pid, signal);
+    }
 
-    let result = ctx.arg::<u64>(4) as u8;
     emit(kind::SIGNAL_SENT, pid, |record: &mut Signal| {
         let index = signal.wrapping_sub(1) & 63;
         let actions = field::<u64>(target.0, Fact::TaskSighand) + fact(Fact::SighandActions);

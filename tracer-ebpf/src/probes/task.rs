@@ -89,6 +89,27 @@ impl Task {
         field(self.0, Fact::TaskSignal)
     }
 
+    /// Its pid and its start, which no later process has.
+    #[inline(always)]
+    pub fn identity(self) -> [u64; 2] {
+        [field::<u32>(self.0, Fact::TaskTgid).into(), field(self.leader().0, Fact::TaskStart)]
+    }
+
+    #[inline(always)]
+    pub fn session(self) -> u64 {
+        field(self.signals(), Fact::SignalSession)
+    }
+
+    /// The serial number of its cgroup, which it keeps through its exit. Of its cgroups under v2
+    /// and under v1's pids controller, the newer is a container's own.
+    #[inline(always)]
+    pub fn cgroup(self) -> u64 {
+        let cgroups = field(self.0, Fact::TaskCgroups);
+        let unified = field(cgroups, Fact::CgroupsUnified);
+        let pids = field(field(cgroups, Fact::CgroupsPids), Fact::ControllerCgroup);
+        field::<u64>(unified, Fact::CgroupSerial).max(field(pids, Fact::CgroupSerial))
+    }
+
     /// Whether every thread has at least begun to exit.
     #[inline(always)]
     pub fn all_threads_exiting(self) -> bool {

@@ -1,9 +1,14 @@
 //! The probes on this guest's kernel, with each ttrpc hook that it has.
 
+use std::fs::File;
+use std::io::{Read, Write};
+use std::net::{Ipv4Addr, TcpStream};
 use std::process::Command;
+use std::thread;
 
-use anyhow::Result;
-use xtask::lab::{ContainerSpec, Lab, PodSpec};
+use anyhow::{Result, anyhow};
+use nix::sched::{CloneFlags, setns};
+use xtask::lab::{ContainerSpec, Lab, Pod, PodSpec};
 use xtask::tracer::{Tracer, binary, json_lines, patience, termtrace};
 
 const SECRET: &str = "hunter2-7f3a9c";
@@ -21,6 +26,11 @@ fn every_hook_sees_the_same_teardown_and_fexit_comes_first() -> Result<()> {
         tracers.push((hook, Tracer::start_with(termtrace(&lab)?, &["--ttrpc-hook", hook])?));
     }
     let new = lab.run_pod(&PodSpec::new("new").grace(2).container(app))?;
+    // PID 1 adopts this server, which has a request unread when both are killed.
+    let orphan = "lab-helper serve stay > /tmp/log 2>&1 &
+        until grep -qs ready /tmp/log; do sleep 0.1; done";
+    lab.exec_sync(&new.containers[0].id, &["sh", "-c", orphan], 60)?;
+    let _client = leave_a_request_unread(&lab, &new)?;
     lab.exec_sync(&new.containers[0].id, &["echo", SECRET], 60)?;
     for pod in [&old, &new] {
         lab.delete_pod(pod).wait(patience())?;
@@ -29,6 +39,13 @@ fn every_hook_sees_the_same_teardown_and_fexit_comes_first() -> Result<()> {
     for (hook, tracer) in tracers {
         let teardowns = [tracer.teardown(&old)?, tracer.teardown(&new)?];
         let trace = tracer.stop()?;
+        let lost = &teardowns[1]["casualties"];
+        let counts =
+            (lost["processes"].as_array().map(Vec::len), lost["connections_reset"].as_u64());
+        let has_losses = trace.log.contains("dropped (probe-skipped)")
+            || trace.log.contains("dropped (casualties)");
+        assert!(counts == (Some(1), Some(1)) || has_losses, "{hook}: {lost:#}");
+        eprintln!("{hook}: {lost}");
         for teardown in teardowns {
             let is_whole = teardown["steps"].as_array().map(Vec::len) == Some(12);
             let cause = "stop-signal-unhandled";
@@ -51,6 +68,18 @@ fn every_hook_sees_the_same_teardown_and_fexit_comes_first() -> Result<()> {
         );
     }
     Ok(())
+}
+
+fn leave_a_request_unread(lab: &Lab, pod: &Pod) -> Result<TcpStream> {
+    let network = File::open(lab.path(format!("/proc/{}/ns/net", pod.sandbox_pid)))?;
+    let inside = thread::spawn(|| {
+        setns(network, CloneFlags::CLONE_NEWNET)?;
+        let mut client = TcpStream::connect((Ipv4Addr::LOCALHOST, 8080))?;
+        client.write_all(b"u")?;
+        client.read_exact(&mut [0])?;
+        Ok(client)
+    });
+    inside.join().map_err(|_| anyhow!("it has panicked"))?
 }
 
 /// The verifier sees the probes' own logging only when it is turned on.

@@ -6,6 +6,7 @@ mod agent;
 mod answer;
 mod api;
 mod backends;
+mod casualties;
 mod causes;
 mod chains;
 mod cluster;

@@ -6,6 +6,7 @@ use super::stop::Stop;
 use super::{Calls, Coverage, Mark, Runs};
 use crate::model::Pid;
 use crate::model::identity::{Identity, short};
+use crate::model::observation::Tally;
 use crate::model::runtime::RuntimeKind;
 use crate::model::time::Nanos;
 use crate::model::waits::WaitGraph;
@@ -36,6 +37,7 @@ pub struct Container {
     is_restart: bool,
     execs: Vec<Exec>,
     last_look_in_grace: Option<(Nanos, WaitGraph)>,
+    tally: Option<Tally>,
 }
 
 impl Container {
@@ -103,6 +105,15 @@ impl Container {
 
     pub(super) fn on_look_in_grace(&mut self, at: Nanos, graph: &WaitGraph) {
         self.last_look_in_grace = Some((at, graph.clone()));
+    }
+
+    /// What its stop has cost, if anything.
+    pub(super) fn tally(&self) -> Option<&Tally> {
+        self.tally.as_ref()
+    }
+
+    pub fn on_casualties(&mut self, tally: &Tally) {
+        self.tally = Some(tally.clone());
     }
 
     pub fn runtime_kind(&self) -> RuntimeKind {

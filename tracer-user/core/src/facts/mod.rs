@@ -5,6 +5,7 @@
 
 mod activity;
 mod api;
+mod casualties;
 mod container;
 mod coverage;
 mod exit;

@@ -171,7 +171,7 @@ impl Pod {
     }
 
     pub fn casualties(&self) -> Casualties {
-        Casualties::default()
+        super::casualties::of(self)
     }
 
     /// What the pod's object says of one of its containers.

@@ -4,6 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Pid;
+use super::answer::Casualty;
 use super::api::ApiPod;
 use super::error_text::ErrorText;
 use super::evidence::{Leftovers, PodState};
@@ -64,6 +65,8 @@ pub enum Event {
     OomKilled {
         pid: Pid,
     },
+    /// It takes the place of an earlier one for the same container, and may come after `Reapable`.
+    Casualties(Tally),
     RuntimeStarted {
         pid: Pid,
         program: String,
@@ -182,6 +185,22 @@ pub struct Signal {
     pub blocked: bool,
     /// The signals that the target had not taken yet, as a mask.
     pub pending: u64,
+}
+
+/// What a container's stop has cost so far.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Tally {
+    /// The container's first process.
+    pub pid: Pid,
+    /// When the counting began: at the stop signal, or else at SIGKILL or the start of the exit.
+    pub since: Nanos,
+    pub saw_stop_signal: bool,
+    /// The processes that were killed with no stop signal.
+    pub workers: u64,
+    pub first_workers: Vec<Casualty>,
+    /// The TCP connections that it reset.
+    pub resets: u64,
 }
 
 /// A status as `wait` reports it.

@@ -35,6 +35,8 @@ pub enum Owner {
 #[derive(Default)]
 pub struct Owners {
     by_pid: HashMap<Pid, Owner>,
+    /// The containers whose first process has gone, by its pid. An entry goes with its container.
+    former_inits: HashMap<Pid, String>,
     unclaimed: VecDeque<(Nanos, Pid, Event)>,
 }
 
@@ -51,6 +53,21 @@ impl Owners {
         self.by_pid.remove(&pid)
     }
 
+    pub fn on_init_gone(&mut self, pid: Pid) {
+        if let Some(Owner::Init { container }) = self.remove(pid) {
+            self.former_inits.insert(pid, container);
+        }
+    }
+
+    /// The container whose first process has this pid, and then the last one whose had.
+    pub fn containers_of(&self, pid: Pid) -> impl Iterator<Item = &str> {
+        let present = match self.get(pid) {
+            Some(Owner::Init { container }) => Some(container),
+            _ => None,
+        };
+        present.into_iter().chain(self.former_inits.get(&pid)).map(String::as_str)
+    }
+
     /// Pids are reused, so an entry goes only if it is still this owner's.
     pub fn release(&mut self, pid: Pid, owner: &Owner) {
         if self.get(pid) == Some(owner) {
@@ -61,6 +78,9 @@ impl Owners {
     pub fn release_container(&mut self, id: &str, container: &Container) {
         if let Some(pid) = container.pid() {
             self.release(pid, &Owner::Init { container: id.into() });
+            if self.former_inits.get(&pid).is_some_and(|former| former == id) {
+                self.former_inits.remove(&pid);
+            }
         }
         for run in container.runs.iter() {
             self.release(run.pid, &Owner::Runtime { container: id.into() });

@@ -21,6 +21,12 @@ const OFFSETS: &[(Fact, &[&str])] = &[
     (Fact::TaskExitState, &["task_struct.exit_state"]),
     (Fact::TaskMm, &["task_struct.mm"]),
     (Fact::TaskFiles, &["task_struct.files"]),
+    (Fact::TaskName, &["task_struct.comm"]),
+    (Fact::TaskStart, &["task_struct.start_time"]),
+    (Fact::TaskCgroups, &["task_struct.cgroups"]),
+    (Fact::CgroupsUnified, &["css_set.dfl_cgrp"]),
+    (Fact::ControllerCgroup, &["cgroup_subsys_state.cgroup"]),
+    (Fact::CgroupSerial, &["cgroup.self.serial_nr"]),
     (Fact::NsproxyMountNs, &["nsproxy.mnt_ns"]),
     (Fact::MountNsInode, &["mnt_namespace.ns.inum"]),
     (Fact::PidLevel, &["pid.level"]),
@@ -41,6 +47,8 @@ const OFFSETS: &[(Fact, &[&str])] = &[
     (Fact::MmEnvEnd, &["mm_struct.env_end"]),
     (Fact::BinprmFilename, &["linux_binprm.filename"]),
     (Fact::SockFamily, &["sock.__sk_common.skc_family"]),
+    (Fact::SockFlags, &["sock.__sk_common.skc_flags"]),
+    (Fact::SockOwned, &["sock.sk_lock.owned"]),
     (Fact::SockSocket, &["sock.sk_socket"]),
     (Fact::SocketSock, &["socket.sk"]),
     (Fact::SocketFile, &["socket.file"]),
@@ -69,7 +77,17 @@ const INITIAL_PID_NS: u64 = 0xEFFF_FFFC;
 pub fn resolve(btf: &Btf, pid_ns: u64, debug: bool) -> Result<[u32; FACTS], Error> {
     let size = |name| btf.size(name).ok_or(Error::UnknownLayout(name));
     let iterator = |variant| btf.enum_value("iter_type", variant);
+    let pointer_in = |array, index: u32| {
+        let start = btf.offset(array).ok_or(Error::UnknownLayout(array))?;
+        Ok::<_, Error>(start + index * size_of::<u64>() as u32)
+    };
+    let session =
+        btf.enum_value("pid_type", "PIDTYPE_SID").ok_or(Error::UnknownLayout("PIDTYPE_SID"))?;
+    // The kubelet needs this controller. Without it, any other will do.
+    let pids = btf.enum_value("cgroup_subsys_id", "pids_cgrp_id").unwrap_or(0);
     let others = [
+        (Fact::SignalSession, pointer_in("signal_struct.pids", session)?),
+        (Fact::CgroupsPids, pointer_in("css_set.subsys", pids)?),
         (Fact::UpidSize, size("upid")?),
         (Fact::ActionSize, size("k_sigaction")?),
         (Fact::IterTypeMask, if btf.offset("iov_iter.iter_type").is_some() { 0xff } else { 0xfe }),

@@ -13,6 +13,7 @@ use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 
 use super::btf::Btf;
+use super::stopping::Sweeper;
 use super::{Error, Probes, facts, preflight};
 
 /// Built from `tracer-ebpf` by `cargo xtask build-ebpf`.
@@ -27,6 +28,9 @@ const TRACEPOINTS: [&str; 6] = [
     "cgroup_mkdir",
     "cgroup_rmdir",
 ];
+
+/// Its runs that the kernel skips are no steps of a teardown, and so are counted apart.
+const RESETS: &str = "tcp_send_reset";
 
 /// Where the shims' bytes are taken from, cheapest first.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -76,6 +80,9 @@ impl Probes {
         if let Err(error) = attach_tracepoint(&mut programs, "mark_victim") {
             log::warn!("OOM kills are seen only through the shims: {}", explain(&*error));
         }
+        if let Err(error) = attach_tracepoint(&mut programs, RESETS) {
+            log::warn!("connections that are reset are not counted: {}", explain(&*error));
+        }
         let (ttrpc_hook, refused_hooks) = attach_ttrpc_hook(&mut programs, options.ttrpc_hook)?;
 
         super::release_memory();
@@ -85,7 +92,13 @@ impl Probes {
             watched: take_map(&mut programs, "WATCHED")?,
             namespaces: take_map(&mut programs, "NODE_NAMESPACES")?,
             counters: take_map(&mut programs, "LOSSES")?,
-            statistics: programs.programs().filter_map(|(_, it)| statistics(it)).collect(),
+            stopping: Sweeper::new(take_map(&mut programs, "STOPPING")?),
+            reset_statistics: programs.program(RESETS).and_then(statistics),
+            statistics: programs
+                .programs()
+                .filter(|(name, _)| *name != RESETS)
+                .filter_map(|(_, it)| statistics(it))
+                .collect(),
             _programs: programs,
             logger,
             translator: Default::default(),

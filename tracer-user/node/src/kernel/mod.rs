@@ -6,6 +6,7 @@ mod facts;
 mod load;
 pub mod preflight;
 mod records;
+mod stopping;
 
 use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
@@ -87,6 +88,8 @@ pub struct Losses {
     pub unreadable: u64,
     pub garbage: u64,
     pub over_budget: u64,
+    /// Casualties that may have gone uncounted. No step rests on them.
+    pub casualties: u64,
     pub ttrpc: termtrace_core::ttrpc::Counters,
 }
 
@@ -96,7 +99,7 @@ impl Losses {
         self.ring_full + self.map_full + self.skipped + self.unreadable
     }
 
-    pub fn by_reason(&self) -> [(&'static str, u64); 9] {
+    pub fn by_reason(&self) -> [(&'static str, u64); 10] {
         [
             ("ring-full", self.ring_full),
             ("map-full", self.map_full),
@@ -104,6 +107,7 @@ impl Losses {
             ("unreadable", self.unreadable),
             ("ttrpc-garbage", self.garbage),
             ("over-budget", self.over_budget),
+            ("casualties", self.casualties),
             ("ttrpc-incomplete", self.ttrpc.incomplete),
             ("ttrpc-malformed", self.ttrpc.malformed),
             ("ttrpc-evicted", self.ttrpc.evicted),
@@ -116,9 +120,11 @@ pub struct Probes {
     _programs: Ebpf,
     /// The `fdinfo` of each program that is loaded, kept open since it is read often.
     statistics: Vec<File>,
+    reset_statistics: Option<File>,
     ring: RingBuf<MapData>,
     watched: HashMap<MapData, u32, u32>,
     namespaces: HashMap<MapData, u32, u8>,
+    stopping: stopping::Sweeper,
     counters: PerCpuArray<MapData, u64>,
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
     translator: Translator,
@@ -182,6 +188,7 @@ impl Probes {
     /// Removes processes whose exit the probes missed, before their pids are used again.
     /// Says how many are left.
     pub fn forget_unless(&mut self, exists: impl Fn(Pid) -> bool) -> usize {
+        self.stopping.sweep(&exists);
         let (left, gone): (Vec<Pid>, Vec<Pid>) =
             self.watched.keys().flatten().partition(|pid| exists(*pid));
         for pid in gone {
@@ -209,31 +216,35 @@ impl Probes {
     }
 
     pub fn losses(&self) -> Losses {
+        const SKIPS: &str = "recursion_misses:";
         let count = |loss| self.count(loss);
         Losses {
             ring_full: count(Loss::RingFull),
             map_full: count(Loss::MapFull) + self.unwatched,
-            skipped: self.statistic("recursion_misses:"),
+            skipped: statistic(&self.statistics, SKIPS),
             unreadable: count(Loss::Unreadable),
             garbage: count(Loss::Garbage),
             over_budget: count(Loss::OverBudget),
+            casualties: count(Loss::Casualties)
+                + self.stopping.unreported
+                + statistic(&self.reset_statistics, SKIPS),
             ttrpc: self.translator.ttrpc.counters,
         }
     }
 
     /// Time spent in the probes. The kernel measures it only while `kernel.bpf_stats_enabled` is set.
     pub fn run_time(&self) -> Nanos {
-        self.statistic("run_time_ns:")
+        statistic(self.statistics.iter().chain(&self.reset_statistics), "run_time_ns:")
     }
+}
 
-    /// Sums a line of the programs' `fdinfo`; aya does not expose `recursion_misses`.
-    fn statistic(&self, label: &str) -> u64 {
-        let of_program = |file: &File| {
-            let mut bytes = [0; 1024];
-            let len = file.read_at(&mut bytes, 0).ok()?;
-            let mut lines = str::from_utf8(&bytes[..len]).ok()?.lines();
-            lines.find_map(|line| line.strip_prefix(label)?.trim().parse::<u64>().ok())
-        };
-        self.statistics.iter().filter_map(of_program).sum()
-    }
+/// Sums a line of the programs' `fdinfo`; aya does not expose `recursion_misses`.
+fn statistic<'a>(programs: impl IntoIterator<Item = &'a File>, label: &str) -> u64 {
+    let of_program = |file: &File| {
+        let mut bytes = [0; 1024];
+        let len = file.read_at(&mut bytes, 0).ok()?;
+        let mut lines = str::from_utf8(&bytes[..len]).ok()?.lines();
+        lines.find_map(|line| line.strip_prefix(label)?.trim().parse::<u64>().ok())
+    };
+    programs.into_iter().filter_map(of_program).sum()
 }

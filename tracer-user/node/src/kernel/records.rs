@@ -7,8 +7,9 @@ use tracer_ebpf::config::role;
 use tracer_ebpf::record::{self, Header, kind};
 
 use termtrace_core::model::Pid;
+use termtrace_core::model::answer::Casualty;
 use termtrace_core::model::names;
-use termtrace_core::model::observation::{Event, ExitStatus, Handler, Observation, Signal};
+use termtrace_core::model::observation::{Event, ExitStatus, Handler, Observation, Signal, Tally};
 use termtrace_core::ttrpc::{self, Piece};
 
 /// Helpers run for milliseconds. Only those whose exit was lost stay, until they make room.
@@ -51,6 +52,7 @@ impl Translator {
             }),
             kind::REAPABLE => Some(Event::Reapable { pid }),
             kind::OOM_KILLED => Some(Event::OomKilled { pid }),
+            kind::CASUALTIES => parse(bytes).map(|record| Event::Casualties(tally(record))),
             kind::EXITED => {
                 let exit: &record::Exit = parse(bytes)?;
                 if exit.role == u32::from(role::DAEMON) {
@@ -107,6 +109,19 @@ fn signal(record: &record::Signal) -> Signal {
         },
         blocked: record.blocked != 0,
         pending: record.pending,
+    }
+}
+
+fn tally(record: &record::Casualties) -> Tally {
+    let tally = &record.tally;
+    let named = tally.first_workers.iter().filter(|worker| worker.pid != 0);
+    Tally {
+        pid: record.header.pid,
+        since: tally.since,
+        saw_stop_signal: tally.stop_signal != 0,
+        workers: tally.workers,
+        first_workers: named.map(|it| Casualty { name: text(&it.name), pid: it.pid }).collect(),
+        resets: tally.resets,
     }
 }
 

@@ -3,6 +3,7 @@
 mod act;
 mod dying_parent;
 mod fuse;
+mod serve;
 
 use std::fs::File;
 use std::io::{Read, Write};
@@ -17,7 +18,7 @@ use signal_hook::iterator::Signals;
 
 const USAGE: &str = "usage: lab-helper pause | clean | threads | drain SECONDS | stubborn \
     | sigwait SECONDS | ignore | write-in-thread PATH | dead-fuse MOUNTPOINT | imitate CONTAINER \
-    | dying-parent COMMAND | act ACTION...";
+    | raise | serve ENDING | dying-parent COMMAND | act ACTION...";
 
 fn main() -> Result<()> {
     let args: Vec<String> = std::env::args().skip(1).collect();
@@ -32,6 +33,8 @@ fn main() -> Result<()> {
         ["drain", time] => drain(seconds(time)?),
         ["stubborn"] => drain(Duration::MAX),
         ["sigwait", time] => sigwait(seconds(time)?),
+        ["raise"] => raise(),
+        ["serve", ref ending @ ..] => serve::run(ending),
         ["ignore"] => ignore(),
         ["write-in-thread", path] => write_in_thread(path),
         ["imitate", container] => imitate_a_shim(container),
@@ -59,6 +62,14 @@ fn drain(time: Duration) -> Result<()> {
     signals.forever().next();
     thread::sleep(time);
     Ok(())
+}
+
+/// Sends SIGTERM to its own thread, and never finishes draining.
+fn raise() -> Result<()> {
+    let _handled = Signals::new([SIGTERM])?;
+    nix::sys::signal::raise(Signal::SIGTERM)?;
+    println!("ready");
+    idle()
 }
 
 fn sigwait(time: Duration) -> Result<()> {

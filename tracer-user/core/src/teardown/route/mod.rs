@@ -21,6 +21,7 @@ pub fn route(
 ) {
     match event {
         Event::SignalSent(signal) => processes::on_init_event(registry, at, signal.pid, event),
+        Event::Casualties(tally) => processes::on_casualties(registry, at, tally),
         Event::SignalDelivered { pid, .. }
         | Event::Exiting { pid, .. }
         | Event::Reapable { pid }

@@ -3,7 +3,7 @@
 
 use crate::facts::{Container, Mark, Pod, Run};
 use crate::model::Pid;
-use crate::model::observation::{Event, ExitStatus, PluginCommand, Verb};
+use crate::model::observation::{Event, ExitStatus, PluginCommand, Tally, Verb};
 use crate::model::time::Nanos;
 use crate::runtime::adapter;
 use crate::teardown::owners::Owner;
@@ -19,7 +19,10 @@ pub fn set_init(registry: &mut Registry, id: &str, pid: Pid) {
     }
     registry.owners.insert(pid, owner);
     for (at, event) in registry.owners.claim(pid, known_since) {
-        on_init_event(registry, at, pid, &event);
+        match &event {
+            Event::Casualties(tally) => on_casualties(registry, at, tally),
+            _ => on_init_event(registry, at, pid, &event),
+        }
     }
 }
 
@@ -43,7 +46,26 @@ pub fn on_init_event(registry: &mut Registry, at: Nanos, pid: Pid, event: &Event
         _ => {}
     });
     if matches!(event, Event::Reapable { .. }) {
-        registry.owners.remove(pid);
+        registry.owners.on_init_gone(pid);
+    }
+}
+
+/// The runtime kills the workers in a shared pid namespace after the first process has gone, and
+/// by then its pid may be that of a newer container.
+pub fn on_casualties(registry: &mut Registry, at: Nanos, tally: &Tally) {
+    let was_there =
+        |id: &&str| find_container(registry, id).is_some_and(|it| it.known_since() <= tally.since);
+    let Some(id) = registry.owners.containers_of(tally.pid).find(was_there).map(String::from)
+    else {
+        return registry.owners.keep_unclaimed(at, tally.pid, &Event::Casualties(tally.clone()));
+    };
+    registry.update_container(&id, |container| container.on_casualties(tally));
+}
+
+fn find_container<'a>(registry: &'a Registry, id: &str) -> Option<&'a Container> {
+    match registry.pod_of(id) {
+        Some(key) => registry.pod(&key)?.container(id),
+        None => registry.unassigned(id),
     }
 }
 
