@@ -44,7 +44,8 @@ fn every_hook_sees_the_same_teardown_and_fexit_comes_first() -> Result<()> {
             (lost["processes"].as_array().map(Vec::len), lost["connections_reset"].as_u64());
         let has_losses = trace.log.contains("dropped (probe-skipped)")
             || trace.log.contains("dropped (casualties)");
-        assert!(counts == (Some(1), Some(1)) || has_losses, "{hook}: {lost:#}");
+        let is_excused = has_losses && matches!(counts, (Some(0 | 1), Some(0 | 1)));
+        assert!(counts == (Some(1), Some(1)) || is_excused, "{hook}: {lost:#}");
         eprintln!("{hook}: {lost}");
         for teardown in teardowns {
             let is_whole = teardown["steps"].as_array().map(Vec::len) == Some(12);
