@@ -109,6 +109,7 @@ fn open(init: Task, pid: u32) -> Option<&'static mut Stopping> {
         return None;
     }
     // This also fails if another thread got there first, which the look-up shows.
+    #[expect(clippy::needless_borrows_for_generic_args, reason = "a copy would fill the stack")]
     let _ = STOPPING.insert(cgroup, &NEW_STOPPING, BPF_NOEXIST.into());
     let Some(container) = stopping(cgroup) else {
         count(Loss::Casualties);
