@@ -160,6 +160,7 @@ impl Run<'_> {
             }
         }
         backends::chromium::prepare()?;
+        tools::pprof()?;
         backends::prometheus::prepare()?;
         backends::traceql::prepare()?;
         // They are fetched here, so that the tests need not do it as root.

@@ -116,17 +116,49 @@ impl Browser {
         Ok(serde_json::from_value(self.value(&texts)?)?)
     }
 
-    /// Presses `Tab`, `Enter` or the key of a character.
+    /// Presses `Tab`, `Enter`, `Escape`, an arrow such as `ArrowUp`, or the key of a character.
     pub fn press(&mut self, key: &str) -> Result<()> {
         let (code, text) = match key {
             "Tab" => (9, ""),
             "Enter" => (13, "\r"),
+            "Escape" => (27, ""),
+            "ArrowLeft" => (37, ""),
+            "ArrowUp" => (38, ""),
+            "ArrowRight" => (39, ""),
+            "ArrowDown" => (40, ""),
             character => (0, character),
         };
         for kind in ["keyDown", "keyUp"] {
             let event =
                 json!({"type": kind, "key": key, "text": text, "windowsVirtualKeyCode": code});
             self.call("Input.dispatchKeyEvent", event)?;
+        }
+        Ok(())
+    }
+
+    /// Moves the mouse to the middle of the first element that matches.
+    pub fn hover(&mut self, selector: &str) -> Result<()> {
+        self.mouse(selector, &[("mouseMoved", "none")])
+    }
+
+    /// As a user does, so the click goes to whatever covers the element.
+    pub fn click(&mut self, selector: &str) -> Result<()> {
+        self.mouse(selector, &[("mousePressed", "left"), ("mouseReleased", "left")])
+    }
+
+    fn mouse(&mut self, selector: &str, events: &[(&str, &str)]) -> Result<()> {
+        let middle = self.value(&format!(
+            "{{ const target = document.querySelector({});
+            target.scrollIntoView({{block: 'center'}});
+            const box = target.getBoundingClientRect();
+            [box.x + box.width / 2, box.y + box.height / 2] }}",
+            Value::from(selector)
+        ))?;
+        for (kind, button) in events {
+            let event = json!({
+                "type": kind, "x": middle[0], "y": middle[1], "button": button, "clickCount": 1,
+            });
+            self.call("Input.dispatchMouseEvent", event)?;
         }
         Ok(())
     }

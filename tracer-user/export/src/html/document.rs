@@ -10,12 +10,17 @@ use sha2::{Digest, Sha256};
 use super::entry::Entry;
 use termtrace_core::model::text::printable;
 
-const STYLE: &str = concat!(include_str!("page.css"), include_str!("charts.css"));
+const STYLE: &str =
+    concat!(include_str!("page.css"), include_str!("charts.css"), include_str!("profile.css"));
 const SCRIPT: &str = concat!(
     include_str!("model.js"),
     include_str!("waterfall.js"),
     include_str!("entry.js"),
     include_str!("latency.js"),
+    include_str!("list.js"),
+    include_str!("flame.js"),
+    include_str!("workload.js"),
+    include_str!("profile.js"),
     include_str!("page.js"),
 );
 
@@ -24,6 +29,7 @@ pub fn write<'a>(
     title: &str,
     run: &Value,
     entries: impl Iterator<Item = &'a Entry>,
+    workloads: &[String],
 ) -> io::Result<()> {
     // A line each, so that grep prints the one teardown that matches.
     let entries: Vec<String> = entries.map(script_json).collect::<io::Result<_>>()?;
@@ -37,12 +43,13 @@ pub fn write<'a>(
         script_hash = hash(SCRIPT),
         run = script_json(run)?,
         entries = entries.join(",\n"),
+        workloads = workloads.join(",\n"),
     )?;
     out.flush()
 }
 
 /// JSON that cannot end its `<script>` element, or open a comment in it.
-fn script_json(value: &impl Serialize) -> io::Result<String> {
+pub fn script_json(value: &impl Serialize) -> io::Result<String> {
     Ok(serde_json::to_string(value)?.replace('<', "\\u003c"))
 }
 

@@ -55,7 +55,7 @@ function explanation(finding) {
 /** @param {Entry} entry */
 function facts(entry) {
   const trigger = entry.trigger === "unknown" ? "" : entry.trigger;
-  const known = [
+  return factList([
     ["UID", entry.uid],
     ["Workload", entry.workload],
     ["Node", entry.node],
@@ -64,17 +64,14 @@ function facts(entry) {
     ["Trace", entry.traceId],
     ["Sandbox", entry.sandboxId.slice(0, 13)],
     ["Partial", entry.partial ? "start or events missed" : ""],
-  ].filter(([, value]) => value);
-  const pairs = known.map(([term, value]) =>
-    element("div", "", element("dt", "", term), element("dd", "", value)),
-  );
-  return element("dl", "facts", ...pairs);
+  ]);
 }
 
 /** @param {Entry} entry */
 function entryBody(entry) {
   const made = element("div", "body", ...entry.findings.map(explanation));
   if (entry.steps.length) made.append(waterfall(entry));
+  if (entry.casualties) made.append(labelled("casualties", "Casualties:", `${entry.casualties}.`));
   if (entry.waiting.length) {
     made.append(element("p", "waiting muted", `Waiting behind it: ${entry.waiting.join(", ")}`));
   }
@@ -98,12 +95,9 @@ function headline(entry) {
   );
 }
 
-/** Its body is drawn when it is first opened. @param {Entry} entry @param {boolean} isOpen */
+/** @param {Entry} entry @param {boolean} isOpen */
 function entryView(entry, isOpen) {
-  const made = element("details", "entry", headline(entry));
+  const made = openable(headline(entry), isOpen, () => entryBody(entry));
   made.dataset.status = entry.status;
-  made.open = isOpen;
-  if (isOpen) made.append(entryBody(entry));
-  else made.addEventListener("toggle", () => made.append(entryBody(entry)), { once: true });
   return made;
 }

@@ -1,11 +1,14 @@
 //! One pod on the page, as `model.js` reads it. All of its text has been made printable.
 
 use serde::Serialize;
+use termtrace_core::model::answer::Casualties;
 use termtrace_core::model::api::{ObjectName, Workload};
 use termtrace_core::model::cause::{Outcome, StepState};
 use termtrace_core::model::identity::PodName;
-use termtrace_core::model::text::printable;
+use termtrace_core::model::text::{counted, printable};
 use termtrace_core::wire::{self, Blame, Name, Timestamp, words};
+
+use super::step::{Step, step};
 
 /// From the least telling to the most.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -44,6 +47,7 @@ pub struct Entry {
     findings: Vec<Finding>,
     waiting: Vec<String>,
     steps: Vec<Step>,
+    casualties: String,
 }
 
 #[derive(Default, Serialize)]
@@ -85,10 +89,6 @@ impl Finding {
         }
     }
 }
-
-/// Name, container, state, offset and duration in milliseconds, attempts and detail.
-/// Steps are most of the file, and a tuple halves them.
-type Step = (String, String, String, Option<f64>, f64, u32, String);
 
 impl Entry {
     /// `earlier` is what the `stuck` lines of the same teardown have said.
@@ -141,6 +141,7 @@ impl Entry {
             duration_ms: Some(teardown.duration_ms.into()),
             waiting: texts(&teardown.waiting),
             node: text(teardown.node.as_ref()),
+            casualties: casualties(&teardown.casualties),
             ..Self::new(
                 status,
                 &teardown.pod,
@@ -193,7 +194,7 @@ impl Entry {
         let start = steps.iter().filter_map(|step| step.start).chain(start).min();
         let steps: Vec<Step> = steps.iter().map(|each| step(each, start)).collect();
         let ends =
-            steps.iter().filter_map(|&(.., offset, duration, _, _)| Some(offset? + duration));
+            steps.iter().filter_map(|&(_, _, _, offset, duration, ..)| Some(offset? + duration));
         Self {
             status,
             kind: printable(&subject.kind),
@@ -225,18 +226,15 @@ impl Entry {
     }
 }
 
-fn step(step: &wire::Step, origin: Option<Timestamp>) -> Step {
-    let offset =
-        step.start.zip(origin).and_then(|(start, origin)| start.0.duration_since(origin.0).ok());
-    (
-        printable(step.name.as_str()),
-        text(step.container.as_ref()),
-        printable(step.state.as_str()),
-        offset.map(|offset| offset.as_micros() as f64 / 1000.0),
-        step.duration_ms.into(),
-        step.attempts,
-        printable(&step.detail),
-    )
+/// Empty if there were none.
+fn casualties(lost: &Casualties) -> String {
+    let mut workers: Vec<String> =
+        lost.processes.iter().map(|it| format!("{} (pid {})", it.name, it.pid)).collect();
+    if lost.more_processes > 0 {
+        workers.push(counted(lost.more_processes, "more worker"));
+    }
+    let (killed, resets) = (lost.killed_processes(), lost.connections_reset);
+    text(crate::text::casualties(workers.join(", "), killed, resets).as_ref())
 }
 
 fn workload(workload: Option<&Workload>) -> String {

@@ -2,8 +2,10 @@
 
 mod document;
 mod entry;
+mod step;
 #[cfg(test)]
 mod tests;
+mod workloads;
 
 use std::collections::{BTreeMap, HashMap};
 use std::io;
@@ -13,6 +15,7 @@ use termtrace_core::model::text::printable;
 use termtrace_core::wire::Line;
 
 use entry::{Entry, Status};
+use workloads::Workloads;
 
 /// Bounds both the file and the memory of a long trace.
 pub const MOST_TEARDOWNS: usize = 5000;
@@ -31,6 +34,7 @@ pub struct Page {
     ttrpc_hook: Option<String>,
     /// An answer has no more of these than it has made requests.
     gaps: Vec<String>,
+    workloads: Workloads,
 }
 
 impl Page {
@@ -58,7 +62,8 @@ impl Page {
             Line::Gap(gap) => {
                 self.gaps.push(printable(&format!("{}: {}", gap.title(), gap.reason)))
             }
-            Line::Profile(_) | Line::Check(_) | Line::Explanation(_) | Line::Newer(_) => {}
+            Line::Profile(profile) => self.workloads.add(profile),
+            Line::Check(_) | Line::Explanation(_) | Line::Newer(_) => {}
         }
     }
 
@@ -84,6 +89,7 @@ impl Page {
     }
 
     pub fn write(&self, out: &mut impl io::Write, title: &str) -> io::Result<()> {
+        let (workloads, left_out) = self.workloads.lines()?;
         let run = json!({
             "version": env!("CARGO_PKG_VERSION"),
             "ttrpcHook": self.ttrpc_hook,
@@ -91,7 +97,10 @@ impl Page {
             "gaps": self.gaps,
             "most": MOST_TEARDOWNS,
             "dropped": self.dropped,
+            "leftOut": left_out,
+            "mostWorkloads": termtrace_core::profile::MOST_WORKLOADS,
+            "mostProfileBytes": workloads::MOST_BYTES,
         });
-        document::write(out, title, &run, self.entries.values().rev())
+        document::write(out, title, &run, self.entries.values().rev(), &workloads)
     }
 }

@@ -1,12 +1,15 @@
 // @ts-check
-// The data that entry.rs writes, and the helpers that the other scripts share.
+// The data that the Rust beside this writes, and the helpers that the other scripts share.
 "use strict";
 
 /**
  * @typedef {"stuck" | "recovered" | "forced" | "unfinished" | "terminating" | "finished" | "running" | "unknown" | "clean"} Status
  *
+ * @typedef {{summary: string, durationMs: number, chain: string,
+ *   periods: [offsetMs: number, durationMs: number][]}} Wait
+ *
  * @typedef {[name: string, container: string, state: string, offsetMs: number | null,
- *   durationMs: number, attempts: number, detail: string]} Step
+ *   durationMs: number, attempts: number, detail: string, waits: Wait[]]} Step
  *
  * @typedef {{step: string, container: string, cause: string, candidates: string[],
  *   summary: string, evidence: string[], remedy: string, runbook: string, doubt: string,
@@ -16,11 +19,28 @@
  * @typedef {{status: Status, kind: string, namespace: string, name: string, uid: string,
  *   node: string, workload: string, trigger: string, triggerDetail: string, traceId: string,
  *   sandboxId: string, partial: boolean, start: string | null, durationMs: number | null,
- *   findings: Finding[], waiting: string[], steps: Step[]}} Entry
+ *   findings: Finding[], waiting: string[], steps: Step[], casualties: string}} Entry
+ *
+ * @typedef {[durationMs: number, frames: string[]]} Stack
+ *
+ * @typedef {{title: string, teardowns: number, outcomes: [string, number][],
+ *   percentilesMs: (number | null)[], totalMs: number, graceMs: number[] | null, casualties: string,
+ *   saving: [durationMs: number, summary: string] | null, stacks: Stack[]}} Workload
  *
  * @typedef {{version: string, ttrpcHook: string | null, lostEvents: number, gaps: string[], most: number,
- *   dropped: Partial<Record<Status, number>>}} Run
+ *   dropped: Partial<Record<Status, number>>, leftOut: {teardowns: number, totalMs: number},
+ *   mostWorkloads: number, mostProfileBytes: number}} Run
  */
+
+/** @type {Run} */
+const run = JSON.parse(part("#run").textContent ?? "");
+/** @type {Entry[]} */
+const allEntries = JSON.parse(part("#entries").textContent ?? "");
+
+/** The summary of the time that no sample stands for. */
+const NOT_SAMPLED = "not sampled";
+/** What a profile has in place of a step, and what that means. */
+const [BETWEEN, NO_STEP] = ["between", "no step was running"];
 
 /** The worst first. @type {Status[]} */
 const STATUSES = ["stuck", "recovered", "forced", "unfinished", "terminating", "finished", "running", "unknown", "clean"];
@@ -61,6 +81,21 @@ function count(number) {
   return number.toLocaleString("en");
 }
 
+/** Such as `1 workload` or `2,000 workloads`. @param {number} number @param {string} noun */
+function counted(number, noun) {
+  return `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+}
+
+/** @param {number[]} numbers */
+function sum(numbers) {
+  return numbers.reduce((total, number) => total + number, 0);
+}
+
+/** For people, where `percent` is for styles. @param {number} fraction */
+function share(fraction) {
+  return fraction < 0.001 ? "< 0.1%" : `${Number((100 * fraction).toFixed(1))}%`;
+}
+
 /** @param {string} timestamp RFC 3339, in UTC */
 function dateAndTime(timestamp) {
   return timestamp.slice(0, 19).replace("T", " ");
@@ -88,6 +123,19 @@ function part(selector) {
 /** @param {number} fraction */
 function percent(fraction) {
   return `${(100 * Math.min(Math.max(fraction, 0), 1)).toFixed(2)}%`;
+}
+
+/** @param {string} className @param {string} label @param {string} text */
+function labelled(className, label, text) {
+  return element("p", className, element("strong", "", label), " ", text);
+}
+
+/** A term with no value is left out. @param {string[][]} terms */
+function factList(terms) {
+  const pairs = terms
+    .filter(([, value]) => value)
+    .map(([term, value]) => element("div", "", element("dt", "", term), element("dd", "", value)));
+  return element("dl", "facts", ...pairs);
 }
 
 /** @param {string} className @param {Node | string} content @param {"col" | "row"} scope */

@@ -1,14 +1,10 @@
 // @ts-check
-// The page as a whole: the totals, the filter, and lists that are drawn a batch at a time.
+// The page as a whole: the totals, the notices and the filter.
 
-const BATCH = 50;
 /** More open pods than this would push the rest of the list out of sight. */
 const MOST_OPENED = 3;
 
-/** @type {Run} */
-const run = JSON.parse(part("#run").textContent ?? "");
-/** @type {Entry[]} */
-const allEntries = JSON.parse(part("#entries").textContent ?? "");
+const isEmpty = !allEntries.length && !allWorkloads.length;
 const filterInput = /** @type {HTMLInputElement} */ (part("#filter"));
 const orderSelect = /** @type {HTMLSelectElement} */ (part("#order"));
 /** @type {Set<Status>} */
@@ -32,6 +28,8 @@ function searchText(entry) {
     // "unknown" is also a cause, which is what a search for it means.
     if (trigger !== "unknown") words.push(trigger);
     words.push(...entry.findings.flatMap(Object.values), ...entry.steps.map((step) => step[1]));
+    const waits = entry.steps.flatMap((step) => step[7]);
+    words.push(entry.casualties, ...waits.flatMap(({ summary, chain }) => [summary, chain]));
     text = words.join(" ").toLowerCase();
     searchTexts.set(entry, text);
   }
@@ -39,25 +37,8 @@ function searchText(entry) {
 }
 
 /** @param {string} section @param {Entry[]} entries @param {number} opened how many begin open */
-function showList(section, entries, opened) {
-  const list = part(`${section} .entries`);
-  const more = part(`${section} .more`);
-  const drawBatch = () => {
-    const drawn = list.childElementCount;
-    const views = entries
-      .slice(drawn, drawn + BATCH)
-      .map((entry, index) => entryView(entry, drawn + index < opened));
-    list.append(...views);
-    const left = entries.length - list.childElementCount;
-    more.hidden = left === 0;
-    more.textContent = `Show ${Math.min(left, BATCH)} more (${count(left)} left)`;
-    return views;
-  };
-  part(section).hidden = entries.length === 0;
-  list.replaceChildren();
-  drawBatch();
-  // The keyboard carries on from the first new line.
-  more.onclick = () => drawBatch()[0].querySelector("summary")?.focus();
+function showEntries(section, entries, opened) {
+  showList(section, entries, BATCH, (entry, index) => entryView(entry, index < opened));
 }
 
 function showMatches() {
@@ -69,16 +50,23 @@ function showMatches() {
   );
   const stuck = matches.filter(({ status }) => status === "stuck").sort(ORDERS.slowest);
   const others = matches.filter(({ status }) => status !== "stuck").sort(ORDERS[orderSelect.value]);
-  showList("#stuck", stuck, stuck.length <= MOST_OPENED ? MOST_OPENED : 1);
-  showList("#others", others, matches.length === 1 ? 1 : 0);
+  showEntries("#stuck", stuck, stuck.length <= MOST_OPENED ? MOST_OPENED : 1);
+  showEntries("#others", others, matches.length === 1 ? 1 : 0);
 
   const table = latencyTable(matches);
   part("#latency").hidden = !table;
   part("#latency .card").replaceChildren(table ?? "");
   const isFiltered = words.length > 0 || chosenStatuses.size > 0;
-  part("#matches").textContent = isFiltered
-    ? `${count(matches.length)} of ${count(allEntries.length)} match`
-    : "";
+  // A profile's time is not divided by outcome, so it has nothing to show for one.
+  const workloads = chosenStatuses.size ? [] : matchingWorkloads(words);
+  showProfile(workloads, isFiltered);
+
+  const counts = [];
+  if (allEntries.length) counts.push(`${count(matches.length)} of ${count(allEntries.length)}`);
+  if (workloads.length || !allEntries.length) {
+    counts.push(`${count(workloads.length)} of ${counted(allWorkloads.length, "workload")}`);
+  }
+  part("#matches").textContent = isFiltered ? `${counts.join(", and ")} match` : "";
 }
 
 /** A total that is also a switch of the filter. @param {Status} status @param {number} total */
@@ -96,6 +84,13 @@ function statusButton(status, total) {
 }
 
 function showTotals() {
+  // A profile alone has no list of teardowns for the switches to act on.
+  if (!allEntries.length) {
+    part("#statuses").hidden = true;
+    part("search").hidden = isEmpty;
+    filterInput.placeholder = "Filter by workload, step, process or wait";
+    return;
+  }
   for (const status of STATUSES) {
     const total = allEntries.filter((entry) => entry.status === status).length;
     if (total || status === "stuck") part("#statuses").append(statusButton(status, total));
@@ -105,13 +100,18 @@ function showTotals() {
 function showNotices() {
   const dropped = Object.entries(run.dropped).map(([status, total]) => `${count(total)} ${status}`);
   const notices = [
-    !allEntries.length && !run.gaps.length && "No teardown was seen, and nothing is stuck.",
+    isEmpty && !run.gaps.length && !run.leftOut.teardowns && "No teardown was seen, stuck or otherwise.",
+    isEmpty && run.gaps.length > 0 && "There is no teardown to show.",
     run.gaps.length > 0 && `Not everything could be seen. ${run.gaps.join("; ")}.`,
     run.lostEvents > 0 &&
       `${count(run.lostEvents)} kernel events were lost. Teardowns under way then are marked partial.`,
     dropped.length > 0 &&
       `Left out of the totals, the latencies and the lists: ${dropped.join(", ")}. ` +
         `A page holds ${count(run.most)} teardowns, and drops the oldest clean ones first.`,
+    run.leftOut.teardowns > 0 &&
+      `Left out of the profile: ${counted(run.leftOut.teardowns, "teardown")}, with ` +
+        `${human(run.leftOut.totalMs)} in all. A page holds ${count(run.mostWorkloads)} workloads ` +
+        `in ${run.mostProfileBytes / 1e6} MB, and takes those with the most time first.`,
   ];
   for (const notice of notices) if (notice) part("#notices").append(element("p", "notice", notice));
 }
@@ -121,9 +121,13 @@ function showRun() {
   const [first, last] = [starts[0], starts[starts.length - 1]];
   if (first) {
     part("#period").textContent = `${first === last ? first : `${first} to ${last}`} UTC`;
+  } else if (allWorkloads.length) {
+    const teardowns = counted(sum(allWorkloads.map(({ teardowns }) => teardowns)), "teardown");
+    part("#period").textContent = `${teardowns} of ${counted(allWorkloads.length, "workload")}`;
   }
   const hook = run.ttrpcHook ? ` · ttrpc hook: ${run.ttrpcHook}` : "";
-  part("#about").textContent = `termtrace ${run.version}${hook} · Press / to filter`;
+  const hint = isEmpty ? "" : " · Press / to filter";
+  part("#about").textContent = `termtrace ${run.version}${hook}${hint}`;
 }
 
 filterInput.addEventListener("input", showMatches);

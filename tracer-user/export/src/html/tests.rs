@@ -1,5 +1,8 @@
 use serde_json::{Value, json};
+use termtrace_core::wire::Line;
 
+use super::step::{MOST_PERIODS, MOST_WAITS};
+use super::workloads::{MOST_BYTES, MOST_WORKLOADS};
 use super::{MOST_TEARDOWNS, Page};
 
 fn stuck(trace: &str, container: &str, cause: &str) -> Value {
@@ -144,4 +147,73 @@ fn no_text_becomes_markup_or_turns_the_line_around() {
         data(&html, "entries")[0]["findings"][0]["container"],
         "</script></title><!--<img src=x>\\u{202e}"
     );
+}
+
+fn profile(name: &str, milliseconds: usize, wait: &str) -> Value {
+    let waits = json!([{"duration_ms": milliseconds, "summary": wait}]);
+    json!({
+        "type": "profile", "namespace": "shop", "workload": {"kind": "Deployment", "name": name},
+        "teardowns": 1, "outcomes": {"clean": 1}, "total_ms": milliseconds,
+        "p50_ms": milliseconds, "max_ms": milliseconds,
+        "steps": [{"name": "grace", "duration_ms": milliseconds, "waits": waits}],
+    })
+}
+
+#[test]
+fn profiles_of_one_workload_add_up_and_have_percentiles_only_if_those_can_be_known() {
+    let plain = |milliseconds| profile("web", milliseconds, "asleep");
+    let mergeable = |milliseconds| {
+        let mut profile = plain(milliseconds);
+        profile["distributions"] = json!({"durations_ms": [[milliseconds, 1]]});
+        profile
+    };
+    let only_the_longest = json!([null, null, null, 900.0]);
+    for (lines, percentiles) in [
+        ([900, 100, 200].map(mergeable), json!([200.0, 900.0, 900.0, 900.0])),
+        ([900, 100, 200].map(plain), only_the_longest.clone()),
+        ([plain(900), mergeable(100), mergeable(200)], only_the_longest),
+    ] {
+        let workloads = data(&html(lines, ""), "workloads");
+        let [web] = &workloads.as_array().unwrap()[..] else { panic!("{workloads}") };
+        assert_eq!(web["outcomes"], json!([["clean", 3]]));
+        assert_eq!(web["stacks"], json!([[1200.0, ["grace", "asleep"]]]));
+        assert_eq!(web["percentilesMs"], percentiles);
+    }
+}
+
+#[test]
+fn a_full_profile_leaves_out_the_workloads_with_the_least_time_and_adds_them_up() {
+    let lines = (1..=MOST_WORKLOADS + 3).rev().map(|time| profile(&time.to_string(), time, "busy"));
+    let html = html(lines, "");
+    assert_eq!(data(&html, "run")["leftOut"], json!({"teardowns": 3, "totalMs": 6.0}));
+    assert_eq!(data(&html, "workloads")[MOST_WORKLOADS - 1]["title"], "shop/deployment/4");
+}
+
+#[test]
+fn long_names_cannot_make_the_profile_outgrow_its_bound() {
+    let long = "<".repeat(MOST_BYTES / 15);
+    let lines = [(40, &*long), (30, &long), (20, &long), (10, "busy")];
+    let html = html(lines.map(|(time, wait)| profile(&time.to_string(), time, wait)), "");
+    assert!(html.len() < MOST_BYTES);
+    assert_eq!(data(&html, "run")["leftOut"], json!({"teardowns": 1, "totalMs": 20.0}));
+    assert_eq!(data(&html, "workloads")[2]["title"], "shop/deployment/10");
+}
+
+#[test]
+fn a_step_has_a_bounded_number_of_waits_and_stretches_and_loses_none_of_their_time() {
+    let mut line = teardown("1", "clean");
+    let waits = vec![json!({"summary": "busy", "duration_ms": 100}); MOST_WAITS + 3];
+    line["steps"] = json!([{"name": "grace", "start": "2025-01-01T00:00:00Z", "waits": waits}]);
+    line["start"] = line["steps"][0]["start"].clone();
+    let Ok(Line::Teardown(mut teardown)) = serde_json::from_value(line) else { panic!() };
+    let period = (teardown.start, 1.0.into());
+    teardown.steps[0].waits[0].periods = vec![period; MOST_PERIODS];
+    teardown.steps[0].waits[1].periods = vec![period; MOST_PERIODS + 1];
+    let entry = json!(super::Entry::of_teardown(&teardown, None));
+
+    let waits = entry["steps"][0][7].as_array().unwrap();
+    assert_eq!(waits[0]["periods"], json!(vec![[0.0, 1.0]; MOST_PERIODS]));
+    assert_eq!(waits[1]["periods"], json!([]));
+    let [rest] = &waits[MOST_WAITS..] else { panic!("{waits:?}") };
+    assert_eq!(json!([rest["summary"], rest["durationMs"]]), json!(["3 shorter waits", 300.0]));
 }

@@ -56,6 +56,29 @@ function stepRow(step, opensGroup, length) {
   return row;
 }
 
+/** @param {Wait} wait @param {Step} step @param {number} length of the axis */
+function waitRow({ summary, durationMs, chain, periods }, [, , , stepOffset], length) {
+  const stretches = periods.length ? periods : [[stepOffset ?? 0, durationMs]];
+  const bars = stretches.map(([offset, duration]) => {
+    const made = element("span", periods.length ? "stretch" : "stretch unplaced");
+    if (!periods.length) made.title = "It took this long in all. The bar does not say when.";
+    made.style.left = `min(${percent(offset / length)}, 100% - 2px)`;
+    made.style.width = percent(duration / length);
+    return made;
+  });
+  const words = element("td", "waited", element("p", "", summary));
+  if (chain) words.append(element("p", "links muted", chain));
+  words.colSpan = 2;
+  return element(
+    "tr",
+    summary === NOT_SAMPLED ? "wait unsampled" : "wait",
+    element("td", "owner"),
+    words,
+    element("td", "number", human(durationMs)),
+    element("td", "chart", element("div", "track", ...bars)),
+  );
+}
+
 /** @param {Entry} entry */
 function waterfall(entry) {
   const length = axisLength(entry);
@@ -71,6 +94,9 @@ function waterfall(entry) {
     headerCell("number", "Took"),
     headerCell("chart", element("div", "axis", ...ticks.map((tick) => element("span", "", tick)))),
   );
-  const rows = steps.map((step, index) => stepRow(step, steps[index - 1]?.[1] !== step[1], length));
+  const rows = steps.flatMap((step, index) => [
+    stepRow(step, steps[index - 1]?.[1] !== step[1], length),
+    ...step[7].map((wait) => waitRow(wait, step, length)),
+  ]);
   return element("table", "waterfall", element("thead", "", head), element("tbody", "", ...rows));
 }

@@ -15,6 +15,7 @@ mod told;
 
 use std::fmt::Write;
 
+pub(crate) use profile::casualties;
 use termtrace_core::model::answer::Casualties;
 use termtrace_core::model::cause::{Outcome, StepState, Trigger};
 use termtrace_core::model::text::printable;
