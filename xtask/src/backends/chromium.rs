@@ -68,9 +68,15 @@ impl Browser {
             browser.call(&format!("{domain}.enable"), json!({}))?;
         }
         browser.resize(1280)?;
-        browser.call("Page.navigate", json!({"url": format!("file://{}", page.display())}))?;
-        browser.until("location.protocol === 'file:' && document.readyState === 'complete'")?;
+        browser.go_to(page)?;
         Ok(browser)
+    }
+
+    /// Returns once the page has loaded. It is far quicker than another browser.
+    pub fn go_to(&mut self, page: &Path) -> Result<()> {
+        self.value("window.isLeft = true")?;
+        self.call("Page.navigate", json!({"url": format!("file://{}", page.display())}))?;
+        self.until("!window.isLeft && document.readyState === 'complete'")
     }
 
     fn call(&mut self, method: &str, params: Value) -> Result<Value> {

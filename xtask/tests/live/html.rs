@@ -15,7 +15,7 @@ use xtask::tracer::{self, Tracer};
 use crate::{delete, steps};
 
 /// The page that `replay --html` makes of the recording that `record` writes.
-fn report(record: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<NamedTempFile> {
+pub fn report(record: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<NamedTempFile> {
     let page = NamedTempFile::with_suffix(".html")?;
     let mut replay = Command::new(tracer::binary()?)
         .args(["replay", "-o", "json", "-", "--html"])
@@ -28,7 +28,7 @@ fn report(record: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<NamedTemp
     Ok(page)
 }
 
-fn assert_no_problems(browser: &Browser) {
+pub fn assert_no_problems(browser: &Browser) {
     assert_eq!(browser.problems(), Vec::<&Value>::new());
 }
 
@@ -94,8 +94,8 @@ fn the_report_puts_the_stuck_pod_first_and_works_by_keyboard_in_any_theme_and_wi
     assert_eq!(browser.texts("#matches, .name")?, ["1 of 3 match", "default/slow"]);
     assert_eq!(latency_count(&mut browser, "teardown")?, "1");
     browser.fill("DEFAULT/")?;
-    // Past the stuck pod and the choice of order, to the first teardown.
-    for key in ["Tab", "Tab", "Tab", "Enter"] {
+    // Past the stuck pod, the flame graph, three workloads and the choice of order, to a teardown.
+    for key in ["Tab"; 7].into_iter().chain(["Enter"]) {
         browser.press(key)?;
     }
     browser.until("document.querySelector('#others .waterfall .bar[data-state=forced]')")?;
@@ -156,10 +156,12 @@ fn latency_count(browser: &mut Browser, step: &str) -> Result<String> {
     Ok(row.with_context(|| format!("no {step} in {cells:?}"))?[1].clone())
 }
 
-fn assert_fits_a_phone(browser: &mut Browser) -> Result<()> {
+pub fn assert_fits_a_phone(browser: &mut Browser) -> Result<()> {
     browser.resize(360)?;
+    // A frame cuts its own label short.
     let sticking_out = "[...document.querySelectorAll('body *')]
-        .filter(e => e.getBoundingClientRect().right > 360).map(e => e.outerHTML.slice(0, 80))";
+        .filter(e => !e.matches('.frame bdi') && e.getBoundingClientRect().right > 360)
+        .map(e => e.outerHTML.slice(0, 80))";
     assert_eq!(browser.value(sticking_out)?, json!([]));
     Ok(())
 }
@@ -191,7 +193,7 @@ fn hostile_names_stay_text() -> Result<()> {
     // There the path is also quoted for a shell.
     assert!(browser.texts(".remedy")?[0].contains("<img src=x"));
     let effects = "[window.ran ?? 0, document.images.length, document.scripts.length]";
-    assert_eq!(browser.value(effects)?, json!([0, 0, 3]));
+    assert_eq!(browser.value(effects)?, json!([0, 0, 4]));
     assert_fits_a_phone(&mut browser)?;
     assert_no_problems(&browser);
 
@@ -262,7 +264,7 @@ fn five_thousand_teardowns_are_drawn_lazily_and_the_rest_are_counted() -> Result
     browser.press("/")?;
     browser.fill("copy-4321")?;
     assert_eq!(browser.texts(".name")?, ["default/copy-4321"]);
-    assert_eq!(browser.texts(".waterfall tbody tr")?.len(), steps(&original).len());
+    assert_eq!(browser.texts(".waterfall tbody tr:not(.wait)")?.len(), steps(&original).len());
     assert_no_problems(&browser);
     Ok(())
 }

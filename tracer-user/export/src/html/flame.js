@@ -141,11 +141,11 @@ class FlameGraph {
   /** @param {Frame[]} path to the frame @param {number} left @param {number} width as fractions */
   #place(path, left, width) {
     const frame = path[path.length - 1];
-    const button = element("button", "frame", element("bdi", "", frame.name));
+    const button = element("button", "frame", element("span", "", element("bdi", "", frame.name)));
     button.dataset.kind = frame.kind;
     button.classList.toggle("above", path.length < this.#path.length);
     // A letter or two would only be noise.
-    button.classList.toggle("narrow", width * innerWidth < 36);
+    button.classList.toggle("narrow", width * innerWidth < 48);
     button.ariaLabel = `${frame.name}, ${this.#timeAndShare(frame)}`;
     button.style.left = percent(left);
     button.style.width = percent(width);

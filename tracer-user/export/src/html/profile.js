@@ -31,7 +31,7 @@ function showProfile(matches, isFiltered) {
       workloadBody(workload, () => flameGraph.zoomToWorkload(workload.title)),
     ),
   );
-  const root = frameTree(isFiltered ? "all that matches" : "all", matches);
+  const root = frameTree(isFiltered ? "all that matches" : "all teardowns", matches);
   part(".flame-card").hidden = root.ms === 0;
   if (root.ms > 0) flameGraph.show(root);
 }

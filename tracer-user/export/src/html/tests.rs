@@ -217,3 +217,21 @@ fn a_step_has_a_bounded_number_of_waits_and_stretches_and_loses_none_of_their_ti
     let [rest] = &waits[MOST_WAITS..] else { panic!("{waits:?}") };
     assert_eq!(json!([rest["summary"], rest["durationMs"]]), json!(["3 shorter waits", 300.0]));
 }
+
+#[test]
+fn a_teardown_and_a_workload_tell_their_casualties() {
+    let mut line = teardown("1", "clean");
+    let processes = json!([{"name": "worker\n", "pid": 7}]);
+    line["casualties"] =
+        json!({"processes": processes, "more_processes": 2, "connections_reset": 1});
+    let mut web = profile("web", 100, "busy");
+    web["casualties"] = json!({"teardowns": 2, "connections_reset": 5});
+    let html = html([teardown("0", "clean"), line, web], "");
+    let entries = data(&html, "entries");
+    assert_eq!(
+        entries[0]["casualties"],
+        "worker\\n (pid 7), 2 more workers killed with no stop signal, and 1 connection reset"
+    );
+    assert_eq!(entries[1]["casualties"], "");
+    assert_eq!(data(&html, "workloads")[0]["casualties"], "5 connections reset, in 2 teardowns.");
+}

@@ -1,0 +1,93 @@
+//! Recordings with waits in them, and the files that `profile` makes of those.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::Result;
+use serde_json::Value;
+use tempfile::TempDir;
+use xtask::faults::until;
+use xtask::lab::{ContainerSpec, Lab, PodSpec};
+use xtask::tools::run;
+use xtask::tracer::{self, Tracer, json_lines};
+
+use crate::delete;
+
+/// Real ones that are never refreshed. The workload with the most time is `default/pod/victim`.
+pub const FIXED: [&[u8]; 4] = [
+    include_bytes!("../../../tracer-user/tests/recordings/clean.jsonl.gz"),
+    include_bytes!("../../../tracer-user/tests/recordings/forced.jsonl.gz"),
+    include_bytes!("../../../tracer-user/tests/recordings/kill-misdirected.jsonl.gz"),
+    include_bytes!("../../../tracer-user/tests/recordings/threaded-cgroup.jsonl.gz"),
+];
+
+pub struct Profiled {
+    /// The `profile` lines of the JSON output.
+    pub profiles: Vec<Value>,
+    folder: TempDir,
+}
+
+impl Profiled {
+    pub fn of(recordings: &[&[u8]]) -> Result<Self> {
+        let folder = tempfile::tempdir()?;
+        let mut profile = Command::new(tracer::binary()?);
+        profile.current_dir(folder.path()).args(["profile", "-o", "json"]);
+        profile.args(["--html", "page.html", "--pprof", "pprof", "--folded", "folded"]);
+        for (number, recording) in recordings.iter().enumerate() {
+            fs::write(folder.path().join(number.to_string()), recording)?;
+            profile.arg(number.to_string());
+        }
+        Ok(Self { profiles: json_lines(run(&mut profile)?.as_bytes())?, folder })
+    }
+
+    /// `page.html`, `pprof` or `folded`.
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn total_ms(&self) -> f64 {
+        self.profiles.iter().map(|profile| milliseconds(&profile["total_ms"])).sum()
+    }
+}
+
+pub fn milliseconds(value: &Value) -> f64 {
+    value.as_f64().unwrap()
+}
+
+/// A pod whose shutdown waits for a file lock until it is killed. Its namespace, its own name, its
+/// container, a process and the file are all called `stand-in`, for [`renamed`] to replace.
+pub fn record_a_wait_for_a_lock(lab: &Lab) -> Result<String> {
+    const SCRIPT: &str = "printf '#!/bin/sh\\nflock /stand-in.lock true\\nexit\\n' >/stand-in; \
+        chmod +x /stand-in; trap '/stand-in; exit' TERM; flock /stand-in.lock sleep 1000 & wait";
+    let tracer = Tracer::start(lab)?;
+    let container = ContainerSpec::new("stand-in", &["sh", "-c", SCRIPT]);
+    let spec = PodSpec::new("stand-in").namespace("stand-in").grace(3).container(container);
+    let pod = lab.run_pod(&spec)?;
+    let procs = pod.containers[0].cgroup.join("cgroup.procs");
+    until(
+        lab,
+        &format!("cd /proc; sed s,$,/comm, {} | xargs cat | grep -x sleep", procs.display()),
+    )?;
+    delete(lab, &tracer, &pod)?;
+    Ok(tracer.stop()?.recording)
+}
+
+/// The kernel and the API would refuse or cut some hostile names, but a recording can hold any.
+pub fn renamed(recording: &str, name: &str) -> String {
+    let quoted = Value::from(name).to_string();
+    recording.replace("stand-in", &quoted[1..quoted.len() - 1])
+}
+
+/// Each with how it must be shown.
+pub fn hostile_names() -> [(String, String); 2] {
+    let markup = r#"</script><!--<img src=x onerror="window.ran=1">&amp;'`${x};\"#;
+    let long = "w".repeat(3000);
+    [
+        (
+            format!("# {markup}\u{202e}gpj\u{1b}[2J\n\0{long} 7"),
+            format!("# {markup}\\u{{202e}}gpj\\u{{1b}}[2J\\n\\u{{0}}{long} 7"),
+        ),
+        ("__proto__".into(), "__proto__".into()),
+    ]
+}
