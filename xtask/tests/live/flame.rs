@@ -155,7 +155,8 @@ fn each_of_two_thousand_workloads_can_be_reached_and_none_at_all_is_said() -> Re
     assert_at(browser, "copy-0", 0.0, 1.0);
     assert_fits_a_phone(browser)?;
 
-    let header = json!({"format": "termtrace-recording", "version": 1, "termtrace": "", "settings": {"stuck_after_ns": 1}});
+    let settings = json!({"stuck_after_ns": 1, "node": ""});
+    let header = json!({"format": "termtrace-recording", "version": 1, "termtrace": "", "settings": settings});
     browser.go_to(&Profiled::of(&[format!("{header}\n").as_bytes()])?.file("page.html"))?;
     let shown = browser.texts("h2, .notice, input, button")?;
     assert_eq!(shown, ["No teardown was seen, stuck or otherwise."]);
@@ -172,7 +173,7 @@ fn a_sampled_wait_is_in_the_waterfall_and_the_flame_graph_and_hostile_names_stay
     let browser = &mut Browser::open(&lab, page.path())?;
     // The filter finds it by its wait, and a single match begins open.
     browser.press("/")?;
-    browser.fill("stand-in.lock")?;
+    browser.fill("placeholder.lock")?;
     assert_eq!(browser.texts("#matches")?, ["1 of 1, and 1 of 1 workload match"]);
     assert_stretches_tile_the_grace(browser)?;
 

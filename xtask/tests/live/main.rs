@@ -28,6 +28,7 @@ mod look_alikes;
 mod otlp;
 mod pprof;
 mod probes;
+mod profile;
 mod profiled;
 mod runtimes;
 mod secrets;

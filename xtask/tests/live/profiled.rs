@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::Result;
 use serde_json::Value;
 use tempfile::TempDir;
-use xtask::faults::until;
+use xtask::faults::actor;
 use xtask::lab::{ContainerSpec, Lab, PodSpec};
 use xtask::tools::run;
 use xtask::tracer::{self, Tracer, json_lines};
@@ -56,19 +56,14 @@ pub fn milliseconds(value: &Value) -> f64 {
 }
 
 /// A pod whose shutdown waits for a file lock until it is killed. Its namespace, its own name, its
-/// container, a process and the file are all called `stand-in`, for [`renamed`] to replace.
+/// container, a process and the file are all called `placeholder`, for [`renamed`] to replace.
 pub fn record_a_wait_for_a_lock(lab: &Lab) -> Result<String> {
-    const SCRIPT: &str = "printf '#!/bin/sh\\nflock /stand-in.lock true\\nexit\\n' >/stand-in; \
-        chmod +x /stand-in; trap '/stand-in; exit' TERM; flock /stand-in.lock sleep 1000 & wait";
     let tracer = Tracer::start(lab)?;
-    let container = ContainerSpec::new("stand-in", &["sh", "-c", SCRIPT]);
-    let spec = PodSpec::new("stand-in").namespace("stand-in").grace(3).container(container);
-    let pod = lab.run_pod(&spec)?;
-    let procs = pod.containers[0].cgroup.join("cgroup.procs");
-    until(
-        lab,
-        &format!("cd /proc; sed s,$,/comm, {} | xargs cat | grep -x sleep", procs.display()),
-    )?;
+    let argv = ["lab-helper", "act", "name:placeholder", "on-term", "lock:flock:/placeholder.lock"];
+    let spec = PodSpec::new("placeholder").namespace("placeholder").grace(3);
+    let pod = lab.run_pod(&spec.container(ContainerSpec::new("placeholder", &argv)))?;
+    let lock = format!("lock:flock:/proc/{}/root/placeholder.lock", pod.containers[0].pid);
+    actor(lab, &lock, "holder", "sleep")?;
     delete(lab, &tracer, &pod)?;
     Ok(tracer.stop()?.recording)
 }
@@ -76,7 +71,7 @@ pub fn record_a_wait_for_a_lock(lab: &Lab) -> Result<String> {
 /// The kernel and the API would refuse or cut some hostile names, but a recording can hold any.
 pub fn renamed(recording: &str, name: &str) -> String {
     let quoted = Value::from(name).to_string();
-    recording.replace("stand-in", &quoted[1..quoted.len() - 1])
+    recording.replace("placeholder", &quoted[1..quoted.len() - 1])
 }
 
 /// Each with how it must be shown.
