@@ -145,9 +145,12 @@ fn each_of_two_thousand_workloads_can_be_reached_and_none_at_all_is_said() -> Re
         ]
     );
     assert_eq!(browser.value("document.querySelectorAll('*').length < 3000")?, true);
-    let widths: f64 = places(browser, ".frames:nth-child(2) > *")?.iter().map(|it| it.1).sum();
+    assert_at(browser, "2,000 smaller workloads", 0.0, 1.0);
+    assert_eq!(browser.texts(".frame[data-kind=step]")?[0], "signal (sandbox)");
+    browser.click(&frame("2,000 smaller workloads"))?;
+    let widths: f64 = places(browser, ".frames:nth-child(3) > *")?.iter().map(|it| it.1).sum();
     assert!((widths - 1.0).abs() < 0.005, "the workloads fill {widths} of the row");
-    browser.click(".frames:nth-child(2) > :last-child")?;
+    browser.click(".frames:nth-child(3) > :last-child")?;
     browser.click(&frame("copy-1999"))?;
     assert_at(browser, "copy-1999", 0.0, 1.0);
     browser.click("#zoom-out")?;
@@ -174,7 +177,8 @@ fn a_sampled_wait_is_in_the_waterfall_and_the_flame_graph_and_hostile_names_stay
     // The filter finds it by its wait, and a single match begins open.
     browser.press("/")?;
     browser.fill("placeholder.lock")?;
-    assert_eq!(browser.texts("#matches")?, ["1 of 1, and 1 of 1 workload match"]);
+    assert!(browser.texts(".links")?.iter().any(|chain| chain.contains(") → holder (pid ")));
+    assert_eq!(browser.texts("#matches")?, ["1 of 1 teardown and 1 of 1 workload match"]);
     assert_stretches_tile_the_grace(browser)?;
 
     for (name, shown) in hostile_names() {
@@ -184,9 +188,9 @@ fn a_sampled_wait_is_in_the_waterfall_and_the_flame_graph_and_hostile_names_stay
         browser.until("document.querySelector('.shares')")?;
         let title = format!("{shown}/pod/{shown}");
         assert_eq!(browser.texts(".title, .frame[data-kind=workload]")?, [&*title; 2]);
-        assert_eq!(browser.texts(".frame[data-kind=step]")?[0], format!("grace ({shown})"));
+        assert!(browser.texts(".frame[data-kind=step]")?.contains(&format!("grace ({shown})")));
         assert!(browser.texts(".frame[data-kind=process]")?.contains(&shown));
-        browser.click(".frame[data-kind=wait]")?;
+        browser.click(".frame[data-kind=wait][aria-label*='.lock']")?;
         let path = format!("/{shown}.lock");
         for place in ["#frame-name", ".shares td.waited", ".saving", ".wait .waited"] {
             assert!(browser.texts(place)?.concat().contains(&path), "{place}");

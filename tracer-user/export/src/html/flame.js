@@ -8,6 +8,7 @@
 
 /** Narrower frames are bundled, which also bounds the number of elements in a row. */
 const NARROWEST_PIXELS = 6;
+/** A bundle opens into bundles of this size, since thousands of equal frames would never fit. */
 const BUNDLE_SIZE = 50;
 
 /** @param {Frame["kind"]} kind @param {string} name @returns {Frame} */
@@ -58,13 +59,12 @@ function bundle(members) {
   return made;
 }
 
-/** The widest first. @param {Frame[]} frames @param {number} leastMs */
-function bundled(frames, leastMs) {
+/** The widest first. @param {Frame[]} frames @param {number} leastMs @param {number} size of a bundle */
+function bundled(frames, leastMs, size) {
   const sorted = [...frames].sort((a, b) => b.ms - a.ms);
   const row = sorted.filter(({ ms }) => ms >= leastMs);
-  // Thousands of equal frames make many bundles, since a single one could never be opened.
-  for (let start = row.length; start < sorted.length; start += BUNDLE_SIZE) {
-    const members = sorted.slice(start, start + BUNDLE_SIZE);
+  for (let start = row.length; start < sorted.length; start += size) {
+    const members = sorted.slice(start, start + size);
     if (sum(members.map(({ ms }) => ms)) < leastMs) return [...row, bundle(sorted.slice(start))];
     row.push(bundle(members));
   }
@@ -121,11 +121,13 @@ class FlameGraph {
     const zoomed = path[path.length - 1];
     this.#drawn.clear();
     this.#graph.replaceChildren();
-    const [button] = path.map((_, depth) => this.#place(path.slice(0, depth + 1), 0, 1)).slice(-1);
+    for (let depth = 1; depth < path.length; depth += 1) this.#place(path.slice(0, depth), 0, 1);
+    const button = this.#place(path, 0, 1);
     const leastMs = (zoomed.ms * NARROWEST_PIXELS) / Math.max(this.#graph.clientWidth, 320);
     /** @param {Frame[]} above @param {Frame[]} frames @param {number} left */
     const drawRow = (above, frames, left) => {
-      for (const frame of bundled(frames, leastMs)) {
+      const size = frames === zoomed.members ? BUNDLE_SIZE : Infinity;
+      for (const frame of bundled(frames, leastMs, size)) {
         this.#place([...above, frame], left, frame.ms / zoomed.ms);
         if (frame.ms >= leastMs) drawRow([...above, frame], [...frame.children.values()], left);
         left += frame.ms / zoomed.ms;

@@ -41,6 +41,14 @@ function showEntries(section, entries, opened) {
   showList(section, entries, BATCH, (entry, index) => entryView(entry, index < opened));
 }
 
+/** @param {number} entries @param {number} workloads that match */
+function matchCounts(entries, workloads) {
+  const ofWorkloads = `${count(workloads)} of ${counted(allWorkloads.length, "workload")}`;
+  if (!allEntries.length) return ofWorkloads;
+  if (!workloads) return `${count(entries)} of ${count(allEntries.length)}`;
+  return `${count(entries)} of ${counted(allEntries.length, "teardown")} and ${ofWorkloads}`;
+}
+
 function showMatches() {
   const words = filterInput.value.toLowerCase().split(/\s+/).filter(Boolean);
   const matches = allEntries.filter(
@@ -61,12 +69,7 @@ function showMatches() {
   const workloads = chosenStatuses.size ? [] : matchingWorkloads(words);
   showProfile(workloads, isFiltered);
 
-  const counts = [];
-  if (allEntries.length) counts.push(`${count(matches.length)} of ${count(allEntries.length)}`);
-  if (workloads.length || !allEntries.length) {
-    counts.push(`${count(workloads.length)} of ${counted(allWorkloads.length, "workload")}`);
-  }
-  part("#matches").textContent = isFiltered ? `${counts.join(", and ")} match` : "";
+  part("#matches").textContent = isFiltered ? `${matchCounts(matches.length, workloads.length)} match` : "";
 }
 
 /** A total that is also a switch of the filter. @param {Status} status @param {number} total */

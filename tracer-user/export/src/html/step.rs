@@ -1,8 +1,9 @@
 //! A row of the waterfall and its waits, as `model.js` reads them.
 
 use serde::Serialize;
+use termtrace_core::model::answer::Link;
 use termtrace_core::model::text::{counted, printable};
-use termtrace_core::wire::{self, Milliseconds, Timestamp, words};
+use termtrace_core::wire::{self, Milliseconds, Timestamp};
 
 /// The shorter waits of a step are added up in one more row.
 pub const MOST_WAITS: usize = 8;
@@ -51,7 +52,7 @@ fn waits(all: &[wire::Wait], origin: Option<Timestamp>) -> Vec<Wait> {
         waits.push(Wait {
             summary: printable(&wait.summary),
             duration_ms: wait.duration_ms,
-            chain: printable(&words::short_chain(&wait.chain).unwrap_or_default()),
+            chain: printable(&Vec::from_iter(wait.chain.iter().map(process)).join(" → ")),
             periods,
         });
     }
@@ -61,6 +62,10 @@ fn waits(all: &[wire::Wait], origin: Option<Timestamp>) -> Vec<Wait> {
         waits.push(Wait { summary, duration_ms: Milliseconds { nanos }, ..Wait::default() });
     }
     waits
+}
+
+fn process(Link { name, pid, .. }: &Link) -> String {
+    if *pid == 0 { name.clone() } else { format!("{name} (pid {pid})") }
 }
 
 fn offset(time: Timestamp, origin: Option<Timestamp>) -> Option<f64> {
