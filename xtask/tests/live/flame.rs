@@ -146,7 +146,7 @@ fn each_of_two_thousand_workloads_can_be_reached_and_none_at_all_is_said() -> Re
     );
     assert_eq!(browser.value("document.querySelectorAll('*').length < 3000")?, true);
     assert_at(browser, "2,000 smaller workloads", 0.0, 1.0);
-    assert_eq!(browser.texts(".frame[data-kind=step]")?[0], "signal (sandbox)");
+    assert_eq!(browser.texts(".frame[data-kind=step]")?[0], "signal");
     browser.click(&frame("2,000 smaller workloads"))?;
     let widths: f64 = places(browser, ".frames:nth-child(3) > *")?.iter().map(|it| it.1).sum();
     assert!((widths - 1.0).abs() < 0.005, "the workloads fill {widths} of the row");

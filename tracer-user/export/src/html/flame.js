@@ -43,7 +43,9 @@ function frameTree(name, matches) {
 /** @param {Frame} target @param {Frame} frame */
 function addChildren(target, frame) {
   for (const child of frame.children.values()) {
-    addChildren(addTime(target, child.kind, child.name, child.ms), child);
+    // Each workload has its own names for its containers, so steps add up only without those.
+    const name = child.kind === "step" ? child.name.split(" (")[0] : child.name;
+    addChildren(addTime(target, child.kind, name, child.ms), child);
   }
 }
 

@@ -16,6 +16,7 @@ function outcomeCounts({ outcomes }) {
 
 /** @param {number} fraction */
 function shareBar(fraction) {
+  if (!fraction) return element("span", "strip");
   const filled = element("span", "bar");
   filled.style.width = percent(fraction);
   return element("span", "strip", filled);
@@ -82,7 +83,7 @@ function workloadHeadline(workload, mostMs) {
     element("bdi", "title", workload.title),
     element("span", "outcomes", ...outcomeCounts(workload)),
     element("span", "usual muted", usual),
-    shareBar(mostMs ? workload.totalMs / mostMs : 0),
+    shareBar(workload.totalMs / mostMs),
     element("span", "number", workload.totalMs ? human(workload.totalMs) : ""),
   );
 }
