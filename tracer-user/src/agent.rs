@@ -48,8 +48,7 @@ pub async fn run(args: commands::Agent, console: Console) -> Result<ExitCode, Er
         _ => None,
     };
     if let Some(store) = &store {
-        let earlier = live.run.resume(store);
-        outlets.resume(|| store.span_seed(), &earlier);
+        outlets.resume(&live.run.resume(store));
     }
     live.begin(cluster.map(api::watch)).await;
     let (wants_store, troubles) = (args.state_size > 0, Vec::new());

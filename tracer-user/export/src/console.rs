@@ -155,7 +155,9 @@ impl Console {
         }
         self.say(|style| format!("\nWhere the time went:\n\n{}", style.profiles(&profiles)))?;
         if let Some(page) = &self.page {
-            profiles.into_iter().for_each(|it| page.borrow_mut().add(&Line::Profile(it)));
+            for profile in summary.profiler.mergeable() {
+                page.borrow_mut().add(&Line::Profile(profile));
+            }
         }
         Ok(())
     }

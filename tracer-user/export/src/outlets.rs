@@ -109,10 +109,10 @@ impl Outlets {
         self.exporter.as_ref().is_some_and(Exporter::is_failing)
     }
 
-    /// Goes on from an earlier run, which has sent the spans of `reports` with ids from `seed`.
-    pub fn resume(&mut self, seed: impl FnOnce() -> u64, reports: &[Report]) {
+    /// Goes on from an earlier run, which has sent the spans of `reports`.
+    pub fn resume(&mut self, reports: &[Report]) {
         if let Some(exporter) = &mut self.exporter {
-            exporter.resume(seed(), reports);
+            exporter.resume(reports);
         }
     }
 

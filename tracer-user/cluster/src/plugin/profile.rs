@@ -57,7 +57,9 @@ pub async fn ask(sessions: &Sessions, options: &Options) -> Result<Merged, Error
     let mut command = Vec::from(["profile", "--remote", "--output=json"].map(String::from));
     command.extend(options.namespace.as_ref().map(|name| format!("--namespace={name}")));
     command.extend(options.since.map(|age| format!("--since={}", age.as_secs_f64())));
-    let ask = async |(node, agent)| (node, lines_of(sessions, node, agent, &command).await);
+    let ask = async |(node, agent): (&String, &Host)| {
+        (node.clone(), lines_of(sessions, node, agent, &command).await)
+    };
     let mut asking = std::pin::pin!(stream::iter(&agents).map(ask).buffer_unordered(NODES_AT_ONCE));
     let (mut heard, mut progress) = (0, Progress::new());
     loop {
@@ -65,7 +67,7 @@ pub async fn ask(sessions: &Sessions, options: &Options) -> Result<Merged, Error
             answer = asking.next() => match answer {
                 Some((node, answer)) => {
                     heard += 1;
-                    merged.take(node, answer)?;
+                    merged.take(&node, answer)?;
                 }
                 None => return Ok(merged),
             },
@@ -100,7 +102,7 @@ impl Merged {
 /// An answer counts only if it is whole.
 async fn lines_of(
     sessions: &Sessions,
-    node: &String,
+    node: &str,
     agent: &Host,
     command: &[String],
 ) -> Result<Vec<String>, Error> {

@@ -1,6 +1,7 @@
 //! What would save a workload's teardowns the most time.
 
 use super::BETWEEN;
+use super::totals::OTHER_WAITS;
 use crate::model::cause::{Cause, StepName};
 use crate::model::sample::SLOW_AFTER;
 use crate::model::time::Nanos;
@@ -32,6 +33,10 @@ fn advice(step: &str, wait: Option<&Wait>) -> String {
     let Some(Wait { culprit: Some(culprit), chain, cause, .. }) = wait else {
         return if step == BETWEEN {
             "No step ran in this time. The kubelet had not gone on, or ran a preStop hook, which only the Kubernetes API shows.".into()
+        } else if wait.is_some_and(|wait| wait.summary == OTHER_WAITS) {
+            format!(
+                "The {step} step waited for more things than a profile tells apart. Look at a shorter time, or at one teardown."
+            )
         } else {
             format!("Nothing shows what the {step} step waited for. Trace a teardown to see it.")
         };

@@ -5,8 +5,8 @@ use crate::model::report::Teardown;
 
 /// The letters from which Kubernetes generates the ends of names. They can spell no word.
 const GENERATED: &str = "bcdfghjklmnpqrstvwxz2456789";
-/// As long as a static pod's UID. A container's id and any other UID are longer.
-const SHORTEST_ID: usize = 32;
+/// The length and the dashes of a container's id, of a UID, and of a static pod's UID.
+const ID_SHAPES: [(usize, &[usize]); 3] = [(64, &[]), (36, &[8, 13, 18, 23]), (32, &[])];
 
 /// Where the API has named no owner, pods go together if only the ends of their names differ.
 pub fn workload(teardown: &Teardown) -> Workload {
@@ -35,16 +35,30 @@ fn pod_pattern(name: &str) -> String {
 
 /// The text with `*` for each UID and container id in it.
 pub fn without_ids(text: &str) -> String {
-    let is_of_an_id = |letter: char| letter.is_ascii_hexdigit() || matches!(letter, '-' | '_');
     let (mut general, mut rest) = (String::with_capacity(text.len()), text);
-    while let Some(start) = rest.find(is_of_an_id) {
-        general += &rest[..start];
-        rest = &rest[start..];
-        let (run, after) = rest.split_at(rest.find(|it| !is_of_an_id(it)).unwrap_or(rest.len()));
-        general += if run.len() >= SHORTEST_ID { "*" } else { run };
-        rest = after;
+    while let Some(letter) = rest.chars().next() {
+        let (shown, len) = match length_of_id(rest.as_bytes()) {
+            Some(len) => ('*', len),
+            None => (letter, letter.len_utf8()),
+        };
+        general.push(shown);
+        rest = &rest[len..];
     }
-    general + rest
+    general
+}
+
+/// Of the id that the text starts with. Ids have fixed lengths, so the `d` of `pod` is no part of one.
+fn length_of_id(text: &[u8]) -> Option<usize> {
+    let fits = |len: usize, dashes: &[usize]| {
+        let is_in_place = |(place, byte): (usize, &u8)| match dashes.contains(&place) {
+            // systemd writes a UID with underscores.
+            true => matches!(byte, b'-' | b'_'),
+            false => byte.is_ascii_hexdigit(),
+        };
+        text.get(..len).is_some_and(|id| id.iter().enumerate().all(is_in_place))
+            && !text.get(len).is_some_and(u8::is_ascii_hexdigit)
+    };
+    ID_SHAPES.iter().find(|(len, dashes)| fits(*len, dashes)).map(|(len, _)| *len)
 }
 
 #[cfg(test)]
@@ -70,9 +84,12 @@ mod tests {
         for _ in 0..2000 {
             let (mut text, mut expected) = (String::new(), String::new());
             for _ in 0..random.usize(..6) {
-                let word = random.choice(["/run/", " é ", "/cafe-2/", ".sock", "/"]).unwrap();
-                let len = random.choice([32, 36, 64]).unwrap();
-                let id: String = (0..len).map(|_| random.digit(16)).collect();
+                let word =
+                    random.choice(["/run/", " é ", "/cafe-2/", "-eth0/lab-", "/pod"]).unwrap();
+                let shapes: [&[usize]; 3] = [&[32], &[8, 4, 4, 4, 12], &[64]];
+                let (shape, dash) = (shapes[random.usize(..3)], ["-", "_"][random.usize(..2)]);
+                let digits = |len: &usize| (0..*len).map(|_| random.digit(16)).collect();
+                let id = shape.iter().map(digits).collect::<Vec<String>>().join(dash);
                 text += &format!("{word}{id}");
                 expected += &format!("{word}*");
             }

@@ -16,7 +16,7 @@ use crate::wire::{Milliseconds, Wait};
 /// Past these, a step goes by its name alone, and a wait is one of the [`OTHER_WAITS`].
 const MOST_STEPS: usize = 64;
 const MOST_WAITS: usize = 64;
-const OTHER_WAITS: &str = "other waits";
+pub(super) const OTHER_WAITS: &str = "other waits";
 
 /// A step's name and its container's.
 type Place = (String, Option<String>);

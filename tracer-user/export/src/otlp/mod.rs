@@ -123,7 +123,7 @@ impl Exporter {
     }
 
     /// Goes on from an earlier run, which has sent the spans of `reports`.
-    pub fn resume(&mut self, _seed: u64, reports: &[Report]) {
+    pub fn resume(&mut self, reports: &[Report]) {
         if let Some(traces) = &mut self.traces {
             traces.resume(reports);
         }

@@ -10,10 +10,10 @@ mod tests;
 use std::cell::{Cell, RefCell};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
-use std::{fs, io, thread};
+use std::{io, thread};
 
 use termtrace_core::journal::{Standing, Story};
 use termtrace_core::wire::recording::RunSettings;
@@ -21,7 +21,7 @@ use termtrace_core::wire::recording::RunSettings;
 use crate::Error;
 use claims::Claims;
 pub(crate) use claims::is_claimed;
-use recorder::{LeftOpen, Opened, Progress, Recorder};
+use recorder::{LeftOpen, Progress, Recorder};
 pub(crate) use recordings::all_files;
 pub use recordings::{Stored, boot_id, create_recording, list, recordings_in, save};
 
@@ -32,6 +32,7 @@ const BLOCK: u64 = 4096;
 const FOLDERS: [(Standing, &str); 3] =
     [(Standing::Clean, "clean"), (Standing::Troubled, "troubled"), (Standing::Open, "open")];
 const LOCK: &str = "lock";
+/// An earlier release may have left this file. It is not a recording, and nothing reads it.
 const SPAN_SEED: &str = "span-seed";
 /// At the start, a disk hangs if one step takes this long, or all of them take the second time.
 const LONGEST_STEP: Duration = Duration::from_secs(5);
@@ -60,9 +61,8 @@ pub struct Store {
     progress: Arc<Progress>,
     is_overflowing: Cell<bool>,
     left_open: RefCell<Vec<LeftOpen>>,
-    span_seed: u64,
-    /// Each thread that `close` waits for holds a sender until it is done.
-    busy: (Sender<()>, Receiver<()>),
+    /// The recorder's thread holds the sender until it is done.
+    recorder_is_done: Receiver<()>,
 }
 
 impl Store {
@@ -93,21 +93,21 @@ impl Store {
         let (claims, progress) = (Claims::start()?, Arc::<Progress>::default());
         let (queue, stories) = mpsc::sync_channel(MOST_QUEUED);
         let (reply, replies) = mpsc::sync_channel(1);
-        let busy = mpsc::channel();
-        let (folder, its_claims, its_progress, done) =
-            (root.to_owned(), claims.clone(), Arc::clone(&progress), busy.0.clone());
+        let (done, recorder_is_done) = mpsc::channel::<()>();
+        let (folder, its_claims, its_progress) =
+            (root.to_owned(), claims.clone(), Arc::clone(&progress));
         thread::Builder::new().name("recorder".into()).spawn(move || {
             match Recorder::open(&folder, most_bytes, settings, its_claims, its_progress) {
                 // If the agent has given up, the queue is closed, and this ends at once.
-                Ok((recorder, opened)) => {
-                    drop(reply.send(Ok(opened)));
+                Ok((recorder, left_open)) => {
+                    drop(reply.send(Ok(left_open)));
                     recorder.work(&stories);
                 }
                 Err(error) => drop(reply.send(Err(error))),
             }
             drop(done);
         })?;
-        let Opened { left_open, span_seed } = await_start(&replies, &progress)?;
+        let left_open = await_start(&replies, &progress)?;
         Ok(Self {
             root: root.into(),
             queue,
@@ -115,8 +115,7 @@ impl Store {
             progress,
             is_overflowing: Cell::new(false),
             left_open: RefCell::new(left_open),
-            span_seed,
-            busy,
+            recorder_is_done,
         })
     }
 
@@ -151,31 +150,19 @@ impl Store {
         self.progress.is_failing.load(Ordering::Relaxed)
     }
 
-    /// What the spans' ids derive from. It outlives a crash, so that the spans from before find
-    /// their parents, but not an orderly exit, which has sent those.
-    pub fn span_seed(&self) -> u64 {
-        self.span_seed
-    }
-
     /// Waits briefly for what is queued.
     pub fn close(self) {
-        let (seed, (done, all_done)) = (self.root.join(SPAN_SEED), self.busy);
-        // Not on the recorder's thread, whose queue may outlast the wait.
-        let _ = thread::Builder::new().spawn(move || {
-            let _ = fs::remove_file(seed);
-            drop(done);
-        });
         drop(self.queue);
-        if all_done.recv_timeout(CLOSE_WAIT) == Err(RecvTimeoutError::Timeout) {
+        if self.recorder_is_done.recv_timeout(CLOSE_WAIT) == Err(RecvTimeoutError::Timeout) {
             log::warn!("{} is still busy, so the last recordings may be lost", self.root.display());
         }
     }
 }
 
 fn await_start(
-    replies: &Receiver<Result<Opened, OpenError>>,
+    replies: &Receiver<Result<Vec<LeftOpen>, OpenError>>,
     progress: &Progress,
-) -> Result<Opened, OpenError> {
+) -> Result<Vec<LeftOpen>, OpenError> {
     let began = Instant::now();
     while began.elapsed() < LONGEST_START && progress.stalled_for() < Some(LONGEST_STEP) {
         match replies.recv_timeout(LONGEST_STEP / 20) {

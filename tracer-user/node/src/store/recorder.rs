@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -16,16 +16,11 @@ use termtrace_core::wire::recording::RunSettings;
 
 use super::claims::{self, Claims};
 use super::shelves::{Shelves, make_folder};
-use super::{FOLDERS, LOCK, OpenError, SPAN_SEED, list, locked};
+use super::{FOLDERS, LOCK, OpenError, list, locked};
 
-/// A sandbox, and what an earlier agent has observed of its teardown.
+/// A sandbox, and what an earlier agent has observed of its teardown. It is read ahead, so that the
+/// agent never has to wait for the disk.
 pub type LeftOpen = (String, Vec<Observation>);
-
-/// What the agent needs from the folder, read ahead so that it never has to wait for the disk.
-pub struct Opened {
-    pub left_open: Vec<LeftOpen>,
-    pub span_seed: u64,
-}
 
 #[derive(Default)]
 pub struct Progress {
@@ -68,7 +63,7 @@ impl Recorder {
         settings: RunSettings,
         claims: Claims,
         progress: Arc<Progress>,
-    ) -> Result<(Self, Opened), OpenError> {
+    ) -> Result<(Self, Vec<LeftOpen>), OpenError> {
         let lock = progress.step(|| take_folder(root))?;
         let (mut living, mut left_open) = (Vec::new(), Vec::new());
         for stored in progress.step(|| list(root, &[Standing::Open])) {
@@ -79,10 +74,9 @@ impl Recorder {
             }
         }
         let shelves = progress.step(|| Shelves::read(root, &living, most_bytes, settings));
-        let span_seed = progress.step(|| span_seed(&root.join(SPAN_SEED)));
         let (root, fates) = (root.into(), BTreeMap::new());
         let recorder = Self { root, shelves, claims, progress, fates, failures: 0, _lock: lock };
-        Ok((recorder, Opened { left_open, span_seed }))
+        Ok((recorder, left_open))
     }
 
     pub fn work(mut self, stories: &Receiver<Story>) {
@@ -173,15 +167,4 @@ fn take_folder(root: &Path) -> Result<File, OpenError> {
         lock.try_lock().inspect_err(|_| std::thread::sleep(Duration::from_millis(25))).is_ok()
     });
     if has_lock { Ok(lock) } else { Err(OpenError::InUse) }
-}
-
-fn span_seed(path: &Path) -> u64 {
-    if let Some(seed) = fs::read_to_string(path).ok().and_then(|text| text.trim().parse().ok()) {
-        return seed;
-    }
-    let seed = fastrand::u64(..);
-    // Without it, a trace that goes on after a crash only has some spans with no parent.
-    let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
-    let _ = file.and_then(|mut file| file.write_all(seed.to_string().as_bytes()));
-    seed
 }

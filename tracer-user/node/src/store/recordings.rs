@@ -102,7 +102,7 @@ pub fn recordings_in(root: &Path) -> io::Result<Vec<PathBuf>> {
 /// Every file that `why` may read, or that an agent needs.
 pub(crate) fn all_files(root: &Path) -> Vec<PathBuf> {
     let recordings = FOLDERS.iter().flat_map(|(_, name)| files(&root.join(name)));
-    recordings.map(|(path, _)| path).chain([root.join(LOCK), root.join(SPAN_SEED)]).collect()
+    recordings.map(|(path, _)| path).chain([root.join(LOCK)]).collect()
 }
 
 /// Readable by its owner alone, as it names the node's pods and processes.

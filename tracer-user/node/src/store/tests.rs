@@ -1,5 +1,6 @@
 //! A named pipe stands in for a disk that hangs, and `/dev/full` for one that stays full.
 
+use std::fs;
 use std::os::unix::fs::symlink;
 
 use rustix::fs::{CWD, Mode, mkfifoat};

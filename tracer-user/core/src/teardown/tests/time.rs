@@ -45,8 +45,11 @@ fn a_week_of_being_stuck_costs_bounded_memory() {
             assert!(teardown.steps.iter().all(|step| step.operations.len() <= 96));
         }
     }
-    // One every quarter of an hour, and a few more while the interval grows.
-    assert!(reminders_by_day.iter().all(|count| (94..110).contains(count)), "{reminders_by_day:?}");
+    // One every four minutes, and a few more while the interval grows.
+    assert!(
+        reminders_by_day.iter().all(|count| (355..375).contains(count)),
+        "{reminders_by_day:?}"
+    );
 
     let (mut engine, mut journals) =
         (Engine::new(Settings::tracing(STUCK_AFTER)).leaving_a_trail(), Journals::default());
