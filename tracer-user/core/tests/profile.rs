@@ -12,6 +12,7 @@ use termtrace_core::model::observation::{Event, Observation};
 use termtrace_core::model::report::{Report, Teardown};
 use termtrace_core::model::sample::{SLOW_AFTER, Sample};
 use termtrace_core::model::time::{MILLISECOND, Nanos, SECOND};
+use termtrace_core::model::waits::WaitKind;
 use termtrace_core::profile::{MOST_WORKLOADS, Profiler, critical_path, stacks};
 use termtrace_core::teardown::{Engine, Output, Settings};
 use termtrace_core::wire::Line;
@@ -218,4 +219,26 @@ fn samples_back_off_and_dear_ones_keep_within_four_millicores() {
     for (earlier, at) in times_of_samples(COST).into_iter().enumerate() {
         assert!(earlier as u64 * COST <= 20 * MILLISECOND + at / 250, "sample {earlier} at {at}");
     }
+}
+
+/// The recorded client's connection is turned into one that it has accepted, from ever new ports.
+#[test]
+fn the_waits_for_all_clients_are_one() {
+    let recording =
+        named("live/profile.a_slow_grace_is_blamed_on_what_the_container_waits_for.trace");
+    let (settings, mut observations) = read(&recording);
+    let (mut engine, mut output) = (Engine::new(settings), Output::default());
+    for (port, observation) in observations.iter_mut().enumerate() {
+        if let Event::Sample(sample) = &mut observation.event {
+            let waits = sample.waits.tasks.iter_mut().flat_map(|task| &mut task.waits);
+            for wait in waits.filter(|wait| wait.kind == WaitKind::Tcp) {
+                (wait.is_accepted, wait.on) = (true, format!("10.0.0.7:{port}"));
+            }
+        }
+        engine.observe(observation, &mut output);
+    }
+    let teardown = teardowns(output).find(|it| it.pod.name == "client").unwrap();
+    let grace = teardown.steps.iter().find(|step| step.name == StepName::Grace).unwrap();
+    assert_eq!(grace.waits.len(), 1, "{:#?}", grace.waits);
+    assert!(grace.waits[0].summary.contains("TCP connection with a client"), "{:#?}", grace.waits);
 }

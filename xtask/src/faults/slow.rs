@@ -18,11 +18,17 @@ pub struct Slow {
     pub culprit: Value,
     /// Words of the wait's summary.
     pub words: &'static str,
+    is_emulated: bool,
 }
 
 impl Slow {
     pub fn new(pod: Pod, step: &'static str, culprit: Value, words: &'static str) -> Self {
-        Self { pod, step, culprit, words }
+        Self { pod, step, culprit, words, is_emulated: false }
+    }
+
+    /// Under emulation, one sample uses up a step's budget. So the share is of the time that was sampled.
+    pub fn in_a_guest(self) -> Self {
+        Self { is_emulated: true, ..self }
     }
 
     pub fn of_init(pod: Pod, step: &'static str, words: &'static str) -> Self {
@@ -41,7 +47,9 @@ impl Slow {
             let mut fields = self.culprit.as_object().into_iter().flatten();
             fields.all(|(field, value)| wait["culprit"][field] == *value)
         };
-        let share = waits.iter().filter(is_right).map(time).sum::<f64>() / time(step);
+        let counts = |wait: &&Value| !self.is_emulated || wait["summary"] != "not sampled";
+        let share = waits.iter().filter(is_right).map(time).sum::<f64>()
+            / waits.iter().filter(counts).map(time).sum::<f64>();
         let says_why = |wait: &Value| wait["summary"].to_string().contains(self.words);
         ensure!(
             time(step) >= 1000.0 && share >= 0.8 && waits.iter().filter(is_right).any(says_why),
@@ -119,6 +127,15 @@ pub fn shutdown_script(lab: &Lab, name: &str) -> Result<Slow> {
     let script = "trap 'lab-helper act name:flush sleep:3; exit' TERM; sleep 1000 & wait";
     let pod = shell(lab, name, 30, script)?;
     Ok(Slow::new(pod, "grace", json!({"name": "flush"}), "waits for its child flush"))
+}
+
+/// The shell waits for the server alone. Its logger and a younger helper never get the signal.
+pub fn server_among_helpers(lab: &Lab, name: &str) -> Result<Slow> {
+    let script = "exec > >(lab-helper act name:logger pause); \
+        lab-helper act name:server on-term sleep:3 & server=$!; sleep 1000 & \
+        trap 'kill $server; wait $server; exit' TERM; wait $server";
+    let pod = shell(lab, name, 30, script)?;
+    Ok(Slow::new(pod, "grace", json!({"name": "server"}), "sleeps on a timer (likely)"))
 }
 
 pub fn slow_server(lab: &Lab, name: &str) -> Result<Slow> {

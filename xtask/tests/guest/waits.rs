@@ -18,7 +18,7 @@ fn a_throttled_shutdown() -> Result<()> {
     check("throttled", |lab, name| {
         let pod = lab.run_pod(&pod_running(name, &["act", "on-term", "spin:6"]))?;
         lab.sh(&format!("echo 10000 100000 > {}/cpu.max", pod.containers[0].cgroup.display()))?;
-        Ok(Slow::of_init(pod, "grace", "is throttled by the quota in"))
+        Ok(Slow::of_init(pod, "grace", "is throttled by the quota in").in_a_guest())
     })
 }
 
@@ -37,7 +37,7 @@ fn a_starved_shutdown() -> Result<()> {
             "echo $$ > {rival}/cgroup.procs; busybox taskset -p 1 $$; while [ -e /proc/{} ]; do :; done",
             app.pid
         ))?;
-        Ok(Slow::of_init(pod, "grace", "waits for a CPU"))
+        Ok(Slow::of_init(pod, "grace", "waits for a CPU").in_a_guest())
     })
 }
 
@@ -53,6 +53,7 @@ fn a_shutdown_that_waits_for_writeback() -> Result<()> {
         let device = lab.sh(&format!("grep ' {disk} ' /proc/1/mountinfo | cut -d' ' -f3"))?;
         lab.sh(&format!("echo '{device} wbps=1000000' > {}/io.max", app.cgroup.display()))?;
         until(lab, &format!("grep -q . /proc/{0}/task/{0}/children", app.pid))?;
-        Ok(Slow::new(pod, "grace", json!({"kind": "mount"}), "waits for writeback to /dev/loop"))
+        Ok(Slow::new(pod, "grace", json!({"kind": "mount"}), "waits for writeback to /dev/loop")
+            .in_a_guest())
     })
 }

@@ -26,6 +26,7 @@ fn a_slow_grace_is_blamed_on_what_the_container_waits_for() -> Result<()> {
         ("shell", slow::shell_as_init),
         ("unforwarded", slow::signal_not_passed_on),
         ("script", slow::shutdown_script),
+        ("helpers", slow::server_among_helpers),
         ("client", slow::slow_server),
     ])
 }

@@ -10,9 +10,10 @@ use crate::model::cause::{Cause, StepName};
 use crate::model::diagnosis::{Basis, Diagnosis};
 use crate::model::evidence::PodState;
 use crate::model::observation::signal_name;
+use crate::model::report::Wait;
 use crate::model::sample::{Origin, Sample};
 use crate::model::time::Nanos;
-use crate::model::waits::{Condition, Role, Task};
+use crate::model::waits::{Condition, Role, Task, WaitKind};
 use crate::steps::StepSpan;
 
 /// Two with the same summary are the same wait, so that names no pid and no age.
@@ -37,6 +38,19 @@ impl Holdup {
             culprit: Some(chain.culprit()),
             chain: chain.links(),
         }
+        .qualified(chain, chain.is_sure)
+    }
+
+    /// Marks a guess as one, and makes one wait of those for any client, whose ports all differ.
+    fn qualified(mut self, chain: &Chain, is_sure: bool) -> Self {
+        let waits = chain.hops().iter().filter_map(|hop| hop.wait);
+        for wait in waits.filter(|wait| wait.kind == WaitKind::Tcp && wait.is_accepted) {
+            self.summary = self.summary.replace(&format!("with {}", wait.on), Wait::WITH_A_CLIENT);
+        }
+        if !is_sure && chain.shows_something() {
+            self.summary += " (likely)";
+        }
+        self
     }
 
     /// A finding's own summary has ages and counts in it, so this goes by its cause and its culprit.
@@ -170,7 +184,7 @@ pub fn of_sample(pod: &Pod, step: &StepSpan, at: Nanos, sample: &Sample) -> Opti
         let chain = chains.first()?;
         let in_grace = step.container(pod).filter(|_| step.id.name == StepName::Grace);
         let of_grace = in_grace.and_then(|container| grace::explain(container, &walk, ""));
-        return Some(of_grace.map_or_else(|| Holdup::of_chain(chain), of_a_grace));
+        return Some(of_grace.map_or_else(|| Holdup::of_chain(chain), |it| of_a_grace(it, chain)));
     }
     // A shim or a daemon that merely idles is not what the step waits for.
     let tells = |chain: &&Chain| {
@@ -209,12 +223,17 @@ fn case<'a>(pod: &'a Pod, step: &StepSpan, now: Nanos, state: &'a PodState) -> C
     Case::new(pod, step, (now, state), Circumstances { now, stuck_after: 0, pressure: None })
 }
 
-fn of_a_grace(diagnosis: Diagnosis) -> Holdup {
+fn of_a_grace(diagnosis: Diagnosis, walked: &Chain) -> Holdup {
+    // What the first process does with its signal is known, whichever child it waits for.
+    let is_sure = walked.is_sure
+        || diagnosis.basis == Basis::Proof
+        || (diagnosis.cause == Cause::StopSignalUnhandled && diagnosis.chain.len() == 1);
     let Diagnosis { summary, cause, culprit, chain, .. } = diagnosis;
     // These two are causes only of a grace that runs out.
     let is_a_fault = !matches!(cause, Cause::ShutdownOverrun | Cause::CpuThrottled);
     let summary = without_pids(summary.trim_start_matches(": ").trim_end_matches('.'));
     Holdup { summary, cause: is_a_fault.then_some(cause), culprit, chain }
+        .qualified(walked, is_sure)
 }
 
 /// The sentence without each ` (pid 7)` in it.

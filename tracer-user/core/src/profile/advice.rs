@@ -3,6 +3,7 @@
 use super::BETWEEN;
 use super::totals::OTHER_WAITS;
 use crate::model::cause::{Cause, StepName};
+use crate::model::report;
 use crate::model::sample::SLOW_AFTER;
 use crate::model::time::Nanos;
 use crate::wire::profile::{Saving, StepTime};
@@ -30,7 +31,7 @@ pub fn saving(steps: &[StepTime], teardowns: u64) -> Option<Saving> {
 
 /// A profile looks back, so its advice is a change to make, and never a process to end.
 fn advice(step: &str, wait: Option<&Wait>) -> String {
-    let Some(Wait { culprit: Some(culprit), chain, cause, .. }) = wait else {
+    let Some(Wait { culprit: Some(culprit), chain, cause, summary, .. }) = wait else {
         return if step == BETWEEN {
             "No step ran in this time. The kubelet had not gone on, or ran a preStop hook, which only the Kubernetes API shows.".into()
         } else if wait.is_some_and(|wait| wait.summary == OTHER_WAITS) {
@@ -57,6 +58,11 @@ fn advice(step: &str, wait: Option<&Wait>) -> String {
         (Some(Name::Known(Cause::StopSignalUnhandled)), _) if state != "stopped" => format!(
             "Have {name} handle its stop signal, `exec` the application from it, or run it under an init such as tini."
         ),
+        (Some(Name::Known(Cause::StopSignalNotForwarded)), _) if sleeper != name => {
+            format!(
+                "Start the `sleep` with `&` and `wait` for it, so that {sleeper} can act on its stop signal at once."
+            )
+        }
         (Some(Name::Known(Cause::StopSignalNotForwarded)), _) => {
             format!("Pass the stop signal on to {name}, or `exec` it.")
         }
@@ -71,14 +77,19 @@ fn advice(step: &str, wait: Option<&Wait>) -> String {
             format!("Have the lock on {file} held less often, or for less long.")
         }
         (_, "writeback") => "Write less, or write it out sooner, or use a faster disk.".into(),
+        _ if summary.contains(report::Wait::WITH_A_CLIENT) => {
+            "Close idle connections at the stop signal, and limit the wait for the others.".into()
+        }
         _ if leads_to_a_server => format!("Have {sleeper} answer sooner, or do not wait for it."),
         _ if step == StepName::Prestop.name() && matches!(state, "" | "asleep") => {
             "Shorten the preStop hook to what the load balancers need to take the pod out.".into()
         }
         (_, "asleep") if is_the_pods_own => {
-            format!("Have {sleeper} exit once its work is done, and not after a fixed time.")
+            format!(
+                "If {sleeper} sleeps for a fixed time, have it exit once its work is done. If it polls, speed up what it polls for."
+            )
         }
-        (_, "asleep") => format!("Shorten the sleep of {sleeper}."),
+        (_, "asleep") => format!("Shorten the sleep of {sleeper}, or what it polls for."),
         (_, "freeing-memory") => format!("Have {name} use less memory, or use huge pages."),
         (_, "busy") if is_the_pods_own => format!("Have {name} do less work as it shuts down."),
         _ => format!("Find out what keeps {name} for that long."),

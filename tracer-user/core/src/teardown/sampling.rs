@@ -33,14 +33,14 @@ struct Sampled {
     samples: Samples,
     last_asked: Nanos,
     last_close_look: Nanos,
+    /// No sample is asked for until those before it have been paid for.
+    paid_at: Nanos,
 }
 
 /// It has an entry for each step that was slow, until the step's container is forgotten.
 #[derive(Default)]
 pub struct Sampling {
     by_step: BTreeMap<StepId, Sampled>,
-    /// No sample is asked for until those before it have been paid for.
-    paid_at: Nanos,
 }
 
 impl Sampling {
@@ -55,10 +55,7 @@ impl Sampling {
         // The examinations take over once a step is stuck.
         let is_wanted = |step: &&StepSpan| step.is_open() && step.start.exact && !alarms.has(step);
         let open: Vec<&StepSpan> = steps.iter().filter(is_wanted).collect();
-        let next = |this: &Self| {
-            let due = open.iter().filter_map(|step| this.due(pod, step, now)).min()?;
-            Some(due.max(this.paid_at))
-        };
+        let next = |this: &Self| open.iter().filter_map(|step| this.due(pod, step, now)).min();
         if next(self)? > now {
             return next(self);
         }
@@ -92,20 +89,22 @@ impl Sampling {
             return None;
         }
         let slow_at = slow_at(pod, step, now);
-        let Some(last) = sampled.map(|it| it.last_asked).filter(|at| *at >= step.start.at) else {
+        let Some(sampled) = sampled.filter(|it| it.last_asked >= step.start.at) else {
             return Some(slow_at);
         };
-        Some(slow_at.max(last + SLOW_AFTER.max((last - step.start.at) / BACK_OFF)))
+        let pause = SLOW_AFTER.max((sampled.last_asked - step.start.at) / BACK_OFF);
+        Some(slow_at.max(sampled.last_asked + pause).max(sampled.paid_at))
     }
 
     pub fn on_sample(&mut self, pod: &Pod, steps: &[StepSpan], at: Nanos, sample: &Sample) {
-        let mut sharers = 0;
-        for step in steps {
-            let was_open = step.start.at <= at && step.end.is_none_or(|end| end.at > at);
-            let Some(sampled) = self.by_step.get_mut(&step.id).filter(|_| was_open) else {
-                continue;
-            };
-            sharers += 1;
+        let was_open = |it: &&StepSpan| it.start.at <= at && it.end.is_none_or(|end| end.at > at);
+        let is_sampled = |step: &&StepSpan| self.by_step.contains_key(&step.id);
+        let sharers: Vec<&StepSpan> = steps.iter().filter(was_open).filter(is_sampled).collect();
+        let price = sample.cost.min(SECOND) * WAIT_PER_COST / sharers.len().max(1) as u64;
+        for step in sharers {
+            let sampled = self.by_step.entry(step.id.clone()).or_default();
+            let with_credit = at.saturating_sub(CREDIT * WAIT_PER_COST);
+            sampled.paid_at = sampled.paid_at.max(with_credit) + price;
             let seen = holdup::of_sample(pod, step, at, sample);
             let is_explained = seen.as_ref().is_some_and(|seen| seen.culprit.is_some());
             let state = sample.state.as_ref().filter(|_| !is_explained);
@@ -117,8 +116,6 @@ impl Sampling {
                 sampled.samples.add(step.start.at, at, seen, reach);
             }
         }
-        let price = sample.cost.min(SECOND) * WAIT_PER_COST / sharers.max(1);
-        self.paid_at = self.paid_at.max(at.saturating_sub(CREDIT * WAIT_PER_COST)) + price;
     }
 
     pub fn on_finding(&mut self, step: &StepSpan, diagnosis: &Diagnosis, now: Nanos) {

@@ -14,9 +14,9 @@ use std::cell::Cell;
 use crate::facts::Pod;
 use crate::model::time::{Nanos, SECOND};
 use crate::model::waits::{
-    Condition, Demand, Limit, Manner, Role, Task, Wait, WaitGraph, WaitKind,
+    Condition, Demand, Effect, Limit, Manner, Role, Task, Wait, WaitGraph, WaitKind,
 };
-use crate::model::{Pid, names};
+use crate::model::{Pid, SIGTERM, names};
 pub use blame::limit_words;
 pub use remedy::raise_limit;
 
@@ -127,12 +127,6 @@ impl<'a> Chain<'a> {
     fn ends_like(&self, other: &Self) -> bool {
         self.last().task.pid == other.last().task.pid && self.end == other.end
     }
-
-    /// For choosing between chains whose first waits are equally firm.
-    fn weight(&self) -> (bool, usize, bool) {
-        let is_at_work = self.last().task.condition != Condition::Idle;
-        (self.ends_in_trouble(), self.hops.len(), is_at_work)
-    }
 }
 
 /// The kernel itself has put the request to such a server, so its other waits are beside the point.
@@ -161,7 +155,19 @@ pub struct Walk<'a> {
 struct Branch<'a> {
     wait: &'a Wait,
     is_firm: bool,
+    /// Of the wait's holders, this one is likelier to be meant.
+    stands_out: bool,
     chain: Chain<'a>,
+}
+
+impl Branch<'_> {
+    /// For choosing between branches that are equally firm.
+    fn strength(&self) -> impl Ord + use<> {
+        let Self { wait, chain, stands_out, .. } = self;
+        let is_at_work = chain.last().task.condition != Condition::Idle;
+        let reach = (chain.hops.len(), is_at_work);
+        (wait.manner, wait.demand, chain.ends_in_trouble(), *stands_out, reach)
+    }
 }
 
 impl<'a> Walk<'a> {
@@ -238,7 +244,7 @@ impl<'a> Walk<'a> {
             wait.holders.iter().copied().filter(|pid| !path.contains(pid)).collect();
         if others.is_empty() && !wait.holders.is_empty() {
             let chain = self.end_at(task, Some(wait), End::Deadlock, true);
-            return is_firm.then_some(Branch { wait, is_firm, chain });
+            return is_firm.then_some(Branch { wait, is_firm, stands_out: false, chain });
         }
 
         let mut branches = Vec::new();
@@ -254,7 +260,8 @@ impl<'a> Walk<'a> {
             } else {
                 rest.behind(task, wait, is_firm)
             };
-            branches.push(Branch { wait, is_firm, chain });
+            let stands_out = self.stands_out(wait, holder);
+            branches.push(Branch { wait, is_firm, stands_out, chain });
         }
         let all_were_read = branches.len() == others.len();
         let chain = match best(branches) {
@@ -270,7 +277,26 @@ impl<'a> Walk<'a> {
                 )
             }
         };
-        Some(Branch { wait, is_firm, chain })
+        Some(Branch { wait, is_firm, stands_out: false, chain })
+    }
+
+    fn stands_out(&self, wait: &Wait, holder: &Task) -> bool {
+        match (wait.kind, &holder.role) {
+            // A shell's `wait` does not say for which child. One that the stop signal would have
+            // ended at once is not shutting down, unless it was started for that.
+            (WaitKind::Child, Role::Workload(id)) => {
+                let mut containers = self.pod.containers_by_id();
+                let own = containers.find(|(its, _)| its == id);
+                let signal = own.and_then(|(_, container)| container.stop.request()?.signal);
+                self.is_new(holder)
+                    || holder.signals.effect_of(signal.unwrap_or(SIGTERM)) == Effect::Handled
+            }
+            // A server that forks for a request may keep the connection that its child serves.
+            (WaitKind::Tcp | WaitKind::UnixSocket, _) => {
+                self.is_new(holder) && wait.holders.contains(&holder.parent)
+            }
+            _ => false,
+        }
     }
 
     /// Whether a wait surely holds up the task's work for this pod. `None` if it surely does not.
@@ -356,9 +382,7 @@ impl<'a> Walk<'a> {
 
 /// The first of the strongest. It is sure only if all the others end at the same place.
 fn best(branches: Vec<Branch>) -> Option<Chain> {
-    let strength =
-        |branch: &&Branch| (branch.wait.manner, branch.wait.demand, branch.chain.weight());
-    let best = &branches.iter().rev().max_by_key(strength)?.chain;
+    let best = &branches.iter().rev().max_by_key(|branch| branch.strength())?.chain;
     let has_rival = branches.iter().any(|other| !other.chain.ends_like(best));
     Some(Chain { is_sure: best.is_sure && !has_rival, ..best.clone() })
 }

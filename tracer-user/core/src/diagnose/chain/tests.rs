@@ -71,6 +71,17 @@ fn an_event_loop_is_followed_along_its_unread_request() {
 }
 
 #[test]
+fn a_server_that_forks_for_the_request_is_passed_over_for_its_child() {
+    let handler = Task { parent: 2, started: STEP_BEGAN, ..task(3, Condition::Busy, vec![]) };
+    let diagnosis = diagnose(vec![
+        waiter(1, vec![wait(WaitKind::Tcp, Manner::Reading, &[2, 3])]),
+        task(2, Condition::Asleep(None), vec![]),
+        handler,
+    ]);
+    assert_eq!(blamed(&diagnosis), (Some(3), Certainty::Likely));
+}
+
+#[test]
 fn a_connection_with_no_request_on_it_proves_nothing() {
     let tasks =
         vec![waiter(1, vec![watched(Demand::Nothing, 2)]), task(2, Condition::Stopped, vec![])];

@@ -304,10 +304,27 @@ fn in_foreground<'a>(parent: &Status, children: impl Iterator<Item = &'a Status>
     const KEYBOARD: u64 = 1 << (libc::SIGINT - 1) | 1 << (libc::SIGQUIT - 1);
     let is_deaf = |status: &Status| status.signals.ignored & KEYBOARD == KEYBOARD;
     let mut children: Vec<&Status> = children.collect();
+    if children.len() > 1 {
+        children = without_loggers(parent, children);
+    }
     if !is_deaf(parent) && !children.iter().all(|child| is_deaf(child)) {
         children.retain(|child| !is_deaf(child));
     }
     children.iter().rev().map(|child| child.pid).collect()
+}
+
+/// A child that reads its parent's output, as after `exec > >(tee log)`, ends only after the parent.
+fn without_loggers<'a>(parent: &Status, children: Vec<&'a Status>) -> Vec<&'a Status> {
+    let pipe = |pid, file| procfs::link(pid, file).filter(|target| target.starts_with("pipe:"));
+    let outputs = [pipe(parent.pid, "fd/1"), pipe(parent.pid, "fd/2")];
+    let is_a_logger = |child: &Status| {
+        let input = pipe(child.pid, "fd/0");
+        input.is_some() && outputs.contains(&input)
+    };
+    // Loggers are started early, and a server may have thousands of other children.
+    let places = children.into_iter().enumerate();
+    let others = places.filter(|(place, child)| *place >= MOST_HOLDERS || !is_a_logger(child));
+    others.map(|(_, child)| child).collect()
 }
 
 /// containerd 1.6 runs a plugin with this one argument. Later ones name it in its environment.
