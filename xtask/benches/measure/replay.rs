@@ -15,7 +15,7 @@ use xtask::tracer::{Tracer, binary, json_lines, patience};
 use crate::usage::mebibytes;
 
 /// The pod's name, which each repetition gives one of these many endings.
-const NAME: &str = "workload";
+const NAME: &str = "repeated";
 const WORKLOADS: usize = 500;
 
 fn record(spec: &PodSpec) -> Result<(String, Pod)> {

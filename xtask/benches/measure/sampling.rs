@@ -11,8 +11,10 @@ use crate::trouble::{Agents, lab_with_api, print_head, print_row};
 use crate::usage::mebibytes;
 use crate::{pods, side_by_side};
 
+/// The first sample reads each process afresh, and may search all processes for a holder.
+const FIRST_WINDOW: Duration = Duration::from_secs(1);
 /// The steps last longer, so that no window has a step's end in it, and none gets stuck.
-const WINDOW: Duration = Duration::from_secs(7);
+const LATER_WINDOW: Duration = Duration::from_secs(6);
 const DRAIN: &str = "sleep:9";
 const IDLE_WINDOW: Duration = Duration::from_secs(60);
 const RESIDENTS: usize = 40;
@@ -28,15 +30,19 @@ pub fn run() -> Result<()> {
 
     print_head("For each slow step, above idle");
     let report = |name: &str, pods: &[Pod], step: &str, lift: &dyn Fn() -> Result<()>| {
-        let (used, took) = agents.cpu_during(|| {
+        let (first, took) = agents.cpu_during(|| {
             pods.iter().for_each(|pod| drop(lab.delete_pod(pod)));
-            thread::sleep(WINDOW);
+            thread::sleep(FIRST_WINDOW);
             Ok(())
         })?;
+        let later = agents.millicores_over(LATER_WINDOW)?;
         lift()?;
-        let each =
-            used.iter().zip(&idle).map(|(used, idle)| (used / took - idle) / pods.len() as f64);
-        print_row(name, "millicores", &each.collect::<Vec<_>>());
+        let for_each = |figures: &[f64], seconds: f64| -> Vec<f64> {
+            let above_idle = figures.iter().zip(&idle).map(|(it, idle)| it - idle * seconds);
+            above_idle.map(|it| it / pods.len() as f64).collect()
+        };
+        print_row(&format!("{name}: the first second"), "ms", &for_each(&first, took));
+        print_row(&format!("{name}: from then on"), "millicores", &for_each(&later, 1.0));
         agents.wait_for_all("teardown", pods)?;
         pods.iter().try_for_each(|pod| was_sampled(&agents, pod, step))
     };
@@ -69,7 +75,8 @@ pub fn run() -> Result<()> {
     print_head("60 drains of 200 threads each, in all");
     print_row("The first 10 s", "millicores", &agents.millicores_over(Duration::from_secs(10))?);
     print_row("The next 30 s", "millicores", &agents.millicores_over(Duration::from_secs(30))?);
-    let dropped = agents.own()?.metric(&["dropped_total", "\"samples\""])?;
+    let http = &agents.own()?.http;
+    let dropped = lab.in_its_network(|| http.metric(&["dropped_total", "\"samples\""]))?;
     println!("\n{dropped} samples were left out at the cap.");
     Ok(())
 }
