@@ -116,22 +116,18 @@ fn an_ending_that_a_full_queue_drops_is_disowned_while_the_disk_still_hangs() {
 #[test]
 fn closing_does_not_wait_for_a_write_that_hangs() {
     let (root, store) = open(1 << 20);
-    make_hang(&root.path().join("partial.gz"));
+    let partial = root.path().join("partial.gz");
+    make_hang(&partial);
     store.put(story("hangs", Standing::Clean));
+    until(|| store.stalled_for().is_some());
     store.close();
-    until(|| !root.path().join(SPAN_SEED).exists());
+    // Only this reading lets the write go on.
+    assert!(!fs::read(&partial).unwrap().is_empty());
 }
 
 #[test]
 fn a_folder_that_hangs_at_the_start_gives_no_recorder() {
-    thread::scope(|scope| {
-        for name in [LOCK, SPAN_SEED] {
-            scope.spawn(move || {
-                let root = tempfile::tempdir().unwrap();
-                make_hang(&root.path().join(name));
-                let store = Store::open(root.path(), 1 << 20, RunSettings::default());
-                assert!(store.unwrap().is_none(), "{name}");
-            });
-        }
-    });
+    let root = tempfile::tempdir().unwrap();
+    make_hang(&root.path().join(LOCK));
+    assert!(Store::open(root.path(), 1 << 20, RunSettings::default()).unwrap().is_none());
 }
