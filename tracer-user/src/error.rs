@@ -38,6 +38,10 @@ pub enum Error {
     Clash(#[from] Clash),
     #[error("cannot replay {}: {source}", path.display())]
     Replay { path: PathBuf, source: ReadError },
+    #[error("cannot profile {}: {source}", path.display())]
+    Profile { path: PathBuf, source: ReadError },
+    #[error("the folder {} holds no recording, and its own folders are not searched", .0.display())]
+    NoRecording(PathBuf),
     #[error("cannot listen on {address}: {source}")]
     Listen { address: SocketAddr, source: io::Error },
     #[error("cannot write the page {}: {source}", path.display())]
@@ -68,13 +72,16 @@ impl Error {
 
     /// Whether the command may have shown something before it failed.
     pub fn leaves_results(&self) -> bool {
-        matches!(
-            self,
+        match self {
+            Self::Replay { source, .. } | Self::Profile { source, .. } => {
+                matches!(source, ReadError::Damaged { .. } | ReadError::Later { .. })
+            }
             Self::Output(_)
-                | Self::Inconclusive
-                | Self::NoAgent
-                | Self::Node(termtrace_node::Error::Record { .. })
-                | Self::Replay { source: ReadError::Damaged { .. } | ReadError::Later { .. }, .. }
-        )
+            | Self::Inconclusive
+            | Self::NoAgent
+            | Self::NoRecording(_)
+            | Self::Node(termtrace_node::Error::Record { .. }) => true,
+            _ => false,
+        }
     }
 }

@@ -62,11 +62,33 @@ fn a_state_folder_of_the_first_release_opens_whole_and_a_damaged_file_in_it_is_a
 #[test]
 fn the_filters_leave_out_other_namespaces_and_older_teardowns() {
     assert_eq!(teardowns(&lines(r#""$0" profile -o json -n default "$FORCED""#)), 4);
-    for filter in ["-n other", "--since 1h"] {
+    for (filter, words) in
+        [("-n other", "in namespace other"), ("--since 1h", "within the last 1h00m")]
+    {
         let (code, results, _) =
             run(Path::new("/"), &format!(r#""$0" profile {filter} "$FORCED""#));
-        assert_eq!((code, results.as_str()), (0, "No teardown was seen.\n"));
+        assert_eq!((code, results), (0, format!("No teardown was seen {words}.\n")));
     }
+}
+
+#[test]
+fn a_folder_with_no_recording_is_an_error_and_no_empty_profile() {
+    for (content, said) in [
+        (r#"mkdir all/node; cp "$FORCED" all/node"#, "No teardown was seen, but not everything"),
+        ("echo notes > all/README", "all/README"),
+    ] {
+        let script = format!(r#"mkdir all; {content}; "$0" profile all"#);
+        let (code, results, log) = run(tempfile::tempdir().unwrap().path(), &script);
+        assert!(code == 2 && log.contains("the folder all holds no recording"), "{log}");
+        assert!(results.contains(said), "{results}");
+    }
+}
+
+#[test]
+fn a_workload_with_no_ended_teardown_says_why_it_has_no_rows() {
+    let (_, results, _) = run(Path::new("/"), r#""$0" profile "$STATE""#);
+    assert!(results.contains("1 unfinished\n  None has ended"), "{results}");
+    assert_eq!(results.matches("None has ended").count(), 1, "{results}");
 }
 
 #[test]

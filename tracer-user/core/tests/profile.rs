@@ -6,6 +6,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
+use termtrace_core::model::api::Workload;
 use termtrace_core::model::cause::StepName;
 use termtrace_core::model::evidence::Request;
 use termtrace_core::model::observation::{Event, Observation};
@@ -131,6 +132,19 @@ fn profiles_that_come_from_several_nodes_merge_into_that_of_all_their_teardowns(
 }
 
 #[test]
+fn the_jobs_of_a_cron_job_are_one_workload() {
+    let mut profiler = Profiler::default();
+    for name in ["backup-29975040", "backup-29975100", "migrate-2", "report-2026"] {
+        let workload = Some(Workload { kind: "Job".into(), name: name.into() });
+        profiler.add(&Teardown { workload, ..ALL[0].clone() });
+    }
+    let profiles = profiler.profiles();
+    let mut counts: Vec<_> = profiles.iter().map(|it| (&*it.workload.name, it.teardowns)).collect();
+    counts.sort_unstable();
+    assert_eq!(counts, [("backup-*", 2), ("migrate-2", 1), ("report-2026", 1)]);
+}
+
+#[test]
 fn workloads_and_waits_past_their_bounds_keep_their_time() {
     let slow = teardowns(replay(&named(TWO_WAITS))).next().unwrap();
     let (mut workloads, mut waits) = (Profiler::default(), Profiler::default());
@@ -241,4 +255,9 @@ fn the_waits_for_all_clients_are_one() {
     let grace = teardown.steps.iter().find(|step| step.name == StepName::Grace).unwrap();
     assert_eq!(grace.waits.len(), 1, "{:#?}", grace.waits);
     assert!(grace.waits[0].summary.contains("TCP connection with a client"), "{:#?}", grace.waits);
+
+    let mut profiler = Profiler::default();
+    profiler.add(&teardown);
+    let saving = profiler.profiles().remove(0).saving.unwrap();
+    assert!(saving.summary.starts_with("Close idle connections"), "{saving:?}");
 }

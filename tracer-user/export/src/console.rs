@@ -14,7 +14,7 @@ use termtrace_core::wire::{Explanation, Line, Runbook, Step, Stuck};
 
 use crate::html::Page;
 use crate::spool::Spool;
-use crate::summary::{NO_TEARDOWN, Summary};
+use crate::summary::Summary;
 use crate::text::{Style, Told};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -136,9 +136,15 @@ impl Console {
         self.say_gaps(&self.show_as_data(&Vec::from_iter(gaps.into_iter().map(Line::Gap)))?)
     }
 
-    pub fn show_profiles(&self, profiles: Vec<Profile>, gaps: Vec<Gap>) -> io::Result<()> {
+    /// If there is no profile, it says `otherwise`.
+    pub fn show_profiles(
+        &self,
+        profiles: Vec<Profile>,
+        gaps: Vec<Gap>,
+        otherwise: &str,
+    ) -> io::Result<()> {
         self.say(|style| match &profiles[..] {
-            [] => NO_TEARDOWN.into(),
+            [] => printable(otherwise),
             profiles => style.profiles(profiles),
         })?;
         let mut lines = profiles.into_iter().map(Line::Profile);
@@ -146,16 +152,21 @@ impl Console {
         self.show_gaps(gaps)
     }
 
-    /// The end of a trace. Its JSON has only what has happened, from which `profile` adds up the same.
+    /// A trace's JSON has only what has happened, from which `profile` adds up the same.
+    pub(crate) fn shows_a_summary(&self) -> bool {
+        self.format == Format::Text || self.page.is_some()
+    }
+
+    /// The end of a trace.
     pub(crate) fn show_summary(&self, summary: &Summary) -> io::Result<()> {
         self.say(|style| summary.text(style).trim_end().into())?;
-        let profiles = summary.profiler.profiles();
+        let profiles = summary.profiler.mergeable();
         if profiles.is_empty() {
             return Ok(());
         }
         self.say(|style| format!("\nWhere the time went:\n\n{}", style.profiles(&profiles)))?;
         if let Some(page) = &self.page {
-            for profile in summary.profiler.mergeable() {
+            for profile in profiles {
                 page.borrow_mut().add(&Line::Profile(profile));
             }
         }

@@ -72,9 +72,9 @@ impl Outlets {
 
     pub fn without_export(settings: &RunSettings, console: Console) -> Self {
         Self {
+            summary: console.shows_a_summary().then(Summary::default),
             console,
             selection: Selection::of(settings),
-            summary: Some(Summary::default()),
             sampling: Sampling::ALL,
             warned_of_loss: None,
             starved: HashSet::new(),

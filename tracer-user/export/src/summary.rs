@@ -13,7 +13,6 @@ use termtrace_core::model::text::printable;
 use termtrace_core::model::time::{Nanos, human};
 use termtrace_core::profile::Profiler;
 
-pub const NO_TEARDOWN: &str = "No teardown was seen.";
 const MOST_LISTED: usize = 1000;
 
 #[derive(Default)]
@@ -79,7 +78,7 @@ impl Summary {
 
     pub fn text(&self, style: Style) -> String {
         if self.outcomes.is_empty() {
-            return format!("{NO_TEARDOWN}\n");
+            return "No teardown was seen.\n".into();
         }
         let outcomes: Vec<String> =
             self.outcomes.iter().map(|(outcome, count)| format!("{count} {outcome}")).collect();

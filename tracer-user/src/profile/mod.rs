@@ -7,6 +7,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use termtrace_core::model::answer::Gap;
+use termtrace_core::model::time::{human, nanos};
 use termtrace_core::profile::Profiler;
 use termtrace_core::wire::profile::Profile;
 use termtrace_export::console::Console;
@@ -115,9 +116,23 @@ fn show(
                 None => write(&mut io::stdout(), &profiles).map_err(Error::Output)?,
             }
         }
-        console.show_profiles(profiles, gaps).map_err(Error::Output)?;
+        let is_whole = gaps.is_empty() && failure.is_none();
+        let otherwise = no_teardown(profiling, is_whole);
+        console.show_profiles(profiles, gaps, &otherwise).map_err(Error::Output)?;
         failure.map_or(Ok(ExitCode::SUCCESS), Err)
     })
+}
+
+/// It names each thing that may have hidden one.
+fn no_teardown(profiling: &commands::Profiling, is_whole: bool) -> String {
+    let mut text = String::from("No teardown was seen");
+    if let Some(namespace) = &profiling.namespace {
+        text += &format!(" in namespace {namespace}");
+    }
+    if let Some(age) = profiling.since {
+        text += &format!(" within the last {}", human(nanos(age)));
+    }
+    text + if is_whole { "." } else { ", but not everything could be read." }
 }
 
 fn save(file: OutputFile, write: WriteStacks, profiles: &[Profile]) -> io::Result<()> {

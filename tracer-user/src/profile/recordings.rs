@@ -69,15 +69,7 @@ impl Reading {
     /// A file that was named must open. One that is damaged further on gives what it holds.
     pub fn named(mut self, paths: &[PathBuf]) -> Result<Gathered, Error> {
         for path in paths {
-            let read = if path.to_str() == Some("-") {
-                self.input(path, io::stdin())
-            } else if path.is_dir() {
-                self.folder(path).map_err(ReadError::from)
-            } else {
-                self.file(path)
-            };
-            let Err(source) = read else { continue };
-            let error = Error::Replay { path: path.clone(), source };
+            let Err(error) = self.one_named(path) else { continue };
             if !error.leaves_results() {
                 return Err(error);
             }
@@ -88,15 +80,36 @@ impl Reading {
         Ok(self.finish())
     }
 
-    /// A state folder or a copy of one, or else any folder of recordings.
-    fn folder(&mut self, folder: &Path) -> io::Result<()> {
-        for path in store::recordings_in(folder)? {
+    fn one_named(&mut self, path: &Path) -> Result<(), Error> {
+        let failed = |source| Error::Profile { path: path.into(), source };
+        if path.to_str() == Some("-") {
+            return self.input(path, io::stdin()).map_err(failed);
+        }
+        if !path.is_dir() {
+            return self.file(path).map_err(failed);
+        }
+        match self.folder(path).map_err(|error| failed(error.into()))? {
+            0 => Err(Error::NoRecording(path.into())),
+            _ => Ok(()),
+        }
+    }
+
+    /// A state folder or a copy of one, or else any folder of recordings. It says how many of its
+    /// files are recordings, or were too old to be opened.
+    fn folder(&mut self, folder: &Path) -> io::Result<usize> {
+        let paths = store::recordings_in(folder)?;
+        let mut recordings = paths.len();
+        for path in paths {
             // Nothing in a recording has happened after it was written.
             let written = fs::metadata(&path).and_then(|file| file.modified());
             if self.since.is_some_and(|since| written.is_ok_and(|written| written < since)) {
                 continue;
             }
-            match self.file(&path) {
+            let read = self.file(&path);
+            if matches!(read, Err(ReadError::NoHeader | ReadError::NotARecording(_))) {
+                recordings -= 1;
+            }
+            match read {
                 Ok(()) => {}
                 // The agent has made room meanwhile.
                 Err(ReadError::Io(error)) if error.kind() == io::ErrorKind::NotFound => {}
@@ -107,7 +120,7 @@ impl Reading {
                 Err(_) => self.unread += 1,
             }
         }
-        Ok(())
+        Ok(recordings)
     }
 
     fn file(&mut self, path: &Path) -> Result<(), ReadError> {

@@ -3,7 +3,6 @@
 use super::Diagnosis;
 use super::chain::{Chain, End, Walk};
 use crate::facts::{Container, Pod};
-use crate::model::SIGTERM;
 use crate::model::cause::Cause;
 use crate::model::observation::{Handler, Signal, signal_name};
 use crate::model::waits::{Condition, Effect, Role, Task, WaitKind};
@@ -17,7 +16,7 @@ pub fn holdup(pod: &Pod, container: &Container, lead: &str) -> Option<Diagnosis>
 /// The same from any reading of its processes.
 pub fn explain(container: &Container, walk: &Walk, lead: &str) -> Option<Diagnosis> {
     let graph = walk.graph();
-    let signal = container.stop.request().and_then(|request| request.signal).unwrap_or(SIGTERM);
+    let signal = container.stop.signal_number();
     let chain = walk.from(container.pid()?)?;
     let (init, name) = (chain.hops()[0].task, signal_name(signal));
     let took_it =

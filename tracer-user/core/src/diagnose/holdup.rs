@@ -10,10 +10,9 @@ use crate::model::cause::{Cause, StepName};
 use crate::model::diagnosis::{Basis, Diagnosis};
 use crate::model::evidence::PodState;
 use crate::model::observation::signal_name;
-use crate::model::report::Wait;
 use crate::model::sample::{Origin, Sample};
 use crate::model::time::Nanos;
-use crate::model::waits::{Condition, Role, Task, WaitKind};
+use crate::model::waits::{Condition, Role, Task};
 use crate::steps::StepSpan;
 
 /// Two with the same summary are the same wait, so that names no pid and no age.
@@ -43,9 +42,9 @@ impl Holdup {
 
     /// Marks a guess as one, and makes one wait of those for any client, whose ports all differ.
     fn qualified(mut self, chain: &Chain, is_sure: bool) -> Self {
-        let waits = chain.hops().iter().filter_map(|hop| hop.wait);
-        for wait in waits.filter(|wait| wait.kind == WaitKind::Tcp && wait.is_accepted) {
-            self.summary = self.summary.replace(&format!("with {}", wait.on), Wait::WITH_A_CLIENT);
+        let clients = self.chain.iter().filter(|link| link.on_client);
+        for address in clients.filter_map(|link| link.on.as_ref()) {
+            self.summary = self.summary.replace(&format!("with {address}"), "with a client");
         }
         if !is_sure && chain.shows_something() {
             self.summary += " (likely)";

@@ -2,14 +2,14 @@
 
 use super::Mark;
 use super::logged::LoggedStop;
-use crate::model::SIGKILL;
 use crate::model::observation::{Handler, Signal};
 use crate::model::time::{Nanos, SECOND};
+use crate::model::{SIGKILL, SIGTERM};
 
 /// The kubelet's default `runtimeRequestTimeout`, which it adds to the grace in a stop's deadline.
 pub const REQUEST_TIMEOUT: Nanos = 120 * SECOND;
 /// A request is stamped when its write returns, which can be this long after its signal was sent.
-const REQUEST_LAG: Nanos = 2 * SECOND;
+pub(super) const REQUEST_LAG: Nanos = 2 * SECOND;
 
 /// A request to send a container its stop signal, which begins the grace.
 #[derive(Clone, Copy, Debug)]
@@ -48,6 +48,11 @@ pub struct Stop {
 impl Stop {
     pub fn request(&self) -> Option<StopRequest> {
         self.request
+    }
+
+    /// The number of the stop signal. Where no request shows it, it is taken to be the default.
+    pub fn signal_number(&self) -> u32 {
+        self.request.and_then(|request| request.signal).unwrap_or(SIGTERM)
     }
 
     /// The first request for SIGKILL.

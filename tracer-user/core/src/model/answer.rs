@@ -115,6 +115,9 @@ pub struct Link {
     /// The path, the address or the mount point that it waits on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub on: Option<String>,
+    /// Only where `on` is the address of a client, whose TCP connection it has accepted.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub on_client: bool,
     /// Why the last link does not go on: `stopped`, `frozen`, `asleep`, `dumping-core`, `busy`,
     /// `throttled`, `starved`, `at-limit`, `idle`, `blocked`, `deadlocked`, `ignores-signal`,
     /// `not-signalled`, `freeing-memory`, `writeback` or `unread`, which means that the chain was not

@@ -173,8 +173,6 @@ pub struct Wait {
 impl Wait {
     /// The summary of the time that no sample stands for.
     pub const NOT_SAMPLED: &str = "not sampled";
-    /// In a summary, this stands for the address of a connection that was accepted.
-    pub const WITH_A_CLIENT: &str = "with a client";
 
     pub fn duration(&self) -> Nanos {
         self.periods.iter().map(|(_, duration)| duration).sum()

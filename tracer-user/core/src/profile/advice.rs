@@ -3,7 +3,6 @@
 use super::BETWEEN;
 use super::totals::OTHER_WAITS;
 use crate::model::cause::{Cause, StepName};
-use crate::model::report;
 use crate::model::sample::SLOW_AFTER;
 use crate::model::time::Nanos;
 use crate::wire::profile::{Saving, StepTime};
@@ -13,10 +12,10 @@ use crate::wire::{Milliseconds, Name, Wait};
 pub fn saving(steps: &[StepTime], teardowns: u64) -> Option<Saving> {
     let mut longest: Option<(Nanos, &StepTime, Option<&Wait>)> = None;
     for step in steps {
-        let wait = step.waits.first();
-        let time = wait.map_or(step.duration_ms, |wait| wait.duration_ms).nanos;
-        if longest.is_none_or(|(most, ..)| time > most) {
-            longest = Some((time, step, wait));
+        for (time, wait) in step.parts() {
+            if longest.is_none_or(|(most, ..)| time > most) {
+                longest = Some((time, step, wait));
+            }
         }
     }
     let (time, step, wait) = longest?;
@@ -31,7 +30,7 @@ pub fn saving(steps: &[StepTime], teardowns: u64) -> Option<Saving> {
 
 /// A profile looks back, so its advice is a change to make, and never a process to end.
 fn advice(step: &str, wait: Option<&Wait>) -> String {
-    let Some(Wait { culprit: Some(culprit), chain, cause, summary, .. }) = wait else {
+    let Some(Wait { culprit: Some(culprit), chain, cause, .. }) = wait else {
         return if step == BETWEEN {
             "No step ran in this time. The kubelet had not gone on, or ran a preStop hook, which only the Kubernetes API shows.".into()
         } else if wait.is_some_and(|wait| wait.summary == OTHER_WAITS) {
@@ -77,7 +76,7 @@ fn advice(step: &str, wait: Option<&Wait>) -> String {
             format!("Have the lock on {file} held less often, or for less long.")
         }
         (_, "writeback") => "Write less, or write it out sooner, or use a faster disk.".into(),
-        _ if summary.contains(report::Wait::WITH_A_CLIENT) => {
+        _ if chain.iter().any(|link| link.on_client) => {
             "Close idle connections at the stop signal, and limit the wait for the others.".into()
         }
         _ if leads_to_a_server => format!("Have {sleeper} answer sooner, or do not wait for it."),

@@ -13,6 +13,7 @@ use std::collections::BTreeMap;
 use crate::model::api::Workload;
 use crate::model::report::Teardown;
 use crate::wire::profile::Profile;
+pub use naming::across_runs;
 pub use path::{BETWEEN, Leg, critical_path};
 pub use stacks::{Stack, stacks};
 use totals::Totals;

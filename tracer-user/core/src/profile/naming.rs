@@ -7,13 +7,27 @@ use crate::model::report::Teardown;
 const GENERATED: &str = "bcdfghjklmnpqrstvwxz2456789";
 /// The length and the dashes of a container's id, of a UID, and of a static pod's UID.
 const ID_SHAPES: [(usize, &[usize]); 3] = [(64, &[]), (36, &[8, 13, 18, 23]), (32, &[])];
+/// A CronJob ends the names of its Jobs with the minutes since 1970.
+const SCHEDULE_DIGITS: usize = 8;
 
 /// Where the API has named no owner, pods go together if only the ends of their names differ.
 pub fn workload(teardown: &Teardown) -> Workload {
     match &teardown.workload {
-        Some(workload) => workload.clone(),
+        Some(workload) => across_runs(workload.clone()),
         None => Workload { kind: "Pod".into(), name: pod_pattern(&teardown.pod.name) },
     }
+}
+
+/// All the Jobs of one CronJob are one workload, such as `backup-*`.
+pub fn across_runs(workload: Workload) -> Workload {
+    if workload.kind == "Job"
+        && let Some((stem, end)) = workload.name.rsplit_once('-')
+        && end.len() == SCHEDULE_DIGITS
+        && end.bytes().all(|byte| byte.is_ascii_digit())
+    {
+        return Workload { name: format!("{stem}-*"), ..workload };
+    }
+    workload
 }
 
 fn pod_pattern(name: &str) -> String {

@@ -15,26 +15,20 @@ pub struct Stack {
 /// They add up to the profile's total.
 pub fn stacks(profile: &Profile) -> Vec<Stack> {
     let mut stacks = Vec::new();
-    let mut add = |frames: Vec<&str>, duration: Nanos| {
-        if duration > 0 {
-            stacks.push(Stack { frames: frames.into_iter().map(printable).collect(), duration });
-        }
-    };
     let title = profile.title();
     for step in &profile.steps {
         let place = match &step.container {
             Some(container) => format!("{} ({container})", step.name),
             None => step.name.clone(),
         };
-        let mut rest = step.duration_ms.nanos;
-        for wait in &step.waits {
+        for (duration, wait) in step.parts().filter(|(duration, _)| *duration > 0) {
             let mut frames = vec![&*title, &*place];
-            frames.extend(wait.chain.iter().map(|link| link.name.as_str()));
-            frames.push(&wait.summary);
-            add(frames, wait.duration_ms.nanos);
-            rest = rest.saturating_sub(wait.duration_ms.nanos);
+            if let Some(wait) = wait {
+                frames.extend(wait.chain.iter().map(|link| link.name.as_str()));
+                frames.push(&wait.summary);
+            }
+            stacks.push(Stack { frames: frames.into_iter().map(printable).collect(), duration });
         }
-        add(vec![&title, &place], rest);
     }
     stacks
 }

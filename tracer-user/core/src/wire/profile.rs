@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Milliseconds, Wait};
 use crate::model::api::Workload;
+use crate::model::time::Nanos;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -91,6 +92,15 @@ pub struct Saving {
 pub struct Distributions {
     pub durations_ms: Vec<(Milliseconds, u64)>,
     pub grace_used_ms: Vec<(Milliseconds, u64)>,
+}
+
+impl StepTime {
+    /// Its time for each wait, and last what is left with none. They add up to its duration.
+    pub fn parts(&self) -> impl Iterator<Item = (Nanos, Option<&Wait>)> {
+        let waits = self.waits.iter().map(|wait| (wait.duration_ms.nanos, Some(wait)));
+        let times = waits.clone().map(|(time, _)| time);
+        waits.chain([(times.fold(self.duration_ms.nanos, Nanos::saturating_sub), None)])
+    }
 }
 
 impl Profile {

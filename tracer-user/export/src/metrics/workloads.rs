@@ -7,7 +7,7 @@ use opentelemetry_semantic_conventions::attribute::K8S_NAMESPACE_NAME;
 use termtrace_core::model::api::Workload;
 use termtrace_core::model::cause::{Cause, Outcome};
 use termtrace_core::model::report::Teardown;
-use termtrace_core::profile::critical_path;
+use termtrace_core::profile::{across_runs, critical_path};
 
 use super::bounded::Bounded;
 use super::{Labels, Metric, Points, metric};
@@ -17,8 +17,6 @@ const MOST_TIMED: usize = 200;
 const MOST_HARMED: usize = 200;
 /// Pairs of a workload and a cause.
 const MOST_FORCED: usize = 500;
-/// A CronJob ends the names of its Jobs with the minutes since 1970.
-const SCHEDULE_DIGITS: usize = 8;
 
 /// These share a row, so that a mean never divides one workload's time by another's count.
 #[derive(Default)]
@@ -120,16 +118,4 @@ fn labels(namespace: &str, workload: Workload) -> Labels {
         ("termtrace.workload.kind", workload.kind.into()),
         ("termtrace.workload.name", workload.name.into()),
     ]
-}
-
-/// All the Jobs of one CronJob are one workload, such as `backup-*`.
-fn across_runs(workload: Workload) -> Workload {
-    if workload.kind == "Job"
-        && let Some((stem, end)) = workload.name.rsplit_once('-')
-        && end.len() == SCHEDULE_DIGITS
-        && end.bytes().all(|byte| byte.is_ascii_digit())
-    {
-        return Workload { name: format!("{stem}-*"), ..workload };
-    }
-    workload
 }

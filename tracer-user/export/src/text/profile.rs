@@ -44,6 +44,9 @@ impl Style {
             }
         }
         let mut rows = shares(profile);
+        if profile.outcomes.keys().all(|outcome| outcome == Outcome::Unfinished.name()) {
+            rows.push("None has ended, so there is no time to divide up.".into());
+        }
         let mut add = |label: &str, text: String| {
             rows.push(format!("{} {}", self.paint(Ink::Bold, label), printable(&text)));
         };
@@ -85,13 +88,9 @@ pub fn casualties(workers: String, killed: u64, resets: u64) -> Option<String> {
 fn shares(profile: &Profile) -> Vec<String> {
     let mut rows = Vec::new();
     for step in &profile.steps {
-        let mut rest = step.duration_ms.nanos;
-        for wait in &step.waits {
-            let time = wait.duration_ms.nanos;
-            rest = rest.saturating_sub(time);
-            rows.push(Row { time, step, summary: Some(&wait.summary) });
+        for (time, wait) in step.parts() {
+            rows.push(Row { time, step, summary: wait.map(|wait| wait.summary.as_str()) });
         }
-        rows.push(Row { time: rest, step, summary: None });
     }
     let percent = |time: Nanos| 100.0 * time as f64 / profile.total_ms.nanos.max(1) as f64;
     rows.sort_by_key(|row| Reverse(row.time));

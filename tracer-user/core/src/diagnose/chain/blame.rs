@@ -60,6 +60,7 @@ impl Chain<'_> {
             pid: task.pid,
             waits_for: wait.map(|wait| wait.kind.name().into()),
             on: wait.map(place).filter(|place| !place.is_empty()),
+            on_client: wait.is_some_and(|wait| wait.kind == WaitKind::Tcp && wait.is_accepted),
             state: None,
         };
         let mut links: Vec<Link> = self.hops.iter().map(link).collect();

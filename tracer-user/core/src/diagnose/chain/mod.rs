@@ -287,9 +287,8 @@ impl<'a> Walk<'a> {
             (WaitKind::Child, Role::Workload(id)) => {
                 let mut containers = self.pod.containers_by_id();
                 let own = containers.find(|(its, _)| its == id);
-                let signal = own.and_then(|(_, container)| container.stop.request()?.signal);
-                self.is_new(holder)
-                    || holder.signals.effect_of(signal.unwrap_or(SIGTERM)) == Effect::Handled
+                let signal = own.map_or(SIGTERM, |(_, container)| container.stop.signal_number());
+                self.is_new(holder) || holder.signals.effect_of(signal) == Effect::Handled
             }
             // A server that forks for a request may keep the connection that its child serves.
             (WaitKind::Tcp | WaitKind::UnixSocket, _) => {
