@@ -1,5 +1,6 @@
 //! The machine's clocks.
 
+use std::cell::Cell;
 use std::time::SystemTime;
 
 use rustix::time::{ClockId, clock_gettime};
@@ -20,6 +21,20 @@ pub fn now() -> Nanos {
 /// That of all this process's threads.
 pub fn own_cpu_time() -> Nanos {
     read(ClockId::ProcessCPUTime)
+}
+
+thread_local! {
+    static HELPERS_CPU_TIME: Cell<Nanos> = const { Cell::new(0) };
+}
+
+/// That of this thread, and of the short-lived ones that have read something for it.
+pub fn thread_cpu_time() -> Nanos {
+    read(ClockId::ThreadCPUTime) + HELPERS_CPU_TIME.get()
+}
+
+/// Counts a helper's [`thread_cpu_time`] as this thread's.
+pub fn charge_for_helper(time: Nanos) {
+    HELPERS_CPU_TIME.set(HELPERS_CPU_TIME.get() + time);
 }
 
 /// The kernel's clocks for the CPU time of a process, by their numbers.

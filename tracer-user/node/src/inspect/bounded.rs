@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use super::procfs::Status;
+use crate::clock;
 
 /// Threads that may be stuck at once. Past this, risky reads are not tried.
 const MOST_THREADS: usize = 16;
@@ -43,7 +44,7 @@ pub fn within<T: Send + 'static>(
         let result = work();
         in_flight().remove(&own);
         // The caller may have stopped waiting.
-        let _ = sender.send(result);
+        let _ = sender.send((result, clock::thread_cpu_time()));
     });
     if spawned.is_err() {
         in_flight().remove(&subject);
@@ -60,11 +61,12 @@ pub fn within<T: Send + 'static>(
         }
         result = receiver.recv_timeout(limit.min(EXTENSION));
     }
-    let result = result.ok();
-    if result.is_none() {
+    let Ok((result, cpu_time)) = result else {
         in_flight().entry(subject).and_modify(|overdue| *overdue = true);
-    }
-    result
+        return None;
+    };
+    clock::charge_for_helper(cpu_time);
+    Some(result)
 }
 
 /// The reads that were given up and still hang, for the evidence.
@@ -91,5 +93,13 @@ mod tests {
         assert!(unanswered().contains(&"hung did not answer in time".to_owned()));
         assert_eq!(within(Duration::MAX, "other".into(), || true), Some(true));
         drop(release);
+    }
+
+    #[test]
+    fn the_caller_is_charged_for_the_cpu_time_of_a_read() {
+        const WORK: u64 = 50_000_000;
+        let before = clock::thread_cpu_time();
+        within(Duration::MAX, "dear".into(), || while clock::thread_cpu_time() < WORK {}).unwrap();
+        assert!(clock::thread_cpu_time() - before >= WORK);
     }
 }

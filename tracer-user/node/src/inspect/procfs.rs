@@ -257,11 +257,13 @@ pub fn in_namespace<T: Send>(
     let visit = || {
         let namespace = fs::File::open(format!("/proc/{pid}/ns/{name}")).ok()?;
         rustix::thread::move_into_link_name_space(namespace.as_fd(), Some(kind)).ok()?;
-        work()
+        Some((work(), clock::thread_cpu_time()))
     };
-    std::thread::scope(|scope| {
+    let (result, cpu_time) = std::thread::scope(|scope| {
         std::thread::Builder::new().spawn_scoped(scope, visit).ok()?.join().ok()?
-    })
+    })?;
+    clock::charge_for_helper(cpu_time);
+    result
 }
 
 pub fn descriptors(pid: Pid) -> impl Iterator<Item = (u32, String)> {

@@ -169,13 +169,18 @@ impl Runtimes {
     }
 }
 
+/// Whether a process's name, or its executable's, is that of a daemon, a shim or a kubelet.
+pub fn is_named_like_one(name: &str) -> bool {
+    const LONGEST_PROCESS_NAME: usize = 15;
+    let name = name.get(..LONGEST_PROCESS_NAME).unwrap_or(name);
+    [&DAEMONS[..], &SHIMS, &KUBELETS].iter().any(|names| names.contains(&name))
+}
+
 /// Whether a process is a daemon, a shim or a kubelet, or a near descendant that runs beside one.
 /// A container's processes are in another mount namespace than their shim.
 pub fn is_at_work_for_one(status: &Status, parent: impl Fn(&Status) -> Option<Status>) -> bool {
     const GENERATIONS: usize = 4;
-    let is_one = |status: &Status| {
-        [&DAEMONS[..], &SHIMS, &KUBELETS].iter().any(|names| names.contains(&&*status.name))
-    };
+    let is_one = |status: &Status| is_named_like_one(&status.name);
     let mut line = std::iter::successors(Some(status.clone()), parent).take(GENERATIONS);
     // In a node that is itself a container, the daemon may be pid 1 and so everybody's ancestor.
     let owner = line.find(|ancestor| is_one(ancestor) && (ancestor.pid != 1 || status.pid == 1));

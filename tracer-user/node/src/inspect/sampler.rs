@@ -39,7 +39,8 @@ impl Sampler {
         self.sampling = Sampling::default();
     }
 
-    /// Takes the samples that were asked for together. It says how many it could not afford.
+    /// Takes the samples that were asked for together. It says how many samples and close looks
+    /// it could not afford.
     pub fn sample(
         &mut self,
         runtimes: &Runtimes,
@@ -47,9 +48,13 @@ impl Sampler {
         mut answer: impl FnMut(Observation),
     ) -> u64 {
         let (mut unaffordable, mut again, mut close_look) = (0, Vec::new(), CloseLook::default());
+        let mut unaffordable_looks = 0;
         let mut finish = |this: &mut Self, request: &SampleRequest, at, mut sample: Sample| {
             if let Some(subject) = &request.closely {
-                sample.state = this.paying(|_| close_look.at(subject)).flatten();
+                match this.paying(|_| close_look.at(subject)) {
+                    Some(state) => sample.state = state,
+                    None => unaffordable_looks += 1,
+                }
             }
             answer(Observation { at, event: Event::Sample(Box::new(sample)) });
         };
@@ -71,7 +76,7 @@ impl Sampler {
             }
         }
         if again.is_empty() {
-            return unaffordable;
+            return unaffordable + unaffordable_looks;
         }
 
         let last = again.iter().map(|(_, at, _)| *at).max().unwrap_or(0);
@@ -89,17 +94,17 @@ impl Sampler {
             };
             finish(self, request, at, sample);
         }
-        unaffordable
+        unaffordable + unaffordable_looks
     }
 
     /// `None` if the node's share is used up.
     fn paying<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> Option<T> {
-        let (now, before) = (clock::now(), clock::own_cpu_time());
+        let (now, before) = (clock::now(), clock::thread_cpu_time());
         if now < self.paid_at {
             return None;
         }
         let result = work(self);
-        let price = (clock::own_cpu_time() - before) * WAIT_PER_COST;
+        let price = (clock::thread_cpu_time() - before) * WAIT_PER_COST;
         self.paid_at = self.paid_at.max(now.saturating_sub(CREDIT * WAIT_PER_COST)) + price;
         Some(result)
     }
@@ -111,7 +116,7 @@ impl Sampler {
         sockets: &Sockets,
         request: &SampleRequest,
     ) -> Option<Sample> {
-        let (before, searched_before) = (clock::own_cpu_time(), self.sampling.search_time());
+        let (before, searched_before) = (clock::thread_cpu_time(), self.sampling.search_time());
         let node = runtimes.node_of_pod(&request.sandbox);
         let root = runtimes.root(node)?;
         let daemon = runtimes.daemon(node).map(|daemon| daemon.pid);
@@ -136,7 +141,7 @@ impl Sampler {
             return None;
         }
         let searched = self.sampling.search_time() - searched_before;
-        let cost = (clock::own_cpu_time() - before).saturating_sub(searched);
+        let cost = (clock::thread_cpu_time() - before).saturating_sub(searched);
         Some(Sample {
             sandbox: request.sandbox.id.clone(),
             waits,

@@ -71,15 +71,15 @@ impl KnownRuntimes {
         Arc::clone(&self.0.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
-    fn replace(&self, runtimes: Runtimes) -> Arc<Runtimes> {
-        let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        std::mem::replace(&mut known, Arc::new(runtimes))
+    fn set(&self, runtimes: Arc<Runtimes>) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = runtimes;
     }
 }
 
 impl Workers {
     pub fn start(runtimes: Runtimes, answers: Sender<Answer>) -> io::Result<Self> {
-        let runtimes = KnownRuntimes(Arc::new(Mutex::new(Arc::new(runtimes))));
+        let first = Arc::new(runtimes);
+        let runtimes = KnownRuntimes(Arc::new(Mutex::new(Arc::clone(&first))));
         let (evidence, samples, for_samples) = (answers.clone(), answers.clone(), runtimes.clone());
         let unaffordable_samples = Arc::<AtomicU64>::default();
         let unaffordable = Arc::clone(&unaffordable_samples);
@@ -87,8 +87,11 @@ impl Workers {
             sample(inbox, &for_samples, &samples, &unaffordable);
         };
         let answer_quickly = move |inbox: &Inbox<Quick>| {
-            let mut worker =
-                QuickWorker { runtimes: runtimes.clone(), scanner: Scanner::default() };
+            let mut worker = QuickWorker {
+                runtimes: runtimes.clone(),
+                surveyed: Arc::clone(&first),
+                scanner: Scanner::default(),
+            };
             worker.work(inbox, &answers);
         };
         Ok(Self {
@@ -127,6 +130,8 @@ fn send<Job: Clone>(inbox: &Inbox<Job>, answers: &Sender<Answer>, answer: Answer
 
 struct QuickWorker {
     runtimes: KnownRuntimes,
+    /// It is this worker's own, since the one that it has replaced may have hung in a survey.
+    surveyed: Arc<Runtimes>,
     scanner: Scanner,
 }
 
@@ -177,8 +182,9 @@ impl QuickWorker {
 
     fn survey(&mut self, all_pods: bool, mut send: impl FnMut(Answer)) {
         log::debug!("looking for daemons");
-        let earlier = self.runtimes.replace(Runtimes::running());
-        let runtimes = self.runtimes.get();
+        let runtimes = Arc::new(Runtimes::running());
+        let earlier = std::mem::replace(&mut self.surveyed, Arc::clone(&runtimes));
+        self.runtimes.set(Arc::clone(&runtimes));
         send(Answer::Roster(runtimes.roster()));
         let is_new = |pid: Pid| earlier.daemons.iter().all(|known| known.pid != pid);
         if all_pods || runtimes.daemons.iter().any(|daemon| is_new(daemon.pid)) {

@@ -106,7 +106,7 @@ impl Sampling {
         std::mem::take(&mut self.history.get_mut().wants_second_reading)
     }
 
-    /// The CPU time that has gone into searches of all processes.
+    /// The CPU time that has gone into searches for holders.
     pub fn search_time(&self) -> Nanos {
         self.suspects.borrow().search_time
     }
