@@ -27,36 +27,60 @@ fn record(spec: &PodSpec) -> Result<(String, Pod)> {
     Ok((tracer.stop()?.recording, pod))
 }
 
-/// The teardown has a drain of 2 s, and so has samples.
+/// The teardown has a drain of 2 s, and so has samples. The sizes take turns, so that a change in
+/// the machine's speed is not taken for growth.
 pub fn profile() -> Result<()> {
+    const SIZES: [usize; 3] = [10_000, 30_000, 100_000];
+    const ROUNDS: usize = 3;
     let (recording, pod) = record(&pod_running(NAME, &["drain", "2"]))?;
-    println!("\n| Teardowns | Takes | For each | Peak memory |\n|---|---|---|---|");
-    let (file, results) = (tempfile::NamedTempFile::new()?, tempfile::NamedTempFile::new()?);
-    for teardowns in [10_000, 30_000, 100_000] {
+    let mut files = Vec::new();
+    for teardowns in SIZES {
+        let file = tempfile::NamedTempFile::new()?;
         repeat(&recording, &pod, teardowns, file.path())?;
-        let (began, mut peak) = (Instant::now(), 0.0);
-        let mut profile = Command::new(binary()?);
-        profile.args(["profile", "-o", "json"]).arg(file.path());
-        let mut profile = profile.stdout(File::create(results.path())?).spawn()?;
-        while profile.try_wait()?.is_none() {
-            peak = mebibytes(profile.id(), "VmHWM:").unwrap_or(peak);
-            std::thread::sleep(Duration::from_millis(2));
+        // Or the kernel would write it out beside the first runs.
+        file.as_file().sync_all()?;
+        files.push(file);
+    }
+    let mut best = [(f64::MAX, 0.0_f64); SIZES.len()];
+    for _ in 0..ROUNDS {
+        for ((file, teardowns), (least, most)) in files.iter().zip(SIZES).zip(&mut best) {
+            let (took, peak) = profile_once(file.path(), teardowns)?;
+            (*least, *most) = (least.min(took), most.max(peak));
         }
-        let took = began.elapsed().as_secs_f64();
-        let profiles = json_lines(&std::fs::read(results.path())?)?;
-        let is_right = |it: &Value| {
-            it["outcomes"]["clean"] == teardowns / WORKLOADS
-                && it["steps"][0]["waits"][0]["culprit"]["name"] == "lab-helper"
-        };
-        ensure!(
-            profiles.len() == WORKLOADS && profiles.iter().all(is_right),
-            "{:#?}",
-            profiles.first()
-        );
-        let each = 1e6 * took / teardowns as f64;
-        println!("| {teardowns} | {took:.1} s | {each:.0} µs | {peak:.1} MiB |");
+    }
+    println!("\n| Teardowns | Takes | For each | Ratio | Peak memory |\n|---|---|---|---|---|");
+    let for_the_fewest = best[0].0 / SIZES[0] as f64;
+    for (teardowns, (took, peak)) in SIZES.into_iter().zip(best) {
+        let each = took / teardowns as f64;
+        let (micros, ratio) = (1e6 * each, each / for_the_fewest);
+        println!("| {teardowns} | {took:.1} s | {micros:.0} µs | {ratio:.2} | {peak:.1} MiB |");
     }
     Ok(())
+}
+
+/// The seconds that it takes, and its peak memory in MiB.
+fn profile_once(recording: &Path, teardowns: usize) -> Result<(f64, f64)> {
+    let results = tempfile::NamedTempFile::new()?;
+    let (began, mut peak) = (Instant::now(), 0.0);
+    let mut profile = Command::new(binary()?);
+    profile.args(["profile", "-o", "json"]).arg(recording);
+    let mut profile = profile.stdout(File::create(results.path())?).spawn()?;
+    while profile.try_wait()?.is_none() {
+        peak = mebibytes(profile.id(), "VmHWM:").unwrap_or(peak);
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    let took = began.elapsed().as_secs_f64();
+    let profiles = json_lines(&std::fs::read(results.path())?)?;
+    let is_right = |it: &Value| {
+        it["outcomes"]["clean"] == teardowns / WORKLOADS
+            && it["steps"][0]["waits"][0]["culprit"]["name"] == "lab-helper"
+    };
+    ensure!(
+        profiles.len() == WORKLOADS && profiles.iter().all(is_right),
+        "{:#?}",
+        profiles.first()
+    );
+    Ok((took, peak))
 }
 
 pub fn run() -> Result<()> {

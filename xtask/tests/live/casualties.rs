@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{ErrorKind, Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
 use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use nix::sched::{CloneFlags, setns};
@@ -199,6 +200,25 @@ fn resets_are_those_that_clients_saw() -> Result<()> {
         assert_eq!((counted, resets_seen(clients)), (Some(expected), expected), "{teardown:#}");
     }
     assert_eq!(tracer.stop()?.of_type("stuck").count(), 0);
+    Ok(())
+}
+
+/// The server outlives a SIGTERM from the node, so the probes count from then on.
+#[test]
+fn resets_after_an_earlier_signal_are_not_the_stops() -> Result<()> {
+    let lab = Lab::start()?;
+    let tracer = Tracer::start(&lab)?;
+    let pod = lab.run_pod(&pod_running("early", &["serve", "stay"]).grace(1))?;
+    until_logged(&lab, &pod, "ready")?;
+    lab.sh(&format!("kill {}", pod.containers[0].pid))?;
+    let mut clients = connect(&lab, &pod, "n", 0)?;
+    assert_eq!(resets_seen([clients.remove(0)]), 1);
+    thread::sleep(Duration::from_secs(3));
+
+    let teardown = delete(&lab, &tracer, &pod)?;
+    assert_eq!(resets_seen(clients), 0);
+    assert_eq!(teardown["casualties"]["connections_reset"], 0, "{teardown:#}");
+    assert!(tracer.stop()?.recording.contains(r#""resets":1"#));
     Ok(())
 }
 

@@ -6,8 +6,8 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use xtask::agent::Agent;
 use xtask::faults::slow::{self, Slow};
-use xtask::faults::{actor, healthy, pod_running};
-use xtask::lab::{ContainerSpec, Lab, PodSpec, Signal};
+use xtask::faults::{actor, healthy, idler, pod_running};
+use xtask::lab::{ContainerSpec, Lab, PodSpec, Signal, VolumeKind};
 use xtask::tracer::{Tracer, json_lines, patience, termtrace};
 
 use crate::delete;
@@ -74,6 +74,26 @@ fn a_step_with_two_waits_has_both_and_time_that_was_not_sampled_is_told_apart() 
     let teardown = tracer.teardown(&pod)?;
     let [wait] = waits_of(&teardown, "grace") else { panic!("{teardown:#}") };
     assert_eq!([&wait["summary"], &wait["culprit"]], [&json!("not sampled"), &Value::Null]);
+    tracer.stop().map(drop)
+}
+
+/// No process waits for a mount's holder, so only a further close look can find the second.
+#[test]
+fn a_volume_that_passes_to_another_holder_has_a_wait_for_each() -> Result<()> {
+    let lab = Lab::start()?;
+    let tracer = Tracer::start_with(termtrace(&lab)?, &["--stuck-after", "60s"])?;
+    let spec = healthy("handed").volume("data", "kubernetes.io~empty-dir", VolumeKind::Tmpfs);
+    let pod = lab.run_pod(&spec)?;
+    let (volume, netns) = (pod.volumes[0].display(), pod.netns.as_ref().unwrap().display());
+    let first = idler(&lab, &format!("cd {volume}"))?;
+    let second = lab.spawn(&format!(
+        "while [ -e {netns} ]; do sleep 0.1; done; sleep 3; cd {volume}; kill {first}; exec {} act name:backup sleep:8",
+        xtask::tools::sibling("lab-helper")?.display()
+    ))?;
+    let teardown = delete(&lab, &tracer, &pod)?;
+    let pids: Vec<_> =
+        waits_of(&teardown, "volumes").iter().map(|it| &it["culprit"]["pid"]).collect();
+    assert!(pids[0] == second && pids.contains(&&json!(first)), "{teardown:#}");
     tracer.stop().map(drop)
 }
 

@@ -1,5 +1,6 @@
 //! Adds up what the stops of a pod's containers have cost.
 
+use super::stop::REQUEST_LAG;
 use super::{Container, Pod};
 use crate::model::answer::Casualties;
 use crate::model::observation::Tally;
@@ -15,7 +16,9 @@ pub fn of(pod: &Pod) -> Casualties {
         if was_a_restart(pod, container) {
             continue;
         }
-        sum.connections_reset = sum.connections_reset.saturating_add(tally.resets);
+        if !began_early(container, tally) {
+            sum.connections_reset = sum.connections_reset.saturating_add(tally.resets);
+        }
         if !began_late(container, tally) {
             workers = workers.saturating_add(tally.workers);
             sum.processes.extend(tally.first_workers.iter().cloned());
@@ -24,6 +27,17 @@ pub fn of(pod: &Pod) -> Casualties {
     sum.processes.truncate(MOST_LISTED);
     sum.more_processes = workers.saturating_sub(sum.processes.len() as u64);
     sum
+}
+
+/// Whether the counting began with a signal from the node that stopped nothing, such as a reload.
+/// The tally then has all the resets of the container's life since.
+fn began_early(container: &Container, tally: &Tally) -> bool {
+    let asked = container.stop.request().map(|it| it.asked).or(container.stop.kill_request());
+    // Where events were lost, the request may be among them.
+    let unasked_exit = container.exit_begun().filter(|_| container.coverage().is_whole());
+    asked
+        .or(unasked_exit)
+        .is_some_and(|began| began.exact && tally.since < began.at.saturating_sub(REQUEST_LAG))
 }
 
 /// Whether the probes missed the start of the stop, and so cannot tell which workers were signalled.

@@ -12,8 +12,8 @@ const MOST_STRETCHES: usize = 64;
 /// more. That bridges the usual pauses, so only a sample that is missing leaves time unsampled.
 const LEAST_REACH: Nanos = 1250 * MILLISECOND;
 
-/// How far beyond its own moment a sample is believed.
-#[derive(Clone, Copy, PartialEq)]
+/// How far beyond its own moment a sample is believed, the shortest first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reach {
     Near,
     /// It is a finding, or the result of a close look, and holds until something else is seen.
@@ -39,9 +39,10 @@ fn reach(step_start: Nanos, at: Nanos) -> Nanos {
 }
 
 impl Samples {
-    /// Whether the last sample has shown a culprit.
+    /// Whether the last sample has shown a culprit by itself. One that took a close look to find
+    /// may have gone since, which only another close look can show.
     pub fn is_explained(&self) -> bool {
-        self.0.last().is_some_and(|last| last.holdup.culprit.is_some())
+        self.0.last().is_some_and(|it| it.holdup.culprit.is_some() && it.reach != Reach::Onward)
     }
 
     /// A step can begin anew, as a grace does after somebody's reload signal.
@@ -56,7 +57,7 @@ impl Samples {
             let is_lasting = last.reach != Reach::Near;
             let shows_nothing = holdup.culprit.is_none() && own_reach == Reach::Near;
             if (is_lasting && shows_nothing) || (is_near && holdup.summary == last.holdup.summary) {
-                last.last = last.last.max(at);
+                (last.last, last.reach) = (last.last.max(at), last.reach.max(own_reach));
                 return;
             }
             // A finding tells what the samples before it could not, or bears them out.
@@ -155,6 +156,7 @@ mod tests {
         check(&[(500, "a", Near), (1000, "b", Near)], 2000, &[("b", 1250), ("a", 750)]);
         check(&[(250, "a", Near), (9000, "a", Near)], 9500, &[("a", 5000), ("-", 4500)]);
         check(&[(250, "?", Near), (750, "a", Onward), (999, "?", Near)], 9000, &[("a", 9000)]);
+        check(&[(250, "a", Near), (750, "a", Onward)], 9000, &[("a", 9000)]);
         check(&[(250, "a", Near), (500, "?", Near)], 1000, &[("?", 625), ("a", 375)]);
         check(&[(5000, "a", WholeStep)], 30_000, &[("a", 30_000)]);
     }

@@ -46,7 +46,7 @@ pub fn spans(teardown: &Teardown, step: &Step, of_step: &mut Span) -> Vec<Span> 
     periods.iter().map(|period| span(teardown, step, period)).collect()
 }
 
-/// A wait is no error, even where it has a cause.
+/// A wait is no error. So its cause has a key of its own, which no search for faults matches.
 fn span(teardown: &Teardown, step: &Step, period: &Period) -> Span {
     let wait = period.wait;
     let mut span = shapes::span(teardown, "wait".into(), unix_nanos(period.start), period.duration);
@@ -56,7 +56,7 @@ fn span(teardown: &Teardown, step: &Step, period: &Period) -> Span {
         number("termtrace.wait.total_ms", wait.duration() / MILLISECOND),
     ]);
     if let Some(cause) = wait.cause {
-        span.attributes.push(text("termtrace.cause", cause));
+        span.attributes.push(text("termtrace.wait.cause", cause));
     }
     span.attributes.extend(culprit_and_chain(wait.culprit.as_ref(), &wait.chain));
     span

@@ -266,10 +266,11 @@ fn waits_go_only_with_their_step_and_are_no_errors() {
     for span in waits {
         assert!(span.parent_span_id == parent.span_id && span.status.is_none());
         assert_eq!(
-            ["termtrace.wait.summary", "termtrace.cause", "termtrace.culprit.name", "error.type"]
+            ["termtrace.wait.summary", "termtrace.wait.cause", "termtrace.culprit.name"]
                 .map(|key| text(span, key)),
-            [Some(r"waits for \u{1b}[2Jagent"), Some("cni-del-blocked"), Some("agent"), None]
+            [Some(r"waits for \u{1b}[2Jagent"), Some("cni-del-blocked"), Some("agent")]
         );
+        assert_eq!([text(span, "termtrace.cause"), text(span, "error.type")], [None, None]);
         assert_eq!(number(span, "termtrace.wait.total_ms"), Some(2500));
         assert!(value(span, "termtrace.chain").is_some());
     }
