@@ -61,10 +61,16 @@ pub fn run() -> Result<()> {
         "grace",
         &nothing,
     )?;
-    let pod = lab.run_pod(&healthy("locked"))?;
-    let holder = faults::idler(&lab, "exec 7< /var/lib/cni/networks/lab/lock && flock 7")?;
-    let release = || lab.sh(&format!("kill {holder}")).map(drop);
-    report("`bridge` and `host-local` on a lock", &[pod], "network", &release)?;
+    for (name, holders_network, row) in [
+        ("locked", "", "`bridge` and `host-local` on a lock"),
+        ("afar", "unshare --net", "The same, held from another network namespace"),
+    ] {
+        let pod = lab.run_pod(&healthy(name))?;
+        let lock = "exec 7< /var/lib/cni/networks/lab/lock && flock 7";
+        let holder = faults::idler(&lab, &format!("{lock} && exec {holders_network} sleep 9999"))?;
+        let release = || lab.sh(&format!("kill {holder}")).map(drop);
+        report(row, &[pod], "network", &release)?;
+    }
     let many = start(&lab, 20, |name| stopping(name, &["on-term", DRAIN]))?;
     report("20 drains that sleep, at once", &many, "grace", &nothing)?;
 
