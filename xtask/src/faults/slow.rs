@@ -94,7 +94,8 @@ fn has_exited(pid: u32) -> String {
     format!("! grep -qs VmSize /proc/{pid}/status")
 }
 
-fn shell(lab: &Lab, name: &str, grace: u32, script: &str) -> Result<Pod> {
+/// A pod whose first process is a shell, once that has a child.
+pub fn shell(lab: &Lab, name: &str, grace: u32, script: &str) -> Result<Pod> {
     let app = ContainerSpec::new("app", &["sh", "-c", script]);
     let pod = lab.run_pod(&PodSpec::new(name).grace(grace).container(app))?;
     until(lab, &format!("grep -q . /proc/{0}/task/{0}/children", pod.containers[0].pid))?;

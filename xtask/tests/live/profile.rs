@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use xtask::agent::Agent;
 use xtask::faults::slow::{self, Slow};
-use xtask::faults::{actor, healthy, idler, pod_running};
+use xtask::faults::{actor, healthy, idler, pod_running, until};
 use xtask::lab::{ContainerSpec, Lab, PodSpec, Signal, VolumeKind};
 use xtask::tracer::{Tracer, json_lines, patience, termtrace};
 
@@ -45,6 +45,28 @@ fn a_slow_step_of_the_node_is_blamed_on_the_end_of_its_chain() -> Result<()> {
 #[test]
 fn a_real_plugin_that_waits_for_a_lock_is_followed_to_the_holder() -> Result<()> {
     check(&[("addresses", slow::held_address_lock)])
+}
+
+/// A server with a handler looks the same whether or not the signal was passed on to it.
+#[test]
+fn a_server_that_never_got_its_signal_is_told_from_one_that_is_slow() -> Result<()> {
+    let lab = Lab::start()?;
+    let tracer = Tracer::start(&lab)?;
+    let server = "lab-helper act name:server on-term sleep:60";
+    let foreground = format!("trap exit TERM; {server}; true");
+    let passing_on = format!("{server} & trap 'kill $!; wait' TERM; wait");
+    for (name, script, cause, words) in [
+        ("foreground", foreground, "stop-signal-not-forwarded", "never got SIGTERM (likely)"),
+        ("passing-on", passing_on, "shutdown-overrun", "sleeps on a timer"),
+    ] {
+        let pod = slow::shell(&lab, name, 3, &script)?;
+        until(&lab, &format!("grep -q ready {}", pod.containers[0].log.display()))?;
+        let teardown = delete(&lab, &tracer, &pod)?;
+        Slow::new(pod, "grace", json!({"name": "server"}), words).verify(&teardown)?;
+        let found = [&teardown["cause"], &teardown["culprit"]["name"]];
+        assert_eq!(found, [cause, "server"], "{teardown:#}");
+    }
+    tracer.stop().map(drop)
 }
 
 fn waits_of<'a>(teardown: &'a Value, step: &str) -> &'a [Value] {

@@ -2,7 +2,8 @@
 
 use super::Diagnosis;
 use super::chain::{Chain, End, Walk};
-use crate::facts::{Container, Pod};
+use crate::facts::{Container, Pod, casualties};
+use crate::model::Pid;
 use crate::model::cause::Cause;
 use crate::model::observation::{Handler, Signal, signal_name};
 use crate::model::waits::{Condition, Effect, Role, Task, WaitKind};
@@ -10,11 +11,18 @@ use crate::model::waits::{Condition, Effect, Role, Task, WaitKind};
 /// A finding about a grace, whose summary is `lead`, a colon and what the processes do.
 pub fn holdup(pod: &Pod, container: &Container, lead: &str) -> Option<Diagnosis> {
     let (read_at, graph) = container.last_look_in_grace()?;
-    explain(container, &Walk::new(graph, pod, container.stop.signalled()?.at, read_at), lead)
+    let walk = Walk::new(graph, pod, container.stop.signalled()?.at, read_at);
+    explain(container, &walk, lead, |worker| casualties::was_never_signalled(container, worker))
 }
 
-/// The same from any reading of its processes.
-pub fn explain(container: &Container, walk: &Walk, lead: &str) -> Option<Diagnosis> {
+/// The same from any reading of its processes. That cannot show whether a worker with a handler has
+/// had the signal, so `was_never_signalled` says it.
+pub fn explain(
+    container: &Container,
+    walk: &Walk,
+    lead: &str,
+    was_never_signalled: impl Fn(Pid) -> bool,
+) -> Option<Diagnosis> {
     let graph = walk.graph();
     let signal = container.stop.signal_number();
     let chain = walk.from(container.pid()?)?;
@@ -44,6 +52,9 @@ pub fn explain(container: &Container, walk: &Walk, lead: &str) -> Option<Diagnos
         return Some(finding(&chain, Cause::ShutdownCrash).advising(CRASH_ADVICE));
     }
 
+    // One that is at work may have been told to stop in another way, such as through a socket.
+    let is_only_waiting = !chain.ends_in_trouble()
+        && matches!(chain.last().task.condition, Condition::Idle | Condition::Asleep(_));
     // Each parent that took the signal owes it to the child that it waits for. One that was started
     // afterwards is a part of the shutdown.
     for (index, hop) in chain.hops().iter().enumerate() {
@@ -58,8 +69,11 @@ pub fn explain(container: &Container, walk: &Walk, lead: &str) -> Option<Diagnos
         if index == 0 && took_it {
             continue;
         }
-        let (cause, state, fate, advice) = match task.signals.effect_of(signal) {
-            Effect::Handled | Effect::Pending => continue,
+        let effect = task.signals.effect_of(signal);
+        let was_passed_over = index > 0 && is_only_waiting && was_never_signalled(task.pid);
+        let (cause, state, fate, advice) = match effect {
+            Effect::Handled if !was_passed_over => continue,
+            Effect::Pending => continue,
             Effect::Ignored => (
                 Cause::StopSignalUnhandled,
                 "ignores-signal",
@@ -73,7 +87,7 @@ pub fn explain(container: &Container, walk: &Walk, lead: &str) -> Option<Diagnos
                 unhandled_advice(&name),
             ),
             Effect::Fatal if index == 0 => return None,
-            Effect::Fatal => (
+            Effect::Fatal | Effect::Handled => (
                 Cause::StopSignalNotForwarded,
                 "not-signalled",
                 format!("never got {name}"),
@@ -93,6 +107,10 @@ pub fn explain(container: &Container, walk: &Walk, lead: &str) -> Option<Diagnos
         diagnosis.chain = line.links();
         if let Some(last) = diagnosis.chain.last_mut() {
             last.state = Some(state.into());
+        }
+        if effect == Effect::Handled {
+            diagnosis.candidates = vec![Cause::StopSignalNotForwarded, Cause::ShutdownOverrun];
+            return Some(diagnosis.suspecting(task.into()));
         }
         let is_awaited =
             chain.is_sure || graph.tasks.iter().filter(|it| is_member(it)).count() == index + 1;

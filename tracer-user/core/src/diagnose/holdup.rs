@@ -2,7 +2,7 @@
 
 use super::chain::{Chain, Walk};
 use super::{Case, Circumstances, UNNAMED, finalizers, grace, rules};
-use crate::facts::{Container, Pod, Runs};
+use crate::facts::{Container, Pod, Runs, casualties};
 use crate::model::Pid;
 use crate::model::answer::{Culprit, Link};
 use crate::model::api::Hook;
@@ -23,9 +23,24 @@ pub struct Holdup {
     /// `None` where nothing shows what the step waits for.
     pub culprit: Option<Culprit>,
     pub chain: Vec<Link>,
+    /// The wait that takes its place, if the culprit of that turns out to have had no stop signal.
+    pub if_never_signalled: Option<Box<Holdup>>,
 }
 
 impl Holdup {
+    /// With what the end of its container has shown.
+    pub fn in_hindsight(&self, container: Option<&Container>) -> &Self {
+        let Some((other, container)) = self.if_never_signalled.as_deref().zip(container) else {
+            return self;
+        };
+        let worker = other.culprit.as_ref().and_then(|culprit| culprit.pid);
+        if worker.is_some_and(|pid| casualties::was_never_signalled(container, pid)) {
+            other
+        } else {
+            self
+        }
+    }
+
     fn unexplained(summary: impl Into<String>) -> Self {
         Self { summary: summary.into(), ..Self::default() }
     }
@@ -33,9 +48,9 @@ impl Holdup {
     fn of_chain(chain: &Chain) -> Self {
         Self {
             summary: without_pids(&format!("{} {}", chain.hops()[0].task.name, chain.story())),
-            cause: None,
             culprit: Some(chain.culprit()),
             chain: chain.links(),
+            ..Self::default()
         }
         .qualified(chain, chain.is_sure)
     }
@@ -60,7 +75,8 @@ impl Holdup {
             Some(culprit) => format!("{doubt}held up by {} ({cause})", culprit.name),
             None => format!("{doubt}held up ({cause})"),
         };
-        Self { summary, cause: Some(*cause), culprit: culprit.clone(), chain: chain.clone() }
+        let (culprit, chain) = (culprit.clone(), chain.clone());
+        Self { summary, cause: Some(*cause), culprit, chain, ..Self::default() }
     }
 
     /// For a step of which the events tell enough: a hook, or a stop signal that did nothing.
@@ -83,7 +99,7 @@ impl Holdup {
             summary: format!("the {UNNAMED} takes no notice of {name}"),
             cause: Some(Cause::StopSignalUnhandled),
             culprit: Some(Culprit::process(&format!("the {UNNAMED}"), signal.pid)),
-            chain: Vec::new(),
+            ..Self::default()
         })
     }
 }
@@ -182,8 +198,8 @@ pub fn of_sample(pod: &Pod, step: &StepSpan, at: Nanos, sample: &Sample) -> Opti
     if is_at_work_on_it {
         let chain = chains.first()?;
         let in_grace = step.container(pod).filter(|_| step.id.name == StepName::Grace);
-        let of_grace = in_grace.and_then(|container| grace::explain(container, &walk, ""));
-        return Some(of_grace.map_or_else(|| Holdup::of_chain(chain), |it| of_a_grace(it, chain)));
+        let of_grace = in_grace.and_then(|container| of_a_grace(container, &walk, chain));
+        return Some(of_grace.unwrap_or_else(|| Holdup::of_chain(chain)));
     }
     // A shim or a daemon that merely idles is not what the step waits for.
     let tells = |chain: &&Chain| {
@@ -222,16 +238,27 @@ fn case<'a>(pod: &'a Pod, step: &StepSpan, now: Nanos, state: &'a PodState) -> C
     Case::new(pod, step, (now, state), Circumstances { now, stuck_after: 0, pressure: None })
 }
 
-fn of_a_grace(diagnosis: Diagnosis, walked: &Chain) -> Holdup {
+fn of_a_grace(container: &Container, walk: &Walk, walked: &Chain) -> Option<Holdup> {
+    let explained = |was_never_signalled: bool| {
+        let diagnosis = grace::explain(container, walk, "", |_| was_never_signalled)?;
+        Some(as_a_wait(diagnosis, walked))
+    };
+    let holdup = explained(false)?;
+    let other = explained(true).filter(|other| *other != holdup);
+    Some(Holdup { if_never_signalled: other.map(Box::new), ..holdup })
+}
+
+fn as_a_wait(diagnosis: Diagnosis, walked: &Chain) -> Holdup {
+    let is_a_guess = diagnosis.candidates.contains(&Cause::StopSignalNotForwarded);
     // What the first process does with its signal is known, whichever child it waits for.
-    let is_sure = walked.is_sure
+    let is_sure = (walked.is_sure && !is_a_guess)
         || diagnosis.basis == Basis::Proof
         || (diagnosis.cause == Cause::StopSignalUnhandled && diagnosis.chain.len() == 1);
     let Diagnosis { summary, cause, culprit, chain, .. } = diagnosis;
     // These two are causes only of a grace that runs out.
     let is_a_fault = !matches!(cause, Cause::ShutdownOverrun | Cause::CpuThrottled);
     let summary = without_pids(summary.trim_start_matches(": ").trim_end_matches('.'));
-    Holdup { summary, cause: is_a_fault.then_some(cause), culprit, chain }
+    Holdup { summary, cause: is_a_fault.then_some(cause), culprit, chain, ..Holdup::default() }
         .qualified(walked, is_sure)
 }
 

@@ -2,6 +2,7 @@
 
 use super::stop::REQUEST_LAG;
 use super::{Container, Pod};
+use crate::model::Pid;
 use crate::model::answer::Casualties;
 use crate::model::observation::Tally;
 
@@ -27,6 +28,12 @@ pub fn of(pod: &Pod) -> Casualties {
     sum.processes.truncate(MOST_LISTED);
     sum.more_processes = workers.saturating_sub(sum.processes.len() as u64);
     sum
+}
+
+/// Whether the probes saw this worker killed with no stop signal. That is known only once it has gone.
+pub fn was_never_signalled(container: &Container, worker: Pid) -> bool {
+    let tally = container.tally().filter(|tally| !began_late(container, tally));
+    tally.is_some_and(|tally| tally.first_workers.iter().any(|it| it.pid == worker))
 }
 
 /// Whether the counting began with a signal from the node that stopped nothing, such as a reload.

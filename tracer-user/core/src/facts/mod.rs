@@ -5,7 +5,7 @@
 
 mod activity;
 mod api;
-mod casualties;
+pub mod casualties;
 mod container;
 mod coverage;
 mod exit;

@@ -149,6 +149,7 @@ impl Totals {
         let total = self.steps.values().map(|step| step.time).fold(0, Nanos::saturating_add);
         let teardowns = self.outcomes.values().copied().fold(0, u64::saturating_add);
         let unfinished = self.outcomes.get(Outcome::Unfinished.name()).copied().unwrap_or(0);
+        let was_forced = self.outcomes.contains_key(Outcome::Forced.name());
         let used = self.grace_used.percentile(50).zip(self.grace_used.percentile(100));
         Profile {
             namespace: namespace.into(),
@@ -166,7 +167,7 @@ impl Totals {
                 used_max_ms,
             }),
             casualties: self.casualties.clone(),
-            saving: advice::saving(&steps, teardowns - unfinished),
+            saving: advice::saving(&steps, teardowns - unfinished, was_forced),
             steps,
             distributions: Some(Distributions {
                 durations_ms: self.durations.counts(),

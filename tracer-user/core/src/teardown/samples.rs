@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use crate::diagnose::holdup::Holdup;
+use crate::facts::Container;
 use crate::model::report::Wait;
 use crate::model::time::{MILLISECOND, Nanos, WallClock};
 
@@ -85,6 +86,7 @@ impl Samples {
         start: Nanos,
         end: Nanos,
         otherwise: Holdup,
+        container: Option<&Container>,
         clock: WallClock,
     ) -> Vec<Wait> {
         let own: Vec<&Stretch> =
@@ -109,7 +111,7 @@ impl Samples {
                 }
                 Reach::Onward | Reach::WholeStep => next.unwrap_or(end),
             };
-            give(&stretch.holdup, until);
+            give(stretch.holdup.in_hindsight(container), until);
         }
         give(&otherwise, end);
         waits.sort_by_key(|wait| Reverse(wait.duration()));
@@ -119,7 +121,7 @@ impl Samples {
 
 fn entry<'a>(waits: &'a mut Vec<Wait>, holdup: &Holdup) -> &'a mut Wait {
     let index = waits.iter().position(|wait| wait.summary == holdup.summary).unwrap_or_else(|| {
-        let Holdup { summary, cause, culprit, chain } = holdup.clone();
+        let Holdup { summary, cause, culprit, chain, .. } = holdup.clone();
         waits.push(Wait { summary, cause, culprit, chain, periods: Vec::new() });
         waits.len() - 1
     });
@@ -141,7 +143,7 @@ mod tests {
             all.add(0, at * MILLISECOND, holdup, reach);
         }
         let otherwise = Holdup { summary: "-".into(), ..Holdup::default() };
-        let waits = all.divide(0, end * MILLISECOND, otherwise, WallClock::default());
+        let waits = all.divide(0, end * MILLISECOND, otherwise, None, WallClock::default());
         waits.iter().map(|wait| (wait.summary.clone(), wait.duration() / MILLISECOND)).collect()
     }
 
@@ -177,7 +179,7 @@ mod tests {
                 samples.add(start, at.saturating_sub(random.u64(..SECOND)), holdup, reach);
             }
             let (end, clock) = (start + random.u64(..100 * SECOND), WallClock::default());
-            let waits = samples.divide(start, end, Holdup::default(), clock);
+            let waits = samples.divide(start, end, Holdup::default(), None, clock);
             let mut periods: Vec<_> = waits.into_iter().flat_map(|wait| wait.periods).collect();
             periods.sort();
             let mut cursor = start;

@@ -143,10 +143,9 @@ impl Sampling {
         }
         let otherwise = Holdup::from_events(pod, step)
             .unwrap_or_else(|| Holdup { summary: Wait::NOT_SAMPLED.into(), ..Holdup::default() });
-        match self.by_step.get(&step.id) {
-            Some(sampled) => sampled.samples.divide(start, end, otherwise, clock),
-            None => Samples::default().divide(start, end, otherwise, clock),
-        }
+        let none = Samples::default();
+        let samples = self.by_step.get(&step.id).map_or(&none, |sampled| &sampled.samples);
+        samples.divide(start, end, otherwise, step.container(pod), clock)
     }
 }
 

@@ -280,7 +280,7 @@ impl<'a> Walk<'a> {
         Some(Branch { wait, is_firm, stands_out: false, chain })
     }
 
-    fn stands_out(&self, wait: &Wait, holder: &Task) -> bool {
+    fn stands_out(&self, wait: &'a Wait, holder: &Task) -> bool {
         match (wait.kind, &holder.role) {
             // A shell's `wait` does not say for which child. One that the stop signal would have
             // ended at once is not shutting down, unless it was started for that.
@@ -290,9 +290,13 @@ impl<'a> Walk<'a> {
                 let signal = own.map_or(SIGTERM, |(_, container)| container.stop.signal_number());
                 self.is_new(holder) || holder.signals.effect_of(signal) == Effect::Handled
             }
-            // A server that forks for a request may keep the connection that its child serves.
+            // A server that forks for a request may keep the connection that its child serves. One
+            // that waits for that child alone is itself at work on the request.
             (WaitKind::Tcp | WaitKind::UnixSocket, _) => {
-                self.is_new(holder) && wait.holders.contains(&holder.parent)
+                let is_for_it =
+                    |its: &Wait| its.kind == WaitKind::Child && its.holders == [holder.pid];
+                let parent = self.holders(wait).find(|other| other.pid == holder.parent);
+                self.is_new(holder) && parent.is_some_and(|it| !it.waits.iter().any(is_for_it))
             }
             _ => false,
         }

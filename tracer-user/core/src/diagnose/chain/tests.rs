@@ -82,6 +82,17 @@ fn a_server_that_forks_for_the_request_is_passed_over_for_its_child() {
 }
 
 #[test]
+fn a_server_that_waits_for_its_child_is_a_link_though_both_have_the_connection() {
+    let helper = Task { parent: 2, started: STEP_BEGAN, ..task(3, Condition::Busy, vec![]) };
+    let diagnosis = diagnose(vec![
+        waiter(1, vec![wait(WaitKind::Tcp, Manner::Reading, &[2, 3])]),
+        waiter(2, vec![wait(WaitKind::Child, Manner::Reading, &[3])]),
+        helper,
+    ]);
+    assert_eq!(Vec::from_iter(diagnosis.chain.iter().map(|link| link.pid)), [1, 2, 3]);
+}
+
+#[test]
 fn a_connection_with_no_request_on_it_proves_nothing() {
     let tasks =
         vec![waiter(1, vec![watched(Demand::Nothing, 2)]), task(2, Condition::Stopped, vec![])];
