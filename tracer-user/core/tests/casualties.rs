@@ -67,7 +67,7 @@ fn each_pods_own_recording_has_its_casualties() {
 }
 
 #[test]
-fn casualties_change_nothing_else() {
+fn casualties_raise_no_alarm_and_change_no_outcome() {
     for recording in [WORKERS, RESETS] {
         let (settings, observations) = recorded(recording);
         let mut with = teardowns(settings, &observations);

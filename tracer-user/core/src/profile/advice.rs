@@ -9,8 +9,8 @@ use crate::model::time::Nanos;
 use crate::wire::profile::{Saving, StepTime};
 use crate::wire::{Milliseconds, Name, Wait};
 
-/// Samples that stand for this part of a step's unexplained time are taken to tell of that too.
-const TELLING_PART: Nanos = 4;
+/// A known wait gets the advice if the unexplained time of its step is at most this many times as long.
+const MOST_UNEXPLAINED: Nanos = 4;
 
 /// For the wait with the most time on the critical path, unless that is too little to be felt.
 /// `was_forced` says whether a grace of the workload has ever run out.
@@ -25,7 +25,8 @@ pub fn saving(steps: &[StepTime], teardowns: u64, was_forced: bool) -> Option<Sa
     }
     let (mut time, step, mut wait) = longest?;
     let explained = step.waits.iter().find(|it| it.cause.is_some() || !it.chain.is_empty());
-    if let Some(explained) = explained.filter(|it| it.duration_ms.nanos >= time / TELLING_PART) {
+    if let Some(explained) = explained.filter(|it| it.duration_ms.nanos >= time / MOST_UNEXPLAINED)
+    {
         (time, wait) = (explained.duration_ms.nanos, Some(explained));
     }
     let each = time.checked_div(teardowns).filter(|each| *each >= SLOW_AFTER)?;
