@@ -231,7 +231,18 @@ pub fn of_close_look(pod: &Pod, step: &StepSpan, at: Nanos, state: &PodState) ->
         });
     }
     let diagnosis = rules::first_match(&case(pod, step, at, state))?;
-    (diagnosis.basis == Basis::Proof).then(|| Holdup::of_finding(&diagnosis))
+    (diagnosis.basis == Basis::Proof).then(|| of_a_proof(&diagnosis))
+}
+
+/// The rules take a step to be overdue. In one that is not, a process that is at work is no fault.
+fn of_a_proof(diagnosis: &Diagnosis) -> Holdup {
+    let found = Holdup::of_finding(diagnosis);
+    match diagnosis.chain.last() {
+        Some(last) if last.state.as_deref() == Some("busy") => {
+            Holdup { summary: format!("{} is busy on a CPU", last.name), cause: None, ..found }
+        }
+        _ => found,
+    }
 }
 
 fn case<'a>(pod: &'a Pod, step: &StepSpan, now: Nanos, state: &'a PodState) -> Case<'a> {
@@ -271,4 +282,20 @@ fn without_pids(sentence: &str) -> String {
         text += after_digits.strip_prefix(')').unwrap_or(part);
     }
     text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_runtime_that_is_at_work_on_a_slow_call_is_no_unresponsive_shim() {
+        for (state, cause) in [("busy", None), ("stopped", Some(Cause::ShimUnresponsive))] {
+            let mut diagnosis = Diagnosis::new(Cause::ShimUnresponsive, String::new(), "")
+                .proven(Culprit::process("runsc", 7));
+            diagnosis.chain = vec![Link { state: Some(state.into()), ..Link::of("runsc", 7) }];
+            let holdup = of_a_proof(&diagnosis);
+            assert_eq!((holdup.cause, holdup.culprit), (cause, diagnosis.culprit));
+        }
+    }
 }
