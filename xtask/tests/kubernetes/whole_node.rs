@@ -1,18 +1,34 @@
 //! Tests that stop a daemon or need the whole guest, and so run alone. The name puts them last.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use serde_json::json;
 
-use crate::node::{alone, spec, unique};
+use crate::node::{Node, Pod, alone, spec, unique};
 use crate::{assert_finding, has_step, verdict};
+
+/// Debian's runsc fails one of its own assertions in some pods, with no tracer on the node too.
+/// Such a pod has crashed, so it is no case of a clean deletion, and another takes its place.
+fn gvisor_pod_that_lasted_until_its_deletion(node: &Node) -> Result<Pod<'_>> {
+    const PANIC_LOG: &str = "/run/runsc-panic.log";
+    for attempt in 1..=4 {
+        node.sh(&format!("rm -f {PANIC_LOG}"))?;
+        let spec = spec(json!({}), json!({"runtimeClassName": "gvisor"}));
+        let pod = node.run(&format!("gvisor-{attempt}"), spec)?;
+        pod.delete()?;
+        pod.teardown()?;
+        if !node.sh(&format!("cat {PANIC_LOG}"))?.contains("assertTaskGoroutine") {
+            return Ok(pod);
+        }
+        eprintln!("gVisor has panicked in {}", pod.name);
+    }
+    bail!("gVisor has panicked in every pod")
+}
 
 /// Alone, since gVisor under emulation takes both cores.
 #[test]
 fn a_gvisor_pod_is_clean() -> Result<()> {
     let (node, _turn) = alone()?;
-    let pod = node.run("gvisor", spec(json!({}), json!({"runtimeClassName": "gvisor"})))?;
-    pod.delete()?;
-    let teardown = pod.quiet_teardown()?;
+    let teardown = gvisor_pod_that_lasted_until_its_deletion(node)?.quiet_teardown()?;
     assert_eq!(
         (verdict(&teardown), &teardown["partial"]),
         ("clean by api-delete".into(), &false.into()),
