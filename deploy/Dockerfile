@@ -3,11 +3,12 @@
 FROM docker.io/library/rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .
-RUN cargo xtask dist
+ARG TARGETARCH
+RUN cargo xtask dist --platform=linux-$TARGETARCH
 
 FROM scratch
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
-COPY --from=build /src/LICENSE-* /src/tracer-ebpf/LICENSE-GPL /usr/share/doc/termtrace/
+COPY --from=build /src/LICENSE* /src/tracer-ebpf/LICENSE-GPL /usr/share/doc/termtrace/
 COPY --from=build /src/target/dist/termtrace /usr/local/bin/
 ENV PATH=/usr/local/bin
 ENTRYPOINT ["/usr/local/bin/termtrace"]

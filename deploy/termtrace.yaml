@@ -170,8 +170,13 @@ spec:
       # To see the runtime and the pods' processes, and through them the node's files.
       hostPID: true
       enableServiceLinks: false
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions:
+                  - {key: kubernetes.io/arch, operator: In, values: [amd64, arm64]}
       nodeSelector:
-        kubernetes.io/arch: amd64
         kubernetes.io/os: linux
       tolerations:
         - operator: Exists
@@ -182,7 +187,7 @@ spec:
           imagePullPolicy: IfNotPresent
           args:
             - agent
-            - --listen=0.0.0.0:9464
+            - --listen=:9464
             - --output=text
             - --stuck-after=10s
             - --sample-clean=1
@@ -274,8 +279,13 @@ spec:
     spec:
       serviceAccountName: "termtrace-watch"
       enableServiceLinks: false
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions:
+                  - {key: kubernetes.io/arch, operator: In, values: [amd64, arm64]}
       nodeSelector:
-        kubernetes.io/arch: amd64
         kubernetes.io/os: linux
       containers:
         # The alerts tell the watcher's target from an agent's by this name.
@@ -284,7 +294,7 @@ spec:
           imagePullPolicy: IfNotPresent
           args:
             - watch
-            - --listen=0.0.0.0:9465
+            - --listen=:9465
             - --output=text
             - --stuck-after=1m
             - --kind=virtualmachines.kubevirt.io

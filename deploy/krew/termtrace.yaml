@@ -1,4 +1,4 @@
-# `cargo xtask dist` fills this in as target/dist/krew.yaml.
+# `cargo xtask dist` adds the version and the platforms, and writes target/dist/krew.yaml.
 apiVersion: krew.googlecontainertools.github.com/v1alpha2
 kind: Plugin
 metadata:
@@ -11,10 +11,5 @@ spec:
     It asks the termtrace agent on the pod's node, or starts a one-off pod there.
   caveats: |
     A node with no agent needs the termtrace image: name it with --image or TERMTRACE_IMAGE.
+  # Unless `--base-url` has given the archives an address, install with --archive.
   platforms:
-    - selector:
-        matchLabels: {os: linux, arch: amd64}
-      # Install with --archive, or replace this with the address where you keep the file.
-      uri: "@ARCHIVE@"
-      sha256: "@SHA256@"
-      bin: kubectl-termtrace

@@ -76,9 +76,15 @@ pub enum Fact {
     IterUbuf,
     FilesTable,
     TableFiles,
+    BufferSock,
+    /// The places in `pt_regs` of a system call's number and arguments.
     RegsSyscall,
     RegsFirst,
     RegsSecond,
+    /// The places there of a kernel function's arguments.
+    CallFirst,
+    CallThird,
+    CallFourth,
     SysWrite,
     SysWritev,
     SysSendto,

@@ -5,4 +5,5 @@
 
 pub mod config;
 pub mod framer;
+pub mod hex;
 pub mod record;

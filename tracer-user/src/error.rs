@@ -14,8 +14,12 @@ use crate::files::Clash;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    #[cfg(target_os = "linux")]
     #[error(transparent)]
     Node(#[from] termtrace_node::Error),
+    #[cfg(not(target_os = "linux"))]
+    #[error(transparent)]
+    Node(#[from] crate::node::NeedsLinux),
     #[error(transparent)]
     Api(#[from] termtrace_cluster::Error),
     #[error(transparent)]
@@ -36,10 +40,11 @@ pub enum Error {
     RunbookUrl(#[from] BadUrl),
     #[error(transparent)]
     Clash(#[from] Clash),
-    #[error("cannot replay {}: {source}", path.display())]
-    Replay { path: PathBuf, source: ReadError },
-    #[error("cannot profile {}: {source}", path.display())]
-    Profile { path: PathBuf, source: ReadError },
+    /// `verb` is the command.
+    #[error("cannot {verb} {}: {source}", path.display())]
+    Read { verb: &'static str, path: PathBuf, source: ReadError },
+    #[error("cannot write the recording {}: {source}", path.display())]
+    Record { path: PathBuf, source: io::Error },
     #[error("the folder {} holds no recording, and its own folders are not searched", .0.display())]
     NoRecording(PathBuf),
     #[error("cannot listen on {address}: {source}")]
@@ -63,7 +68,7 @@ pub enum Error {
 
 impl Error {
     pub fn record(path: &Path, source: io::Error) -> Self {
-        Self::Node(termtrace_node::Error::Record { path: path.into(), source })
+        Self::Record { path: path.into(), source }
     }
 
     pub fn stacks(path: &Path, source: io::Error) -> Self {
@@ -73,14 +78,16 @@ impl Error {
     /// Whether the command may have shown something before it failed.
     pub fn leaves_results(&self) -> bool {
         match self {
-            Self::Replay { source, .. } | Self::Profile { source, .. } => {
+            Self::Read { source, .. } => {
                 matches!(source, ReadError::Damaged { .. } | ReadError::Later { .. })
             }
             Self::Output(_)
             | Self::Inconclusive
             | Self::NoAgent
             | Self::NoRecording(_)
-            | Self::Node(termtrace_node::Error::Record { .. }) => true,
+            | Self::Record { .. } => true,
+            #[cfg(target_os = "linux")]
+            Self::Node(termtrace_node::Error::Record { .. }) => true,
             _ => false,
         }
     }

@@ -3,14 +3,13 @@
 //! This package holds only the flags, in `cli`, and a file for each command that wires the crates
 //! together: `node` and `cluster` give observations to `core`, whose reports go to `export`.
 
-mod agent;
-mod api;
-mod check;
 mod cli;
 mod error;
 mod explain;
 mod files;
 mod logging;
+#[cfg_attr(not(target_os = "linux"), path = "no_node.rs")]
+mod node;
 mod output_file;
 mod outputs;
 mod page;
@@ -19,18 +18,17 @@ mod profile;
 mod read_ahead;
 mod replay;
 mod service;
-mod trace;
 mod watch;
 mod why;
 
 use std::io;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
-use termtrace_core::model::names::file_name;
 use termtrace_core::model::text::printable;
 use termtrace_export::console::Console;
-use termtrace_node::signals::StopSignals;
+use termtrace_local::signals::StopSignals;
 
 use cli::shared::Common;
 use cli::{Cli, Command, manual, runbook_url};
@@ -41,9 +39,7 @@ use page::with_page;
 const FAILURE: u8 = 2;
 
 fn main() -> ExitCode {
-    let program = std::env::args_os().next().unwrap_or_default();
-    let is_plugin = file_name(&program.to_string_lossy()).starts_with("kubectl-");
-    let result = if is_plugin { plugin::run(Parser::parse()) } else { run(Cli::parse()) };
+    let result = if is_plugin() { plugin::run(Parser::parse()) } else { run(Cli::parse()) };
     let (code, failure) = match result {
         Ok(code) => (code, None),
         // The reader, such as `head`, has all that it wants.
@@ -56,44 +52,45 @@ fn main() -> ExitCode {
     code
 }
 
+/// The one binary is the kubectl plugin when it has a plugin's name. Windows ignores a name's case.
+fn is_plugin() -> bool {
+    let program = PathBuf::from(std::env::args_os().next().unwrap_or_default());
+    let name = program.file_name().unwrap_or_default().to_string_lossy();
+    name.to_ascii_lowercase().starts_with("kubectl-")
+}
+
 fn run(cli: Cli) -> Result<ExitCode, Error> {
     let is_tracing = matches!(cli.command, Command::Agent(_) | Command::Trace { .. });
     if is_tracing {
-        termtrace_node::kernel::share_one_heap();
+        node::share_one_heap();
     }
     let must_not_block = is_tracing || matches!(cli.command, Command::Watch(_));
     let console = start(&cli.common, must_not_block)?;
     match cli.command {
-        Command::Trace { args, html } => {
-            Files::written(&html, args.record.as_deref()).reading_kubeconfig(&args.api).check()?;
-            let title = format!("Teardowns on {}", termtrace_node::name());
-            with_page(console, html, &title, |console| block_on(trace::run(args, console)))
-        }
+        Command::Trace { args, html } => node::trace(args, html, console),
         Command::Why { args, html } => {
             let files = Files::written(&html, args.record.as_deref());
             files.reading_kubeconfig(&args.api).reading_state(&args.state_dir).check()?;
-            with_page(console, html, why::TITLE, |console| block_on(why::run(args, console)))
+            with_page(console, html, why::TITLE, |console| node::why(args, console))
         }
         Command::Replay { args, html } => {
             Files::written(&html, None).reading_recording(&args.file).check()?;
             with_page(console, html, replay::TITLE, |console| replay::run(args, console))
         }
         Command::Profile(args) => profile::run(args, console),
-        Command::Agent(args) => block_on(agent::run(args, console)),
+        Command::Agent(args) => node::agent(args, console),
         Command::Watch(args) => block_on(watch::run(args, console)),
-        Command::Check(args) => block_on(check::run(args, console)),
+        Command::Check(args) => node::check(args, console),
         Command::Explain(args) => explain::run(args, console),
         Command::Completions { shell } => manual::completions(shell),
         Command::Man => manual::page(),
         Command::Idle => block_on(async {
-            StopSignals::new()?.arrived().await;
+            StopSignals::new().map_err(Error::System)?.arrived().await;
             Ok(ExitCode::SUCCESS)
         }),
-        Command::RuntimeVersion { pid, program } => {
-            Err(Error::System(termtrace_node::exec_for_version(pid, &program)))
-        }
+        Command::RuntimeVersion { pid, program } => Err(node::exec_for_version(pid, &program)),
         Command::Journal { pid, program, arguments } => {
-            Err(Error::System(termtrace_node::exec_journalctl(pid, &program, &arguments)))
+            Err(node::exec_journalctl(pid, &program, &arguments))
         }
     }
 }
@@ -102,7 +99,13 @@ fn run(cli: Cli) -> Result<ExitCode, Error> {
 fn start(flags: &Common, must_not_block: bool) -> Result<Console, Error> {
     logging::start(flags.verbose, must_not_block).map_err(Error::System)?;
     let runbook = runbook_url::parse(flags.runbook_url.as_deref().unwrap_or_default())?;
-    Ok(Console::new(flags.output.into(), runbook))
+    let console = Console::new(flags.output.into(), runbook);
+    // A console there prints colour codes as text until it is asked not to, and an old one refuses.
+    #[cfg(windows)]
+    if anstyle_query::windows::enable_ansi_colors() != Some(true) {
+        return Ok(console.without_colour());
+    }
+    Ok(console)
 }
 
 fn block_on<T>(command: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {

@@ -2,7 +2,6 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 /// It is opened first, so that a bad path does not cost a long run, and emptied only at the end.
@@ -14,11 +13,9 @@ pub struct OutputFile {
 }
 
 impl OutputFile {
-    /// Readable by its owner alone, as it names the node's pods and processes.
     pub fn open(path: &Path) -> io::Result<Self> {
         let unused = (!path.exists()).then(|| path.to_owned());
-        let file =
-            File::options().write(true).create(true).truncate(false).mode(0o600).open(path)?;
+        let file = termtrace_local::private_file().truncate(false).open(path)?;
         Ok(Self { file, unused })
     }
 

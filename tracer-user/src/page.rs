@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use termtrace_export::console::Console;
 use termtrace_export::spool::{Spool, Unbroken};
-use termtrace_node::signals::StopSignals;
+use termtrace_local::signals::StopSignals;
 
 use crate::cli::shared::Html;
 use crate::output_file::OutputFile;
@@ -60,6 +60,10 @@ fn write(
     for piece in page.chunks(PIECE) {
         spool.put(piece.into());
     }
-    block_on(async { outputs::finish(&spool, &mut StopSignals::new()?).await.map_err(&failed) })?;
+    block_on(async {
+        outputs::finish(&spool, &mut StopSignals::new().map_err(Error::System)?)
+            .await
+            .map_err(&failed)
+    })?;
     Unbroken::check(&spool).map_err(failed)
 }

@@ -8,7 +8,7 @@ use termtrace_cluster::Access;
 use termtrace_cluster::plugin::{self, Sessions};
 use termtrace_core::model::inquiry::Question;
 use termtrace_export::console::{Console, Format};
-use termtrace_node::signals::StopSignals;
+use termtrace_local::signals::StopSignals;
 
 use crate::cli::plugin::{Cli, Command, OneOff, Profile, Trace, Why};
 use crate::cli::shared;
@@ -52,7 +52,7 @@ pub fn run(cli: Cli) -> Result<ExitCode, Error> {
 
 async fn connect(access: &Access, one_off: OneOff) -> Result<Sessions, Error> {
     let cluster = access.connect().await?;
-    let mut signals = StopSignals::new()?;
+    let mut signals = StopSignals::new().map_err(Error::System)?;
     Ok(Sessions::new(cluster, one_off.into(), async move { signals.arrived().await }))
 }
 

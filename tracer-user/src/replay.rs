@@ -13,7 +13,7 @@ use termtrace_core::teardown::{Engine, Output};
 use termtrace_core::wire::recording::{ReadError, Reader, RunSettings};
 use termtrace_export::console::Console;
 use termtrace_export::outlets::Outlets;
-use termtrace_node::store::create_recording;
+use termtrace_local::recordings;
 
 use crate::Error;
 use crate::cli::commands;
@@ -27,7 +27,7 @@ pub fn run(args: commands::Replay, console: Console) -> Result<ExitCode, Error> 
     }
     match File::open(&args.file) {
         Ok(file) => show(&args.file, file, None, console),
-        Err(error) => Err(Error::Replay { path: args.file, source: error.into() }),
+        Err(error) => Err(Error::Read { verb: "replay", path: args.file, source: error.into() }),
     }
 }
 
@@ -38,11 +38,11 @@ pub fn show(
     copy: Option<&Path>,
     console: Console,
 ) -> Result<ExitCode, Error> {
-    let failed = |source| Error::Replay { path: name.into(), source };
+    let failed = |source| Error::Read { verb: "replay", path: name.into(), source };
     let reader = Reader::new(input).map_err(failed)?;
     let not_copied = |source| Error::record(copy.unwrap_or(name), source);
     let mut copy = copy
-        .map(|path| create_recording(path, &reader.settings))
+        .map(|path| recordings::create(path, &reader.settings))
         .transpose()
         .map_err(not_copied)?;
     let later = |line| format!("the recording at line {line} of {}", name.display());

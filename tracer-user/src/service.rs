@@ -1,16 +1,16 @@
 //! What `agent` and `watch` share, as they run for good: their routes, and outputs that never block.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::time::Duration;
 
+use socket2::{Domain, Socket, Type};
 use termtrace_core::model::health::Trouble;
 use termtrace_export::console::Console;
 use termtrace_export::outlets::Outlets;
 use termtrace_export::serve::Routes;
 use termtrace_export::spool::Spool;
-use tokio::net::TcpListener;
 
 use crate::{Error, logging};
 
@@ -32,13 +32,8 @@ impl Service {
     }
 
     /// `output` is from [`Self::spool`].
-    pub async fn start(
-        listen: SocketAddr,
-        routes: Arc<Routes>,
-        output: Spool,
-    ) -> Result<Self, Error> {
-        let bound = TcpListener::bind(listen).await.and_then(TcpListener::into_std);
-        let listener = bound.map_err(|source| Error::Listen { address: listen, source })?;
+    pub fn start(listen: SocketAddr, routes: Arc<Routes>, output: Spool) -> Result<Self, Error> {
+        let listener = bind(listen).map_err(|source| Error::Listen { address: listen, source })?;
         let address = listener.local_addr().unwrap_or(listen);
         Arc::clone(&routes).serve(listener).map_err(Error::System)?;
         Ok(Self { address, routes, output })
@@ -55,6 +50,7 @@ impl Service {
     }
 
     /// Why the results are not being written, once [`Trouble::Output`] says so.
+    #[cfg(target_os = "linux")]
     pub fn output_error(&self) -> Error {
         Error::Output(self.output.result().err().unwrap_or(io::Error::other("nothing reads them")))
     }
@@ -74,4 +70,23 @@ impl Service {
             log::warn!("{unwritten} results did not reach standard output");
         }
     }
+}
+
+/// `[::]` takes IPv4 too, whatever the system's default is, and IPv4 alone where there is no IPv6.
+fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    const BACKLOG: i32 = 128;
+    let is_every_address = address.ip() == Ipv6Addr::UNSPECIFIED;
+    let socket = match Socket::new(Domain::for_address(address), Type::STREAM, None) {
+        Err(_) if is_every_address => return bind((Ipv4Addr::UNSPECIFIED, address.port()).into()),
+        socket => socket?,
+    };
+    if is_every_address {
+        socket.set_only_v6(false)?;
+    }
+    // It lets a new agent take the port at once. On Windows it would let any process share it.
+    socket.set_reuse_address(cfg!(unix))?;
+    socket.set_nonblocking(true)?;
+    socket.bind(&address.into())?;
+    socket.listen(BACKLOG)?;
+    Ok(socket.into())
 }

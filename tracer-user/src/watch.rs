@@ -11,17 +11,17 @@ use termtrace_core::wire::recording::RunSettings;
 use termtrace_core::wire::{Line, Ready};
 use termtrace_export::console::Console;
 use termtrace_export::outlets::Outlets;
-use termtrace_node::signals::StopSignals;
+use termtrace_local::signals::StopSignals;
 
-use crate::Error;
 use crate::cli::commands;
 use crate::service::Service;
+use crate::{Error, node};
 
 pub async fn run(args: commands::Watch, console: Console) -> Result<ExitCode, Error> {
-    let mut stop_signals = StopSignals::new()?;
+    let mut stop_signals = StopSignals::new().map_err(Error::System)?;
     let (console, output) = Service::spool(console)?;
     let mut outlets = Outlets::new(&RunSettings::default(), console.clone())?.for_watcher();
-    let service = Service::start(args.listen, outlets.routes(""), output).await?;
+    let service = Service::start(args.listen, outlets.routes(""), output)?;
     let access = Access::from(args.api);
     let cluster = tokio::select! {
         cluster = access.connect() => cluster?,
@@ -83,6 +83,6 @@ fn health(status: Status, service: &Service, outlets: &Outlets) -> Health {
         troubles,
         api_connected: status.is_connected,
         unwatched_kinds: status.unwatched_kinds,
-        ..termtrace_node::own_usage()
+        ..node::own_usage()
     }
 }

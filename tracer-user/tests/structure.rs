@@ -28,12 +28,14 @@ fn each_crate_needs_only_what_its_job_allows() {
         ("termtrace-core", "serde", &["tokio", "clap", "libc", "rustix", "aya", "kube"][..]),
         ("termtrace-export", "termtrace-core", &["clap", "aya", "kube"]),
         ("termtrace-cluster", "termtrace-core", &["clap", "aya"]),
-        ("termtrace-node", "termtrace-core", &["clap", "kube", "hyper"]),
+        ("termtrace-local", "termtrace-core", &["clap", "aya", "kube", "hyper", "rustix"]),
+        ("termtrace-node", "termtrace-local", &["clap", "kube", "hyper"]),
     ] {
         let all = dependencies(package);
         assert!(all.contains(needed), "{package}: {all:?}");
         for name in &all {
-            let is_a_sibling = name.starts_with("termtrace") && name != "termtrace-core";
+            let is_a_sibling =
+                name.starts_with("termtrace") && name != "termtrace-core" && name != needed;
             assert!(!is_a_sibling && !forbidden.contains(&name.as_str()), "{package} needs {name}");
         }
     }

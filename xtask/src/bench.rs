@@ -56,7 +56,7 @@ pub fn run(args: Args) -> Result<()> {
     let baseline = args.baseline.map(resolve).transpose()?;
     build_binaries()?;
     let binary = std::env::var_os("TERMTRACE_BINARY")
-        .map_or_else(|| anyhow::Ok(xtask::dist::build()?.binary), |path| Ok(path.into()))?;
+        .map_or_else(|| anyhow::Ok(xtask::dist::build(&[])?.binary), |path| Ok(path.into()))?;
     let mut measure = Command::new(executable("--bench", "measure")?);
     // Last, since the other builds replace it. Unoptimised, it would hide what an observer adds.
     let optimised = [

@@ -5,7 +5,7 @@ use std::process::Command;
 use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
-use xtask::tools::{self, apt_install, cached, conda};
+use xtask::tools::{self, apt_install, cached};
 
 use crate::{announce, cargo, show, workspace};
 
@@ -24,7 +24,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let library = standard_library()?;
+    let library = tools::rust_source()?;
     apt_install(&[&format!("llvm-{LLVM}-dev")])?;
     let llvm = PathBuf::from(format!("/usr/lib/llvm-{LLVM}/bin"));
     let linker = linker(&llvm)?;
@@ -124,23 +124,6 @@ fn rustflags(library: &Path) -> Result<Vec<String>> {
         .into_iter()
         .chain(remaps)
         .collect())
-}
-
-fn standard_library() -> Result<PathBuf> {
-    const LIBRARY: &str = "lib/rustlib/src/rust/library";
-    let rustc = |flag| anyhow::Ok(tools::run(Command::new("rustc").arg(flag))?.trim().to_owned());
-    let own = Path::new(&rustc("--print=sysroot")?).join(LIBRARY);
-    if own.exists() {
-        return Ok(own);
-    }
-    if tools::which("micromamba").is_err() {
-        announce("Adding rust-src with rustup");
-        tools::run(Command::new("rustup").args(["component", "add", "rust-src"]))?;
-        return Ok(own);
-    }
-    let version = rustc("--version")?;
-    Ok(conda(&format!("rust-src={}", version.split(' ').nth(1).context("no version")?), false)?
-        .join(LIBRARY))
 }
 
 fn linker(llvm: &Path) -> Result<PathBuf> {

@@ -11,11 +11,12 @@ mod record;
 mod skips;
 mod test;
 
-use std::path::Path;
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use clap::Parser;
+use xtask::dist::workspace;
+use xtask::tools::{cargo, show};
 
 #[derive(Parser)]
 #[command(
@@ -35,7 +36,7 @@ enum Task {
     Bench(bench::Args),
     /// Compile the probes to tracer-user/probes.o, setting up the tools for that
     BuildEbpf(ebpf::Args),
-    /// Build the static binary, the tarballs, the image and the chart, in target/dist
+    /// Build the static binaries, the tarballs, the image and the chart, in target/dist
     Dist(dist_task::Args),
 }
 
@@ -56,33 +57,6 @@ fn main() -> ExitCode {
         },
         |()| ExitCode::SUCCESS,
     )
-}
-
-fn workspace() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is in the workspace")
-}
-
-/// `cargo` in the workspace.
-fn cargo(args: &[&str]) -> Command {
-    let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
-    cargo.current_dir(workspace()).args(args);
-    // Build scripts watch the variables that `cargo run` sets, and would all run again.
-    for (name, _) in std::env::vars_os().filter(|(name, _)| {
-        name.to_str().is_some_and(|name| {
-            name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")
-        })
-    }) {
-        cargo.env_remove(name);
-    }
-    cargo
-}
-
-/// Runs a command with its output on the terminal.
-fn show(command: &mut Command) -> Result<()> {
-    let program = command.get_program().display().to_string();
-    let status = command.status().with_context(|| format!("starting {program}"))?;
-    ensure!(status.success(), "{program} ended with {status}");
-    Ok(())
 }
 
 fn announce(step: &str) {

@@ -5,9 +5,9 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
-use xtask::dist::chart;
+use xtask::dist::{Platform, chart, toolchain};
 use xtask::guest::{self, Cgroups, Guest, Kernel};
-use xtask::lab::{Containerd, Runtime};
+use xtask::lab::{Containerd, Runtime, crio};
 use xtask::tools::{self, apt_install, as_root, is_root};
 use xtask::tracer::json_lines;
 use xtask::{backends, keep};
@@ -23,7 +23,7 @@ struct Plan {
 }
 
 /// Debian's 6.12 and later lack some v1 controllers, so the older kernels have those layouts.
-const GUESTS: [Plan; 4] = [
+const GUESTS: [Plan; 6] = [
     Plan {
         guest: Guest { kernel: Kernel::V5_10, cgroups: Cgroups::Hybrid },
         always: &["hooks::"],
@@ -36,15 +36,33 @@ const GUESTS: [Plan; 4] = [
     },
     Plan {
         guest: Guest { kernel: Kernel::V6_12, cgroups: Cgroups::V2 },
-        always: &["hooks::", "crio::clean_and_forced_teardowns", "crio::failing_kill"],
-        with_all: &["with_runc::", "crio::"],
+        always: &[],
+        with_all: &["hooks::", "with_runc::", "crio::"],
     },
     Plan {
         guest: Guest { kernel: Kernel::V7_2, cgroups: Cgroups::V2 },
         always: &["hooks::", "v2::"],
         with_all: &["with_crun::", "waits::"],
     },
+    Plan {
+        guest: Guest { kernel: Kernel::V6_1Arm64, cgroups: Cgroups::V2 },
+        always: &[],
+        with_all: &[
+            "hooks::",
+            "with_runc::clean_and_forced",
+            "with_runc::stopped_shim",
+            "chains::",
+        ],
+    },
+    Plan {
+        guest: Guest { kernel: Kernel::V6_12Arm64, cgroups: Cgroups::V2 },
+        always: &[],
+        with_all: &["hooks::every_hook"],
+    },
 ];
+
+/// Those that can be linked here.
+const OTHER_PLATFORMS: [Platform; 2] = [Platform::LinuxArm64, Platform::WindowsAmd64];
 
 /// The live tests that render the chart, if only for its list of capabilities.
 const NEED_HELM: [&str; 4] = [
@@ -70,10 +88,14 @@ enum Suite {
 pub struct Selection {
     /// Only this suite
     suite: Option<Suite>,
-    /// Only tests whose name contains this; for guests, only this kernel, such as 6.1
+    /// Only tests whose name contains this; for guests, only this kernel, such as 6.1 or 6.1-arm64
     filter: Option<String>,
     /// For that kernel's guest, the tests to run in place of its usual ones
     guest_tests: Vec<String>,
+    /// Run the live tests of CRI-O against this binary, in place of the stand-in. pinns must be
+    /// beside it, and conmonrs may be
+    #[arg(long, value_name = "FILE")]
+    crio: Option<PathBuf>,
 }
 
 impl Selection {
@@ -90,7 +112,7 @@ impl Selection {
 pub struct Args {
     #[command(flatten)]
     tests: Selection,
-    /// The whole matrix: the core scenarios on every runtime, hook and cgroup layout too
+    /// The whole matrix: every runtime, hook, cgroup layout, architecture and operating system too
     #[arg(long)]
     all: bool,
     /// Fail if a test cannot run for want of micromamba, and do not skip it
@@ -132,7 +154,7 @@ impl Run<'_> {
         if self.tests.has(Suite::Live) || self.tests.has(Suite::Kubernetes) {
             announce("Building the packages");
             xtask::dist::prepare()?;
-            xtask::dist::build()?;
+            xtask::dist::build(if self.has_other_platforms() { &OTHER_PLATFORMS } else { &[] })?;
         }
         if self.tests.has(Suite::Live) {
             self.live()?;
@@ -146,9 +168,17 @@ impl Run<'_> {
         Ok(())
     }
 
+    /// Each takes minutes to compile, so a filter gets them only if it names their tests.
+    fn has_other_platforms(&self) -> bool {
+        let is_wanted =
+            self.tests.filter.as_ref().map_or(self.all, |it| it.starts_with("platforms"));
+        is_wanted && self.tests.has(Suite::Live)
+    }
+
     fn live(&mut self) -> Result<()> {
-        let mut tests =
-            self.command("live", &["runtimes::", "chains::hundred::", "profile::large::"])?;
+        let only_with_all = ["runtimes::", "chains::hundred::", "profile::large::", "crio::slow::"];
+        let mut tests = self.command("live", &only_with_all)?;
+        self.supply_crio(&mut tests)?;
         xtask::lab::prepare()?;
         for containerd in Containerd::ALL {
             containerd.prepare()?;
@@ -166,6 +196,13 @@ impl Run<'_> {
         backends::traceql::prepare()?;
         // They are fetched here, so that the tests need not do it as root.
         self.need(&mut tests, "helm", chart::helm(), &NEED_HELM)?;
+        self.need(&mut tests, "actionlint", xtask::dist::actionlint(), &["dist::the_release_"])?;
+        if self.has_other_platforms() {
+            apt_install(&["qemu-user-static", "wine", "wine64"])?;
+            self.need(&mut tests, "Zig", toolchain::zig(), &["platforms::the_code_"])?;
+        } else {
+            tests.arg("--skip=platforms::");
+        }
         self.need(&mut tests, "otel-tui", xtask::otel_tui::prepare(), &["otlp::otel_tui_"])?;
         self.need(
             &mut tests,
@@ -178,6 +215,7 @@ impl Run<'_> {
                 "dist::chart::rights::",
                 "kubeconfigs::",
                 "late::what_the_api_",
+                "platforms::windows::why_",
                 "targets::through_the_api_",
             ],
         )?;
@@ -194,6 +232,31 @@ impl Run<'_> {
             "Live tests, as root: they make namespaces and load probes"
         });
         show(&mut as_root(tests))
+    }
+
+    /// No package has CRI-O, so its own tests are no part of a run that has not been given one.
+    fn supply_crio(&self, tests: &mut Command) -> Result<()> {
+        let Some(path) = &self.tests.crio else {
+            eprintln!(
+                "note: CRI-O is a stand-in, and crio::real::* is left out; --crio supplies the real one"
+            );
+            tests.arg("--skip=crio::real::");
+            return Ok(());
+        };
+        let path = path.canonicalize().with_context(|| format!("finding {}", path.display()))?;
+        anyhow::ensure!(
+            path.with_file_name("pinns").exists(),
+            "there is no pinns beside {}",
+            path.display()
+        );
+        if !path.with_file_name("conmonrs").exists() {
+            eprintln!(
+                "warning: SKIPPED crio::real::conmon_rs::*: there is no conmonrs beside CRI-O"
+            );
+            tests.arg("--skip=crio::real::conmon_rs::");
+        }
+        tests.env(crio::VARIABLE, path);
+        Ok(())
     }
 
     fn kubernetes(&mut self) -> Result<()> {
@@ -219,7 +282,9 @@ impl Run<'_> {
             tests.args(only_with_all.iter().map(|module| format!("--skip={module}")));
         }
         if let Some(folder) = self.keep {
-            tests.env(keep::VARIABLE, folder.join(suite));
+            // The real CRI-O's recordings must not replace the stand-in's, whose tests have the same names.
+            let name = if self.tests.crio.is_some() { "real-crio" } else { suite };
+            tests.env(keep::VARIABLE, folder.join(name));
         }
         Ok(tests)
     }
@@ -252,7 +317,10 @@ fn run_guests(args: &Selection, all: bool, keep: Option<&Path>) -> Result<()> {
     let mut failures = Vec::new();
     for Plan { guest, always, with_all } in chosen {
         let names = match args.guest_tests.as_slice() {
-            [] if all => [*always, *with_all].concat(),
+            [] if all || (always.is_empty() && args.filter.is_some()) => {
+                [*always, *with_all].concat()
+            }
+            [] if always.is_empty() => continue,
             [] => always.to_vec(),
             names => names.iter().map(String::as_str).collect(),
         };

@@ -117,6 +117,11 @@ impl Tracer {
         self.about("teardown", &pod.uid)
     }
 
+    /// As far as it has been written.
+    pub fn recording(&self) -> Result<String> {
+        Ok(std::fs::read_to_string(self.folder.path().join("recording"))?)
+    }
+
     pub fn signal(&self, signal: Signal) -> Result<()> {
         // Outside a lab there is no nsenter in between.
         match lab::host_pid(&self.child) {

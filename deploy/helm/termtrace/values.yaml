@@ -10,8 +10,8 @@ imagePullSecrets: []
 
 # The flags of `termtrace agent`.
 agent:
-  # Where /metrics and the kubelet's probes are served. On an IPv6 cluster, use "[::]".
-  address: 0.0.0.0
+  # Where /metrics and the kubelet's probes are served. Empty means every address, IPv4 and IPv6.
+  address: ""
   port: 9464
   # A step is stuck when it is this far past its deadline.
   stuckAfter: 10s
@@ -58,7 +58,6 @@ watch:
   priorityClassName: ""
   nodeSelector:
     kubernetes.io/os: linux
-    kubernetes.io/arch: amd64
   affinity: {}
   podLabels: {}
   podAnnotations: {}
@@ -108,6 +107,9 @@ seLinuxOptions: {type: spc_t}
 seccompProfile: {type: RuntimeDefault}
 # With the node's network the agent starts even if CNI is broken, but it takes a port of the node.
 hostNetwork: false
+# On OpenShift the agent gets a SecurityContextConstraints of its own, and the watcher the user that
+# its namespace assigns. `auto` asks the cluster; true and false say so.
+openShift: auto
 
 # These cover the watcher too; see watch.serviceAccountName.
 rbac:
@@ -132,7 +134,7 @@ tolerations:
 priorityClassName: ""
 nodeSelector:
   kubernetes.io/os: linux
-  kubernetes.io/arch: amd64
+# Empty means the two architectures that the image has.
 affinity: {}
 podLabels: {}
 podAnnotations: {}

@@ -4,6 +4,7 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::LruHashMap;
 use tracer_ebpf::config::{Fact, Loss, role};
 use tracer_ebpf::framer::{Framer, HEAD, HeadBuffer, MOST_RELEASED, Place, Wire};
+use tracer_ebpf::hex::are_hex_digits;
 use tracer_ebpf::record::{Piece, kind};
 
 use crate::kernel::{copy_prefix, copy_user, fact, field, opaque, read, read_user};
@@ -57,16 +58,20 @@ impl End {
     }
 }
 
-/// A shim listens on `…/s/<64 hex digits>`, and containerd takes events on `….ttrpc`.
+/// A shim listens on `FOLDER/<64 hex digits>`, and containerd takes events on `….ttrpc`. The folder
+/// is usually named `s`, but from containerd 2.3 it can be any.
 #[inline(always)]
 fn is_ttrpc_address(address: u64) -> bool {
     const FAMILY_AND_NUL: u64 = 3;
-    const SHIM_SUFFIX: u64 = 3 + 64;
+    const DIGITS: u64 = 64;
     let len = u64::from(field::<u32>(address, Fact::AddressLength));
     let nul = address + fact(Fact::AddressName) + len - 1;
-    read::<u64>(nul - 7) >> 8 == u64::from_le_bytes(*b".ttrpc\0\0")
-        || (len >= FAMILY_AND_NUL + SHIM_SUFFIX
-            && read::<u32>(nul - SHIM_SUFFIX) << 8 == u32::from_le_bytes(*b"\0/s/"))
+    let end: u64 = read(nul - 8);
+    end >> 16 == u64::from_le_bytes(*b".ttrpc\0\0")
+        || (len > FAMILY_AND_NUL + DIGITS
+            && are_hex_digits(end)
+            && read::<u8>(nul - DIGITS - 1) == b'/'
+            && are_hex_digits(read(nul - DIGITS)))
 }
 
 /// The bytes of one send, in the sender's memory.

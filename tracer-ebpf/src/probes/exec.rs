@@ -27,19 +27,25 @@ pub fn sched_process_exec(ctx: RawTracePointContext) -> u32 {
     let parent_pid = parent.pid();
     let parent_role = role_of(parent_pid);
     let of_runtime = parent_role == role::DAEMON || parent_role == role::SHIM;
+    let name = u128::from_ne_bytes(bpf_get_current_comm().unwrap_or_default());
+    // MicroK8s builds it into kubelite.
+    let is_kubelet = name == const { comm(b"kubelet") } || name == const { comm(b"kubelite") };
     if of_runtime && !task.runs_beside(parent) {
         // A workload: nothing of it is read. User space adds the first processes that share a
         // pid namespace, which look like an exec from here.
         if parent_role == role::SHIM && task.is_namespace_init() {
             watch(pid, role::INIT);
         }
+        // Talos runs the kubelet in a container. User space tells that from a pod's namesake.
+        if is_kubelet && within_budget() {
+            emit(kind::DAEMON_HINT, pid, |_: &mut Header| Then::Queue);
+        }
         return 0;
     }
 
-    let name = u128::from_ne_bytes(bpf_get_current_comm().unwrap_or_default());
     let trusted = || of_runtime || (bpf_get_current_uid_gid() as u32 == 0 && task.is_on_node());
     let is_daemon = name == const { comm(b"containerd") } || name == const { comm(b"crio") };
-    if is_daemon || name == const { comm(b"kubelet") } {
+    if is_daemon || is_kubelet {
         let is_trusted = trusted();
         if is_daemon && is_trusted {
             watch(pid, role::DAEMON);
@@ -50,7 +56,9 @@ pub fn sched_process_exec(ctx: RawTracePointContext) -> u32 {
         }
         return 0;
     }
-    let is_shim = name == const { comm(b"containerd-shim") } || name == const { comm(b"conmon") };
+    let is_shim = name == const { comm(b"containerd-shim") }
+        || name == const { comm(b"conmon") }
+        || name == const { comm(b"conmonrs") };
     if !((is_shim || of_runtime || name == const { comm(b"umount") }) && trusted()) {
         return 0;
     }

@@ -1,7 +1,8 @@
 //! termtrace's probes. `cargo xtask build-ebpf` compiles them to `tracer-user/probes.o`.
 //!
-//! All are raw or BTF tracepoints or fexit programs: none needs tracefs, and none depends on the
-//! layout of a formatted record, which differs between kernels.
+//! All are raw or BTF tracepoints, fexit programs or kprobes: none needs tracefs, and none depends
+//! on the layout of a formatted record, which differs between kernels. Registers too are read at
+//! offsets that the loader gives, so the one object serves both architectures.
 //!
 //! A function that is not inlined is exported, and takes only numbers. The verifier checks such a
 //! function once, and any other on each path to each call, which Linux 5.10 does not finish in

@@ -1,11 +1,11 @@
-//! The three hooks on the send side of a unix socket, cheapest first. The loader attaches one.
-//! All fire after the send, when it is known how many bytes went.
+//! The four hooks on the send side of a unix socket, cheapest first. The loader attaches one.
+//! Each fires only once it is known how many bytes go, since a full socket takes a part or none.
 
 use aya_ebpf::helpers::generated::{
     bpf_get_current_task_btf, bpf_skc_to_unix_sock, bpf_task_pt_regs,
 };
-use aya_ebpf::macros::{btf_tracepoint, fexit, raw_tracepoint};
-use aya_ebpf::programs::{BtfTracePointContext, FExitContext, RawTracePointContext};
+use aya_ebpf::macros::{btf_tracepoint, fexit, kprobe, raw_tracepoint};
+use aya_ebpf::programs::{BtfTracePointContext, FExitContext, ProbeContext, RawTracePointContext};
 use tracer_ebpf::config::{Fact, role};
 
 use crate::capture::{End, IOVEC, Sent, capture};
@@ -22,7 +22,8 @@ pub fn unix_stream_sendmsg(ctx: FExitContext) -> u32 {
     let len = ctx.arg::<u64>(3) as i32;
     if len > 0
         && let Some(end) = End::of(field(ctx.arg(0), Fact::SocketSock))
-        && let Some(sent) = rewind(ctx.arg::<u64>(1) + fact(Fact::MessageIter), len as u32)
+        && let Some(sent) =
+            locate(ctx.arg::<u64>(1) + fact(Fact::MessageIter), len as u32, len as u32)
     {
         capture(&end, &sent);
     }
@@ -73,6 +74,23 @@ fn capture_from_syscall(end: &End, len: u32) {
     }
 }
 
+/// `unix_stream_sendmsg` calls this for each buffer that the socket has found room for. A probe on
+/// that function's own return would miss sends without a trace whenever a few senders are blocked,
+/// as the kernel keeps only so many return addresses.
+#[kprobe]
+pub fn skb_copy_datagram_from_iter(ctx: ProbeContext) -> u32 {
+    let registers = ctx.regs as u64;
+    let sock = field(field(registers, Fact::CallFirst), Fact::BufferSock);
+    if field::<u16>(sock, Fact::SockFamily) == AF_UNIX
+        && let Some(end) = End::of(sock)
+        && let len @ 1.. = field::<u32>(registers, Fact::CallFourth)
+        && let Some(sent) = locate(field(registers, Fact::CallThird), 0, len)
+    {
+        capture(&end, &sent);
+    }
+    0
+}
+
 #[raw_tracepoint(tracepoint = "sys_exit")]
 pub fn sys_exit(ctx: RawTracePointContext) -> u32 {
     let (registers, len) = (ctx.arg(0), ctx.arg::<u64>(1) as i64);
@@ -87,20 +105,20 @@ pub fn sys_exit(ctx: RawTracePointContext) -> u32 {
     0
 }
 
-/// The send has moved the iterator past the bytes, so this walks back to where they began.
+/// Finds the `len` bytes of a send, given that the iterator has moved past `passed` of them.
 #[inline(always)]
-fn rewind(iter: u64, len: u32) -> Option<Sent> {
+fn locate(iter: u64, passed: u32, len: u32) -> Option<Sent> {
     let kind = u64::from(field::<u8>(iter, Fact::IterType)) & fact(Fact::IterTypeMask);
     let mut buffer: u64 = field(iter, Fact::IterBuffer);
     let mut behind: u64 = field(iter, Fact::IterOffset);
     if kind == fact(Fact::IterUbuf) {
-        return Some(Sent::flat(buffer + behind - u64::from(len), len));
+        return Some(Sent::flat(buffer + behind - u64::from(passed), len));
     }
     if kind != fact(Fact::IterIovec) {
         return None;
     }
     for _ in 0..=MOST_SEGMENTS {
-        if let Some(skip) = behind.checked_sub(len.into()) {
+        if let Some(skip) = behind.checked_sub(passed.into()) {
             let [base, size]: [u64; 2] = read(buffer);
             return Some(Sent {
                 address: base + skip,

@@ -46,6 +46,10 @@ impl Console {
         Self { format, style, runbook, told: Rc::default(), page: None, spool: None }
     }
 
+    pub fn without_colour(self) -> Self {
+        Self { style: Style { colour: false, ..self.style }, ..self }
+    }
+
     /// A console whose hints name `kubectl termtrace`.
     pub fn for_plugin(self) -> Self {
         Self { style: Style { is_plugin: true, ..self.style }, ..self }

@@ -55,7 +55,7 @@ fn try_probes(options: kernel::Options, items: &mut Vec<CheckItem>) -> Option<Tt
     items.push(match probes.ttrpc_hook {
         TtrpcHook::Syscall => {
             CheckItem::new("ttrpc-hook", Warning, format!("syscall: {}{refused}", TtrpcHook::SYSCALL_COST))
-                .with_fix("Use a kernel that allows BPF trampolines, or one that has the sock_send_length tracepoint")
+                .with_fix("Use a kernel that allows BPF trampolines or kprobes, or one that has the sock_send_length tracepoint")
         }
         hook => CheckItem::new("ttrpc-hook", OK, format!("{hook}{refused}")),
     });

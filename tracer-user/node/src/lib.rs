@@ -9,11 +9,10 @@ mod inspect;
 pub mod kernel;
 pub mod live;
 pub mod run;
-pub mod signals;
 pub mod store;
 pub mod why;
 
-use std::io;
+use std::io::{self, Read};
 use std::path::PathBuf;
 
 pub use inspect::exec_journalctl;
@@ -36,4 +35,13 @@ pub enum Error {
     Hangs(String),
     #[error("a system call failed: {0}")]
     System(io::Error),
+}
+
+/// Makes any input, or its end, act as Ctrl-C does. No signal comes through a Kubernetes exec, and
+/// its process outlives the connection.
+pub fn stop_on_input() {
+    std::thread::spawn(|| {
+        let _ = io::stdin().read(&mut [0]);
+        rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::INT)
+    });
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use termtrace_core::model::api::ApiPod;
-use termtrace_node::store;
+use termtrace_local::state_folder;
 
 use super::shared::{Api, Html, Probes, Sampling, duration, recording_path};
 
@@ -63,7 +63,7 @@ pub struct Why {
     #[arg(long, value_name = "D", value_parser = duration, default_value = "10s")]
     pub stuck_after: Duration,
     /// The agent's flight recorder, which has the timelines of pods that hung or went long ago
-    #[arg(long, value_name = "DIR", default_value = store::DEFAULT_FOLDER)]
+    #[arg(long, value_name = "DIR", default_value = state_folder::DEFAULT)]
     pub state_dir: PathBuf,
     /// Save what the answer rests on, for `termtrace replay` or a bug report
     #[arg(long, value_name = "FILE", value_parser = PathBufValueParser::new().try_map(recording_path))]
@@ -79,11 +79,11 @@ pub struct Why {
 
 #[derive(clap::Args)]
 pub struct Agent {
-    /// Serve /metrics, /healthz and /readyz here; :PORT is every address
+    /// Serve /metrics, /healthz and /readyz here; :PORT is every address, IPv4 and IPv6
     #[arg(long, value_name = "ADDR", value_parser = address, default_value = "127.0.0.1:9464")]
     pub listen: SocketAddr,
     /// The flight recorder's folder
-    #[arg(long, value_name = "DIR", default_value = store::DEFAULT_FOLDER)]
+    #[arg(long, value_name = "DIR", default_value = state_folder::DEFAULT)]
     pub state_dir: PathBuf,
     /// The most that it holds, in MiB. 0 turns the recorder off
     #[arg(long, value_name = "MIB", default_value_t = 64)]
@@ -107,7 +107,7 @@ pub struct Agent {
 
 #[derive(clap::Args)]
 pub struct Watch {
-    /// Serve /metrics, /healthz and /readyz here; :PORT is every address
+    /// Serve /metrics, /healthz and /readyz here; :PORT is every address, IPv4 and IPv6
     #[arg(long, value_name = "ADDR", value_parser = address, default_value = "127.0.0.1:9465")]
     pub listen: SocketAddr,
     /// An object is held when its deletion is this far past its grace
@@ -145,7 +145,7 @@ pub struct Profile {
     #[command(flatten)]
     pub profiling: Profiling,
     /// The agent's flight recorder, which is read if no recording is named
-    #[arg(long, value_name = "DIR", default_value = store::DEFAULT_FOLDER, conflicts_with = "files")]
+    #[arg(long, value_name = "DIR", default_value = state_folder::DEFAULT, conflicts_with = "files")]
     pub state_dir: PathBuf,
     /// Run for the kubectl plugin, which merges the profiles of several nodes
     #[arg(long, hide = true)]
@@ -203,7 +203,7 @@ fn watched_kind(text: &str) -> Result<String, &'static str> {
 
 fn address(text: &str) -> Result<SocketAddr, &'static str> {
     let whole = if text.starts_with(':') {
-        format!("0.0.0.0{text}")
+        format!("[::]{text}")
     } else {
         text.replace("localhost:", "127.0.0.1:")
     };

@@ -7,6 +7,7 @@ use clap::ValueEnum;
 use termtrace_cluster::Access;
 use termtrace_core::why::target;
 use termtrace_export::{console, outlets};
+#[cfg(target_os = "linux")]
 use termtrace_node::kernel;
 
 #[derive(clap::Args)]
@@ -101,15 +102,19 @@ enum TtrpcHook {
     /// The sock_send_length tracepoint
     #[value(alias = "sock_send_length")]
     SockSend,
+    /// A kprobe within unix_stream_sendmsg
+    Kprobe,
     /// The sys_exit tracepoint, which slows every system call on the node
     Syscall,
 }
 
+#[cfg(target_os = "linux")]
 impl From<Probes> for kernel::Options {
     fn from(flags: Probes) -> Self {
         let ttrpc_hook = flags.ttrpc_hook.map(|hook| match hook {
             TtrpcHook::Fexit => kernel::TtrpcHook::Fexit,
             TtrpcHook::SockSend => kernel::TtrpcHook::SockSend,
+            TtrpcHook::Kprobe => kernel::TtrpcHook::Kprobe,
             TtrpcHook::Syscall => kernel::TtrpcHook::Syscall,
         });
         Self { ttrpc_hook, ring_bytes: flags.ring_size.next_power_of_two() << 10 }

@@ -12,7 +12,7 @@ use termtrace_core::model::time::Nanos;
 use termtrace_core::teardown::{Engine, Output};
 use termtrace_core::wire::recording::{ReadError, Reader, RunSettings};
 use termtrace_export::selection::Selection;
-use termtrace_node::store;
+use termtrace_local::state_folder;
 
 use super::Gathered;
 use crate::Error;
@@ -81,7 +81,7 @@ impl Reading {
     }
 
     fn one_named(&mut self, path: &Path) -> Result<(), Error> {
-        let failed = |source| Error::Profile { path: path.into(), source };
+        let failed = |source| Error::Read { verb: "profile", path: path.into(), source };
         if path.to_str() == Some("-") {
             return self.input(path, io::stdin()).map_err(failed);
         }
@@ -97,7 +97,7 @@ impl Reading {
     /// A state folder or a copy of one, or else any folder of recordings. It says how many of its
     /// files are recordings, or were too old to be opened.
     fn folder(&mut self, folder: &Path) -> io::Result<usize> {
-        let paths = store::recordings_in(folder)?;
+        let paths = state_folder::recordings_in(folder)?;
         let mut recordings = paths.len();
         for path in paths {
             // Nothing in a recording has happened after it was written.

@@ -30,7 +30,7 @@ pub struct Machine {
 
 impl Machine {
     pub fn start() -> Result<Self> {
-        let qemu = qemu::command()?;
+        let qemu = qemu::command(false)?;
         let disk = disk::prepare()?;
         let dir = tempfile::Builder::new()
             .prefix("termtrace-cluster-")

@@ -40,7 +40,7 @@ const NODE_NAME: &str = "lab-node";
 
 /// Fetches and builds all that [`Cluster::boot`] needs. It does not need root.
 pub fn prepare() -> Result<()> {
-    qemu::command()?;
+    qemu::command(false)?;
     disk::prepare().map(drop)
 }
 

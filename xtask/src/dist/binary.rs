@@ -1,50 +1,50 @@
-//! Compiles the static release binary.
+//! Compiles the release binary, which on Linux is static.
 
-use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
-use super::{archive, workspace};
-use crate::tools::{libraries, run};
+use super::toolchain::{cargo_for, output_folder};
+use super::{Platform, archive, workspace};
+use crate::tools::{run, show};
 
-const TARGET: &str = "x86_64-unknown-linux-gnu";
 const RESOLVER: &str = "xtask/src/dist/resolver.c";
 
-pub fn compile() -> Result<PathBuf> {
-    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
-    cargo
-        .current_dir(workspace())
-        .env("CARGO_ENCODED_RUSTFLAGS", flags()?.join("\x1f"))
-        .args(["rustc", "--locked", "--release", "--package=termtrace", "--bin=termtrace"])
-        .args(["--target", TARGET, "--target-dir=target", "--"])
+pub fn compile(platform: Platform) -> Result<PathBuf> {
+    ensure!(
+        platform.os() != "darwin",
+        "only Apple's SDK can link for macOS: run `cargo build --release` on a Mac, and give the result as {platform}=FILE"
+    );
+    let mut cargo = cargo_for(platform, "rustc")?;
+    cargo.args(["--release", "--package=termtrace", "--bin=termtrace", "--"]);
+    if platform.is_linux() {
         // The linker is the C compiler. The digest makes cargo link again when the source changes.
-        .arg(format!("-Clink-arg=-DDIGEST={}", archive::sha256(&workspace().join(RESOLVER))?))
-        .args([&format!("-Clink-arg={RESOLVER}"), "-Clink-arg=-l:libc.a"]);
-    // Build scripts watch the variables that `cargo run` sets, and would all run again.
-    for (name, _) in env::vars_os() {
-        let text = name.to_string_lossy();
-        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
-            cargo.env_remove(&name);
-        }
+        cargo.arg(format!("-Clink-arg=-DDIGEST={}", archive::sha256(&workspace().join(RESOLVER))?));
+        cargo.args([&format!("-Clink-arg={RESOLVER}"), "-Clink-arg=-l:libc.a"]);
     }
-    let status = cargo.status().context("starting cargo")?;
-    ensure!(status.success(), "cargo ended with {status}");
-
-    let binary = workspace().join("target").join(TARGET).join("release/termtrace");
-    ensure!(libraries(&binary)?.is_empty(), "{} is not static", binary.display());
-    Ok(binary)
+    show(&mut cargo)?;
+    Ok(output_folder(platform, "release").join(platform.program("termtrace")))
 }
 
-/// Paths in the workspace are relative already, so only these two would name the build machine's.
-fn flags() -> Result<[String; 3]> {
-    let cargo_home = env::var_os("CARGO_HOME")
-        .map_or_else(|| env::home_dir().unwrap_or_default().join(".cargo"), PathBuf::from);
-    let sysroot = run(Command::new("rustc").args(["--print", "sysroot"]))?;
-    Ok([
-        "-Ctarget-feature=+crt-static".into(),
-        format!("--remap-path-prefix={}=/cargo", cargo_home.display()),
-        format!("--remap-path-prefix={}=/rust", sysroot.trim()),
-    ])
+/// A package with another platform's program in it, or one that needs libraries, would fail only
+/// on a user's machine.
+pub fn require_fit(binary: &Path, platform: Platform) -> Result<()> {
+    let description =
+        run(Command::new("file").args(["--brief", "--dereference", "-E"]).arg(binary))?;
+    let marks: &[&str] = match platform {
+        Platform::LinuxAmd64 => &["ELF", "x86-64", "static"],
+        Platform::LinuxArm64 => &["ELF", "aarch64", "static"],
+        Platform::DarwinAmd64 => &["Mach-O", "x86_64"],
+        Platform::DarwinArm64 => &["Mach-O", "arm64"],
+        Platform::WindowsAmd64 => &["PE32+", "x86-64"],
+    };
+    let kind = if platform.is_linux() { "static program" } else { "program" };
+    ensure!(
+        marks.iter().all(|mark| description.contains(mark)),
+        "{} is no {kind} for {platform}, but: {}",
+        binary.display(),
+        description.trim()
+    );
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! The OCI image: one layer with the binary and CA certificates, and no shell.
+//! The OCI image: for each architecture, one layer with the binary and CA certificates, and no shell.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::archive::{self, pack, put};
-use super::{VERSION, tarball};
+use super::{Binaries, Platform, VERSION, tarball};
 use crate::tools::{copy_into, debian};
 
 /// What a runtime makes of the short name `termtrace`.
@@ -24,12 +24,37 @@ fn certificate_package() -> Result<PathBuf> {
     debian("trixie", &["ca-certificates"])
 }
 
-pub fn write(binary: &Path, image: &Path) -> Result<()> {
+pub fn write(binaries: &Binaries, image: &Path) -> Result<()> {
     let layout = tempfile::tempdir()?;
     let layout = layout.path();
+    let for_linux = binaries.iter().filter(|(platform, _)| platform.is_linux());
+    let manifests = for_linux
+        .map(|(platform, binary)| add_platform(layout, *platform, binary))
+        .collect::<Result<Vec<_>>>()?;
+    let index = json!({
+        "schemaVersion": 2,
+        "mediaType": "application/vnd.oci.image.index.v1+json",
+        "manifests": manifests,
+    });
+    let index = blob(layout, "index.v1+json", index.to_string().as_bytes())?;
+    let tagged = TAGS.map(|tag| {
+        let mut tagged = index.clone();
+        tagged["annotations"] = json!({
+            "io.containerd.image.name": format!("{NAME}:{tag}"),
+            "org.opencontainers.image.ref.name": tag,
+        });
+        tagged
+    });
+    put(layout, "index.json", json!({"schemaVersion": 2, "manifests": tagged}).to_string())?;
+    put(layout, "oci-layout", json!({"imageLayoutVersion": "1.0.0"}).to_string())?;
+    pack(layout, image)
+}
+
+/// Gives the descriptor of its manifest.
+fn add_platform(layout: &Path, platform: Platform, binary: &Path) -> Result<Value> {
     let layer = blob(layout, "layer.v1.tar", &layer(binary)?)?;
     let config = json!({
-        "architecture": "amd64",
+        "architecture": platform.arch(),
         "os": "linux",
         "created": archive::TIMESTAMP,
         "config": {
@@ -50,26 +75,18 @@ pub fn write(binary: &Path, image: &Path) -> Result<()> {
         "config": config,
         "layers": [layer],
     });
-    let manifest = blob(layout, "manifest.v1+json", manifest.to_string().as_bytes())?;
-    let tagged = TAGS.map(|tag| {
-        let mut tagged = manifest.clone();
-        tagged["annotations"] = json!({
-            "io.containerd.image.name": format!("{NAME}:{tag}"),
-            "org.opencontainers.image.ref.name": tag,
-        });
-        tagged
-    });
-    put(layout, "index.json", json!({"schemaVersion": 2, "manifests": tagged}).to_string())?;
-    put(layout, "oci-layout", json!({"imageLayoutVersion": "1.0.0"}).to_string())?;
-
-    // crane and `docker load` read this in place of the index.
-    let docker = json!([{
-        "Config": path_of(&config),
-        "RepoTags": TAGS.map(|tag| format!("termtrace:{tag}")),
-        "Layers": [path_of(&layer)],
-    }]);
-    put(layout, "manifest.json", docker.to_string())?;
-    pack(layout, image)
+    let mut manifest = blob(layout, "manifest.v1+json", manifest.to_string().as_bytes())?;
+    manifest["platform"] = json!({"architecture": platform.arch(), "os": "linux"});
+    if platform == Platform::HOST {
+        // crane and an older `docker load` read this in place of the index. It holds one platform.
+        let docker = json!([{
+            "Config": path_of(&config),
+            "RepoTags": TAGS.map(|tag| format!("termtrace:{tag}")),
+            "Layers": [path_of(&layer)],
+        }]);
+        put(layout, "manifest.json", docker.to_string())?;
+    }
+    Ok(manifest)
 }
 
 /// Not compressed, so that it is quick to import. A push compresses it.

@@ -1,22 +1,35 @@
-//! The packages: a static binary, tarballs, an OCI image and the chart. None needs Docker.
+//! The packages: static binaries, tarballs, an OCI image and the chart. None needs Docker.
 
 mod archive;
 mod binary;
 pub mod chart;
 mod image;
 mod krew;
+mod platform;
 mod tarball;
+pub mod toolchain;
 
+use std::collections::BTreeMap;
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
+pub use binary::compile;
 pub use image::NAME as IMAGE;
+pub use platform::Platform;
+
+use crate::tools::{apt_install, conda, run};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub const CHECKSUMS: &str = "SHA256SUMS";
 
+/// This machine's is always among them, as it prints the completions and the manual page.
+pub type Binaries = BTreeMap<Platform, PathBuf>;
+
+/// Those for this machine.
 pub struct Artifacts {
     pub binary: PathBuf,
     pub tarball: PathBuf,
@@ -28,7 +41,7 @@ impl Artifacts {
     fn in_folder(folder: &Path) -> Self {
         Self {
             binary: folder.join("termtrace"),
-            tarball: folder.join(format!("{}.tar.gz", release_name())),
+            tarball: folder.join(format!("{}.tar.gz", release_name(Platform::HOST))),
             image: folder.join(format!("termtrace-{VERSION}-image.tar")),
         }
     }
@@ -44,8 +57,8 @@ pub fn workspace() -> &'static Path {
 }
 
 /// The tarball's name, and that of the one folder in it.
-pub fn release_name() -> String {
-    format!("termtrace-{VERSION}-linux-amd64")
+pub fn release_name(platform: Platform) -> String {
+    format!("termtrace-{VERSION}-{platform}")
 }
 
 /// Fetches the tools that the image needs. It does not need root.
@@ -53,14 +66,40 @@ pub fn prepare() -> Result<()> {
     image::prepare()
 }
 
-/// Compiles termtrace and replaces all that is in [`folder`].
-pub fn build() -> Result<Artifacts> {
-    let (binary, folder) = (binary::compile()?, folder());
+/// The folder with actionlint, and with the shellcheck that it runs on a workflow's scripts.
+pub fn actionlint() -> Result<PathBuf> {
+    Ok(conda("actionlint=1.7 shellcheck", true)?.join("bin"))
+}
+
+/// Compiles termtrace for this machine and for `others`, and replaces all that is in [`folder`].
+pub fn build(others: &[Platform]) -> Result<Artifacts> {
+    build_from(others.iter().map(|platform| (*platform, None)).collect(), None)
+}
+
+/// The same, where a platform may come with a binary that was built elsewhere.
+pub fn build_from(
+    chosen: Vec<(Platform, Option<PathBuf>)>,
+    base_url: Option<&str>,
+) -> Result<Artifacts> {
+    apt_install(&["file"])?;
+    // They are copied, since a given binary may be in the folder that is about to be replaced.
+    let (stage, mut binaries) = (tempfile::tempdir()?, Binaries::new());
+    let chosen: BTreeMap<_, _> = [(Platform::HOST, None)].into_iter().chain(chosen).collect();
+    for (platform, given) in chosen {
+        let binary = given.map_or_else(|| compile(platform), Ok)?;
+        binary::require_fit(&binary, platform)?;
+        let copy = stage.path().join(platform.to_string());
+        fs::copy(binary, &copy)?;
+        // A file that has been downloaded has lost its mode.
+        fs::set_permissions(&copy, fs::Permissions::from_mode(0o755))?;
+        binaries.insert(platform, copy);
+    }
+    let folder = folder();
     if folder.exists() {
         fs::remove_dir_all(&folder)?;
     }
     fs::create_dir_all(&folder)?;
-    package(&binary, &folder)
+    package(&binaries, base_url, &folder)
 }
 
 /// The packages of the last [`build`].
@@ -72,13 +111,15 @@ pub fn find() -> Result<Artifacts> {
     Ok(Artifacts::in_folder(&folder))
 }
 
-/// Packs a static binary into an empty folder. The same binary and sources give the same bytes.
-pub fn package(binary: &Path, folder: &Path) -> Result<Artifacts> {
+/// Packs binaries into an empty folder. The same binaries and sources give the same bytes.
+pub fn package(binaries: &Binaries, base_url: Option<&str>, folder: &Path) -> Result<Artifacts> {
     let artifacts = Artifacts::in_folder(folder);
-    fs::copy(binary, &artifacts.binary)?;
-    tarball::write(binary, &artifacts.tarball).context("making the tarball")?;
-    image::write(binary, &artifacts.image).context("making the image")?;
-    krew::write(binary, folder).context("making the krew plugin")?;
+    fs::copy(&binaries[&Platform::HOST], &artifacts.binary)?;
+    for platform in binaries.keys() {
+        tarball::write(binaries, *platform, folder).context("making a tarball")?;
+    }
+    image::write(binaries, &artifacts.image).context("making the image")?;
+    krew::write(binaries, base_url, folder).context("making the krew plugin")?;
     match chart::helm() {
         Ok(_) => chart::package(folder)?,
         Err(error) => eprintln!("warning: the chart is not packaged: {error:#}"),
@@ -88,7 +129,8 @@ pub fn package(binary: &Path, folder: &Path) -> Result<Artifacts> {
 }
 
 fn write_checksums(folder: &Path) -> Result<()> {
-    let line = |name: &String| Ok(format!("{}  {name}\n", archive::sha256(&folder.join(name))?));
-    let lines = archive::names_in(folder)?.iter().map(line).collect::<Result<String>>()?;
+    let mut names = archive::names_in(folder)?;
+    names.retain(|name| folder.join(name).is_file());
+    let lines = run(Command::new("sha256sum").args(names).current_dir(folder))?;
     Ok(fs::write(folder.join(CHECKSUMS), lines)?)
 }

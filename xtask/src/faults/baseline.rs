@@ -24,8 +24,9 @@ pub const EVERY_STEP: [&str; 13] = [
     "sandbox/signal",
 ];
 
-/// Under CRI-O the sandbox has no process, and nothing waits for the runtime's `delete`.
-const EVERY_CRIO_STEP: [&str; 7] = [
+/// Under CRI-O the sandbox has no process.
+const EVERY_CRIO_STEP: [&str; 8] = [
+    "app/delete",
     "app/exit",
     "app/grace",
     "app/report",

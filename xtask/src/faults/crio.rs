@@ -1,11 +1,12 @@
-//! Faults for a lab with the stand-in for CRI-O.
+//! Faults for a lab with CRI-O, or with its stand-in.
 
 use anyhow::Result;
+use serde_json::json;
 
 use super::{Fault, healthy};
 use crate::lab::Lab;
 
-/// The runtime's words go only to the daemon, whose stand-in logs nothing, so the finding can give just its exit status.
+/// The runtime's words go only to the daemon, whose stand-in logs nothing, so the finding is sure to have just its exit status.
 pub fn failing_kill(lab: &Lab, name: &str) -> Result<Fault> {
     let fault = super::runtime_kill_error(lab, name)?;
     let init = super::pid(fault.pod.containers[0].pid);
@@ -36,7 +37,29 @@ pub fn stopped_conmon(lab: &Lab, name: &str) -> Result<Fault> {
         .lifted_by(format!("kill -CONT {conmon}")))
 }
 
-/// Between retries the sandbox looks like one whose containers are about to restart.
-pub fn failing_cni_del(lab: &Lab, name: &str) -> Result<Fault> {
-    Ok(super::cni_del_error(lab, name)?.leaving_no_state())
+/// The container has gone, and CRI-O waits for the runtime to say so.
+pub fn hung_state(lab: &Lab, name: &str) -> Result<Fault> {
+    let pod = lab.run_pod(&healthy(name))?;
+    let holder = super::idler(lab, &format!("exec 7> /run/{name}.lock && flock 7"))?;
+    let script = format!("[ $verb != state ] || flock /run/{name}.lock true");
+    lab.sabotage_runtime(&pod.containers[0].id, &script)?;
+    lab.delete_pod(&pod);
+    Ok(Fault::of(pod, "delete", "shim-unresponsive")
+        .naming(["CRI-O has waited".into(), "tell the state".into(), "file lock".into()])
+        .blaming(json!({"pid": holder}))
+        .lifted_by(format!("kill {holder}")))
+}
+
+/// CRI-O is stopped while the container drains.
+pub fn stopped_in_a_drain(lab: &Lab, name: &str) -> Result<Fault> {
+    let pod = lab.run_pod(&healthy(name))?;
+    let daemon = lab.containerd_pid();
+    lab.sabotage_runtime(
+        &pod.containers[0].id,
+        &format!("[ $verb != kill ] || kill -STOP {daemon}"),
+    )?;
+    lab.delete_pod(&pod);
+    Ok(Fault::of(pod, "delete", "daemon-stalled")
+        .blaming(json!({"pid": daemon}))
+        .fixed_by(format!("kill -CONT {daemon}")))
 }

@@ -51,8 +51,8 @@ status=0
 @GUEST@ TERMTRACE_CACHE=/cache TERMTRACE_KEEP_RECORDINGS=@KEEP@ /opt/tests @ARGS@ < /dev/null || status=$?
 # The second serial port is a file on the host.
 if [ -d /keep ]; then
-    stty -F /dev/ttyS1 raw
-    tar -cz -C /keep . > /dev/ttyS1
+    stty -F /dev/@SERIAL@1 raw
+    tar -cz -C /keep . > /dev/@SERIAL@1
 fi
 echo "guest: tests exited with status $status"
 # No sync: a test may have left a file system frozen.

@@ -8,8 +8,8 @@ use std::process::Command;
 use anyhow::Result;
 use tempfile::NamedTempFile;
 
-use super::{GUEST_VARIABLE, Guest};
-use crate::lab::{self, LIBRARIES};
+use super::{GUEST_VARIABLE, Guest, arm64};
+use crate::lab::{self, Assets, LIBRARIES};
 use crate::tools::{cache_dir, copy_into, libraries, run, sibling, which, write_script};
 
 /// Taken from this machine, because busybox lacks them or their options.
@@ -27,7 +27,7 @@ const HOST_PROGRAMS: [&str; 10] = [
 ];
 
 /// The part of the lab's tools that it runs; the rest would double the size.
-const LAB_PROGRAMS: [&str; 8] = [
+pub const LAB_PROGRAMS: [&str; 8] = [
     "bin/busybox",
     "usr/bin/containerd",
     "usr/bin/containerd-shim-runc-v2",
@@ -58,23 +58,19 @@ pub fn pack(
     let tree = tempfile::tempdir()?;
     let root = tree.path();
 
-    add_system(root, &busybox)?;
+    if guest.kernel.is_arm64() {
+        arm64::add_programs(root)?;
+    } else {
+        add_system(root, &busybox)?;
+        add_lab(root, &assets, tests)?;
+    }
+    for (name, text) in ETC {
+        fs::create_dir_all(root.join("etc"))?;
+        fs::write(root.join("etc").join(name), text)?;
+    }
     for module in fs::read_dir(kernel.join("modules"))? {
         let module = module?;
         copy_into(root, &module.path(), Path::new("modules").join(module.file_name()))?;
-    }
-    // With the cache filled, a lab in the guest has nothing to fetch or build.
-    let in_cache =
-        |path: &Path| anyhow::Ok(Path::new("cache").join(path.strip_prefix(cache_dir())?));
-    copy_into(root, &assets.images, in_cache(&assets.images)?)?;
-    for program in LAB_PROGRAMS.map(|program| assets.tools.join(program)) {
-        add_program(root, &program, in_cache(&program)?)?;
-    }
-    let recent = lab::recent_tools()?;
-    run(Command::new("cp").arg("-a").arg(&recent).arg(root.join(in_cache(&recent)?)))?;
-    add_program(root, tests, "opt/tests")?;
-    for name in ["termtrace", "lab-helper", "crio-stand-in"] {
-        add_program(root, &sibling(name)?, format!("opt/{name}"))?;
     }
 
     let quoted: Vec<String> =
@@ -82,6 +78,7 @@ pub fn pack(
     let init = include_str!("init.sh")
         .replace("@CGROUPS@", guest.cgroups.name())
         .replace("@GUEST@", &format!("{GUEST_VARIABLE}={}", guest.kernel.name()))
+        .replace("@SERIAL@", guest.serial_ports())
         .replace("@KEEP@", if keeps_recordings { "/keep" } else { "" })
         .replace("@ARGS@", &quoted.join(" "));
     write_script(&root.join("init"), &init)?;
@@ -95,6 +92,23 @@ pub fn pack(
     Ok(archive)
 }
 
+fn add_lab(root: &Path, assets: &Assets, tests: &Path) -> Result<()> {
+    // With the cache filled, a lab in the guest has nothing to fetch or build.
+    let in_cache =
+        |path: &Path| anyhow::Ok(Path::new("cache").join(path.strip_prefix(cache_dir())?));
+    copy_into(root, &assets.images, in_cache(&assets.images)?)?;
+    for program in LAB_PROGRAMS.map(|program| assets.tools.join(program)) {
+        add_program(root, &program, in_cache(&program)?)?;
+    }
+    let recent = lab::recent_tools()?;
+    run(Command::new("cp").arg("-a").arg(&recent).arg(root.join(in_cache(&recent)?)))?;
+    add_program(root, tests, "opt/tests")?;
+    for name in ["termtrace", "lab-helper", "crio-stand-in"] {
+        add_program(root, &sibling(name)?, format!("opt/{name}"))?;
+    }
+    Ok(())
+}
+
 fn add_system(root: &Path, busybox: &Path) -> Result<()> {
     copy_into(root, busybox, "bin/busybox")?;
     for applet in run(Command::new(busybox).arg("--list"))?.lines().filter(|a| *a != "busybox") {
@@ -104,10 +118,6 @@ fn add_system(root: &Path, busybox: &Path) -> Result<()> {
     add_program(root, &which("dash")?, "bin/sh")?;
     for name in HOST_PROGRAMS {
         add_program(root, &which(name)?, format!("usr/bin/{name}"))?;
-    }
-    fs::create_dir(root.join("etc"))?;
-    for (name, text) in ETC {
-        fs::write(root.join("etc").join(name), text)?;
     }
     Ok(())
 }

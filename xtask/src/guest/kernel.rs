@@ -20,25 +20,31 @@ pub enum Kernel {
     V6_1,
     V6_12,
     V7_2,
+    V6_1Arm64,
+    V6_12Arm64,
 }
 
 impl Kernel {
-    pub const ALL: [Self; 4] = [Self::V5_10, Self::V6_1, Self::V6_12, Self::V7_2];
-
     pub fn name(self) -> &'static str {
         match self {
             Self::V5_10 => "5.10",
             Self::V6_1 => "6.1",
             Self::V6_12 => "6.12",
             Self::V7_2 => "7.2",
+            Self::V6_1Arm64 => "6.1-arm64",
+            Self::V6_12Arm64 => "6.12-arm64",
         }
+    }
+
+    pub fn is_arm64(self) -> bool {
+        matches!(self, Self::V6_1Arm64 | Self::V6_12Arm64)
     }
 
     fn suite(self) -> &'static str {
         match self {
             Self::V5_10 => "bullseye",
-            Self::V6_1 => "bookworm",
-            Self::V6_12 => "bookworm-backports",
+            Self::V6_1 | Self::V6_1Arm64 => "bookworm",
+            Self::V6_12 | Self::V6_12Arm64 => "bookworm-backports",
             Self::V7_2 => "forky",
         }
     }
@@ -60,9 +66,10 @@ impl Kernel {
     }
 
     pub(crate) fn download(self, dir: &Path) -> Result<()> {
-        let apt = Apt::new(&[self.suite()])?;
+        let (series, architecture) = self.name().split_once('-').unwrap_or((self.name(), "amd64"));
+        let apt = Apt::for_architecture(&[self.suite()], architecture)?;
         let names = run(apt.command("apt-cache").args(["pkgnames", "linux-"]))?;
-        let release = newest_release(&names, self.name())
+        let release = newest_release(&names, series)
             .with_context(|| format!("Debian {} has no Linux {}", self.suite(), self.name()))?;
         // Recent kernels are split, and the image package only depends on the other two.
         let parts = ["image", "binary", "modules"].map(|part| format!("linux-{part}-{release}"));
@@ -80,7 +87,7 @@ fn newest_release<'a>(names: &'a str, series: &str) -> Option<&'a str> {
     names
         .lines()
         .filter_map(|name| name.strip_prefix("linux-image-"))
-        .filter(|release| release.ends_with("-cloud-amd64"))
+        .filter(|release| release.ends_with("-cloud-amd64") || release.ends_with("-cloud-arm64"))
         .filter(|release| {
             release.strip_prefix(series).is_some_and(|r| r.starts_with(['.', '+', '-']))
         })

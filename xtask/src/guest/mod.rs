@@ -1,6 +1,7 @@
 //! Runs a test executable on another kernel, in an emulated machine that has only an initramfs.
 //! A test there may use cgroup v1, freeze file systems and hang mounts.
 
+mod arm64;
 mod console;
 mod initramfs;
 mod kernel;
@@ -35,8 +36,11 @@ pub fn in_guest() -> bool {
 pub fn prepare(kernels: &[Kernel]) -> Result<()> {
     crate::lab::prepare()?;
     crate::lab::recent_tools()?;
-    qemu::command()?;
-    kernels.iter().try_for_each(|kernel| kernel.prepare().map(drop))
+    for kernel in kernels {
+        qemu::command(kernel.is_arm64())?;
+        kernel.prepare()?;
+    }
+    Ok(())
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,7 +74,7 @@ impl fmt::Display for Guest {
 }
 
 impl Guest {
-    /// Boots, runs `test_binary` with `args` and streams its output to stderr. It does not need root.
+    /// Boots, runs `test_binary`, or its build for arm64, with `args` and streams its output to stderr. It does not need root.
     /// Fails unless at least one test ran and all passed, within 20 minutes. The tests' recordings
     /// go to the folder `keep`.
     pub fn run_tests(&self, test_binary: &Path, args: &[&str], keep: Option<&Path>) -> Result<()> {
@@ -92,19 +96,31 @@ impl Guest {
         console.verdict().with_context(|| format!("in the guest with {self}"))
     }
 
+    /// Their names, but for the number.
+    fn serial_ports(&self) -> &'static str {
+        if self.kernel.is_arm64() { "ttyAMA" } else { "ttyS" }
+    }
+
     /// `None` if the guest never printed anything, and so ran no test.
     fn boot(&self, kernel: &Path, initramfs: &Path, recordings: &Path) -> Result<Option<Console>> {
         let (output, input) = io::pipe()?;
-        let mut qemu = qemu::command()?
+        let is_arm64 = self.kernel.is_arm64();
+        // Emulating the newest Arm CPU's pointer authentication would take most of the time.
+        let machine: &[&str] =
+            if is_arm64 { &["-M", "virt", "-cpu", "cortex-a72"] } else { &["-cpu", "max"] };
+        let settings =
+            format!("console={}0 quiet mitigations=off oops=panic panic=-1", self.serial_ports());
+        let mut qemu = qemu::command(is_arm64)?
+            .args(machine)
             // Not KVM: it is often absent, and can hang when nested.
-            .args(["-accel", "tcg,thread=multi", "-cpu", "max", "-smp", "2", "-m", "3G"])
+            .args(["-accel", "tcg,thread=multi", "-smp", "2", "-m", "3G"])
             .args(["-nodefaults", "-nic", "none", "-display", "none", "-no-reboot"])
             .args(["-serial", "stdio", "-serial", &format!("file:{}", recordings.display())])
             .arg("-kernel")
             .arg(kernel.join("vmlinuz"))
             .arg("-initrd")
             .arg(initramfs)
-            .args(["-append", "console=ttyS0 quiet mitigations=off oops=panic panic=-1"])
+            .args(["-append", &settings])
             .stdin(Stdio::null())
             .stdout(input.try_clone()?)
             .stderr(input)

@@ -7,23 +7,22 @@ use anyhow::{Result, ensure};
 
 use crate::tools::{Apt, cached, host_suite, run, which};
 
-const PROGRAM: &str = "qemu-system-x86_64";
-
 /// The machine's QEMU if it is recent enough, else one unpacked into the cache.
-pub fn command() -> Result<Command> {
+pub fn command(is_arm64: bool) -> Result<Command> {
+    let program = if is_arm64 { "qemu-system-aarch64" } else { "qemu-system-x86_64" };
     ensure!(cfg!(target_arch = "x86_64"), "guests run this machine's programs, and need x86-64");
     // QEMU must not outlive a caller that is killed.
     let mut command = Command::new(which("setpriv")?);
     command.args(["--pdeathsig", "KILL"]);
-    if let Some(installed) = which(PROGRAM).ok().filter(|path| major_version(path) >= Some(10)) {
+    if let Some(installed) = which(program).ok().filter(|path| major_version(path) >= Some(10)) {
         command.arg(installed);
         return Ok(command);
     }
-    let root = unpack()?;
+    let root = unpack(is_arm64)?;
     let libraries = root.join("usr/lib/x86_64-linux-gnu");
     let search = [libraries.clone(), root.join("lib/x86_64-linux-gnu")];
     command
-        .arg(root.join("usr/bin").join(PROGRAM))
+        .arg(root.join("usr/bin").join(program))
         .env("LD_LIBRARY_PATH", std::env::join_paths(search)?)
         .env("QEMU_MODULE_DIR", libraries.join("qemu"));
     for firmware in ["usr/share/qemu", "usr/share/seabios"] {
@@ -37,15 +36,17 @@ fn major_version(program: &Path) -> Option<u32> {
     banner.split_once("version ")?.1.split('.').next()?.parse().ok()
 }
 
-fn unpack() -> Result<PathBuf> {
+fn unpack(is_arm64: bool) -> Result<PathBuf> {
     // It runs against the machine's libraries, so it comes from the machine's release.
     let host = host_suite()?;
     let suites = match host.as_str() {
         "bookworm" => vec!["bookworm-backports", "bookworm"],
         other => vec![other],
     };
-    cached(&format!("{host}-qemu"), |dir| {
-        let packages = ["qemu-system-x86", "qemu-system-common", "qemu-system-data", "seabios"];
+    let (name, package) =
+        if is_arm64 { ("qemu-arm", "qemu-system-arm") } else { ("qemu", "qemu-system-x86") };
+    cached(&format!("{host}-{name}"), |dir| {
+        let packages = [package, "qemu-system-common", "qemu-system-data", "seabios"];
         Apt::new(&suites)?.unpack_with_deps(suites[0], &packages, dir)
     })
 }

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering;
 use anyhow::{Result, bail, ensure};
 
 use super::journal::Output;
-use super::{Assets, Daemon, Lab, PATIENCE, image, wait_for};
+use super::{Assets, Daemon, Lab, PATIENCE, image, shims, wait_for};
 use crate::tools::{run, write_script};
 
 pub(super) const LOG: &str = "/var/log/daemon.log";
@@ -33,7 +33,10 @@ impl Lab {
     /// Kills containerd, if it still runs, and starts it again. Shims and pods live on.
     pub fn restart_containerd(&self) -> Result<()> {
         self.kill_containerd()?;
-        self.start_containerd()
+        match self.daemon {
+            Daemon::Crio(_) => self.start_real_crio(),
+            _ => self.start_containerd(),
+        }
     }
 
     pub fn kill_containerd(&self) -> Result<()> {
@@ -64,12 +67,15 @@ impl Lab {
             Daemon::Containerd(_) => {
                 self.state_dir.join("io.containerd.runtime.v2.task/k8s.io").join(id)
             }
-            Daemon::CrioStandIn => super::crio::bundle_of(id),
+            Daemon::CrioStandIn | Daemon::Crio(_) => super::crio::bundle_of(id),
         }
     }
 
     pub(super) fn set_up_containerd(&self, assets: &Assets) -> Result<()> {
         self.write_wrappers(&assets.tools, &self.bundle_of("$id").to_string_lossy(), "init.pid")?;
+        if let Some(shim) = self.shim {
+            self.install_stand_in(shim)?;
+        }
         self.write_config()?;
         if self.logging.output != Output::File {
             self.start_journald()?;
@@ -108,7 +114,12 @@ impl Lab {
     }
 
     fn write_config(&self) -> Result<()> {
+        let runtime = match self.shim {
+            Some(shim) => format!("runtime_type = '{}'", shim.runtime_type()),
+            None => "runtime_type = 'io.containerd.runc.v2'\noptions = { BinaryName = '/run/lab/lab-runtime' }".into(),
+        };
         let config = include_str!("scripts/containerd.toml")
+            .replace("@RUNTIME@", &runtime)
             .replace("@STATE@", &self.state_dir.to_string_lossy())
             .replace("@SOCKET@", &self.socket.to_string_lossy())
             .replace("@PAUSE@", image::PAUSE);
@@ -122,7 +133,8 @@ impl Lab {
         let Daemon::Containerd(version) = self.daemon else { bail!("this lab has no containerd") };
         // containerd finds its shim on PATH.
         let script = format!(
-            "PATH='{}':$PATH; {}",
+            "PATH={}:'{}':$PATH; {}",
+            shims::FOLDER,
             version.prepare()?.display(),
             self.logging.output.script("containerd --config /run/lab/containerd.toml")
         );

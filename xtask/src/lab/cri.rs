@@ -57,6 +57,11 @@ impl Cri {
         reply.image.map(drop).context("no such image")
     }
 
+    pub fn pull(&self, name: &str) -> Result<()> {
+        let request = ImageStatus { image: Some(Id { id: name.into() }) };
+        self.send("ImageService/PullImage", request, REQUEST_TIMEOUT)
+    }
+
     /// Makes a call that returns the id of what it made.
     pub fn create(&self, method: &str, request: impl Message + 'static) -> Result<String> {
         let reply: Id = self.send(&format!("RuntimeService/{method}"), request, REQUEST_TIMEOUT)?;

@@ -110,7 +110,7 @@ pub struct ContainerConfig {
     #[prost(message, optional, tag = "1")]
     pub metadata: Option<ContainerMetadata>,
     #[prost(message, optional, tag = "2")]
-    pub image: Option<Id>,
+    pub image: Option<ImageSpec>,
     #[prost(string, repeated, tag = "3")]
     pub command: Vec<String>,
     #[prost(message, repeated, tag = "6")]
@@ -163,6 +163,15 @@ pub struct ExecSyncResponse {
     pub stderr: Vec<u8>,
     #[prost(int32, tag = "3")]
     pub exit_code: i32,
+}
+
+#[derive(Clone, Message)]
+pub struct ImageSpec {
+    #[prost(string, tag = "1")]
+    pub image: String,
+    /// CRI-O checks a signature by this name.
+    #[prost(string, tag = "18")]
+    pub user_specified_image: String,
 }
 
 /// The request and the response: each holds an image, whose first field names it.

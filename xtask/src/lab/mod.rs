@@ -16,6 +16,7 @@ mod pod;
 mod requests;
 mod runtimes;
 mod sabotage;
+mod shims;
 mod spec;
 
 use std::ffi::OsStr;
@@ -37,6 +38,7 @@ pub use node::{host_pid, signal};
 pub use pod::{Container, Pod};
 pub(crate) use runtimes::recent_tools;
 pub use runtimes::{Containerd, Runtime};
+pub use shims::StandInShim;
 pub use spec::{CgroupNaming, ContainerSpec, PodSpec, Qos, VolumeKind};
 
 use crate::tools;
@@ -62,10 +64,12 @@ pub fn prepare() -> Result<Assets> {
     Ok(Assets { tools, images })
 }
 
+pub(crate) const PACKAGES: [&str; 4] =
+    ["containerd", "runc", "containernetworking-plugins", "busybox-static"];
+
 pub(crate) fn tools_dir() -> Result<PathBuf> {
     // bookworm's, whatever the machine runs: the threaded-cgroup hang needs runc 1.1.
-    let packages = ["containerd", "runc", "containernetworking-plugins", "busybox-static"];
-    tools::debian("bookworm", &packages)
+    tools::debian("bookworm", &PACKAGES)
 }
 
 pub const CONTAINERD_ROOT: &str = "/var/lib/containerd";
@@ -74,6 +78,7 @@ pub const CONTAINERD_ROOT: &str = "/var/lib/containerd";
 enum Daemon {
     Containerd(Containerd),
     CrioStandIn,
+    Crio(crio::Monitor),
 }
 
 #[derive(Clone, Debug)]
@@ -85,6 +90,7 @@ pub struct Builder {
     daemon: Daemon,
     runtime: Runtime,
     logging: Logging,
+    shim: Option<StandInShim>,
 }
 
 impl Builder {
@@ -118,10 +124,22 @@ impl Builder {
         self
     }
 
-    /// The stand-in for CRI-O, with conmon and crun, in place of containerd: for guests only.
-    pub fn crio_stand_in(mut self) -> Self {
-        (self.daemon, self.runtime) = (Daemon::CrioStandIn, Runtime::Crun);
+    /// CRI-O with conmon, in place of containerd: the real one if it has been supplied, and
+    /// otherwise the stand-in.
+    pub fn crio(mut self, runtime: Runtime) -> Self {
+        let real = crio::supplied().map(|_| Daemon::Crio(crio::Monitor::Conmon));
+        (self.daemon, self.runtime) = (real.unwrap_or(Daemon::CrioStandIn), runtime);
         self.socket(crio::SOCKET)
+    }
+
+    /// The real CRI-O, which must have been supplied.
+    pub fn real_crio(self, runtime: Runtime, monitor: crio::Monitor) -> Self {
+        Self { daemon: Daemon::Crio(monitor), ..self.crio(runtime) }
+    }
+
+    pub fn stand_in_shim(mut self, shim: StandInShim) -> Self {
+        self.shim = Some(shim);
+        self
     }
 
     /// Where containerd's output goes. The default is /var/log/daemon.log.
@@ -165,6 +183,7 @@ impl Builder {
             daemon: self.daemon,
             runtime: self.runtime,
             logging: self.logging,
+            shim: self.shim,
             containerd_pid: AtomicU32::new(0),
             dropped: Arc::default(),
             _supervisor: supervisor,
@@ -174,7 +193,7 @@ impl Builder {
         }
         match self.daemon {
             Daemon::Containerd(_) => lab.set_up_containerd(&assets),
-            Daemon::CrioStandIn => lab.set_up_crio(&assets),
+            Daemon::CrioStandIn | Daemon::Crio(_) => lab.set_up_crio(&assets),
         }
         .with_context(|| lab.containerd_log_tail())?;
         Ok(lab)
@@ -191,6 +210,7 @@ pub struct Lab {
     daemon: Daemon,
     runtime: Runtime,
     logging: Logging,
+    shim: Option<StandInShim>,
     containerd_pid: AtomicU32,
     dropped: Arc<AtomicBool>,
     _supervisor: Supervisor,
@@ -210,6 +230,7 @@ impl Lab {
             daemon: Daemon::Containerd(Containerd::V1_6),
             runtime: Runtime::Runc1_1,
             logging: Logging::default(),
+            shim: None,
         }
     }
 
@@ -261,7 +282,7 @@ impl Lab {
     }
 
     pub fn has_crio(&self) -> bool {
-        self.daemon == Daemon::CrioStandIn
+        !matches!(self.daemon, Daemon::Containerd(_))
     }
 
     pub fn runtime(&self) -> Runtime {

@@ -19,7 +19,7 @@ pub enum Containerd {
 pub enum Runtime {
     Runc1_1,
     Runc1_3,
-    /// For guests only: it needs `CAP_SYS_RESOURCE`, and refuses a hybrid cgroup layout.
+    /// It needs `CAP_SYS_RESOURCE`, which only a guest is sure to have, and refuses a hybrid cgroup layout.
     Crun,
 }
 

@@ -26,15 +26,20 @@ pub struct Apt {
 impl Apt {
     /// Fetches the lists of `suites` from the machine's Debian mirror, checking their signatures.
     pub fn new(suites: &[&str]) -> Result<Self> {
-        Self::with_lists("deb", suites)
+        Self::with_lists("deb", suites, None)
+    }
+
+    /// The same for another architecture than this machine's, such as `arm64`.
+    pub fn for_architecture(suites: &[&str], architecture: &str) -> Result<Self> {
+        Self::with_lists("deb", suites, Some(architecture))
     }
 
     /// The same with the lists of source packages, for [`Apt::upstream_source`].
     pub fn for_sources(suite: &str) -> Result<Self> {
-        Self::with_lists("deb-src", &[suite])
+        Self::with_lists("deb-src", &[suite], None)
     }
 
-    fn with_lists(kind: &str, suites: &[&str]) -> Result<Self> {
+    fn with_lists(kind: &str, suites: &[&str], architecture: Option<&str>) -> Result<Self> {
         let state = tempfile::tempdir()?;
         let dir = state.path();
         for folder in ["lists/partial", "archives/partial", "empty"] {
@@ -43,7 +48,10 @@ impl Apt {
         let mirror = mirror()?;
         let source = |suite| format!("{kind} [signed-by={KEYRING}] {mirror} {suite} main\n");
         fs::write(dir.join("sources.list"), suites.iter().map(source).collect::<String>())?;
-        let config = include_str!("apt.conf").replace("@DIR@", &dir.to_string_lossy());
+        let mut config = include_str!("apt.conf").replace("@DIR@", &dir.to_string_lossy());
+        if let Some(name) = architecture {
+            config += &format!("APT::Architecture \"{name}\";\nAPT::Architectures \"{name}\";\n");
+        }
         fs::write(dir.join("apt.conf"), config)?;
 
         eprintln!("fetching Debian's package lists for {}", suites.join(", "));

@@ -13,16 +13,25 @@ use xtask::tracer::{Tracer, binary, json_lines, patience, termtrace};
 
 const SECRET: &str = "hunter2-7f3a9c";
 
-#[test]
-fn every_hook_sees_the_same_teardown_and_fexit_comes_first() -> Result<()> {
+/// Cheapest first. On arm64, fexit is younger than the tracepoint.
+fn hooks() -> Result<Vec<&'static str>> {
     let has_sock_send = std::fs::exists("/sys/kernel/tracing/events/sock/sock_send_length")?;
+    let has_fexit = cfg!(target_arch = "x86_64") || has_sock_send;
+    let all =
+        [("fexit", has_fexit), ("sock-send", has_sock_send), ("kprobe", true), ("syscall", true)];
+    Ok(all.into_iter().filter(|(_, is_there)| *is_there).map(|(hook, _)| hook).collect())
+}
+
+#[test]
+fn every_hook_sees_the_same_teardown_and_the_cheapest_comes_first() -> Result<()> {
+    let hooks = hooks()?;
     let lab = Lab::start()?;
     let app =
         ContainerSpec::new("app", &["sleep", "9999"]).env("CERTIFICATE", &SECRET.repeat(1200));
     let old = lab.run_pod(&PodSpec::new("old").grace(2).container(app.clone()))?;
 
-    let mut tracers = vec![("fexit", Tracer::start(&lab)?)];
-    for hook in ["syscall"].into_iter().chain(has_sock_send.then_some("sock-send")) {
+    let mut tracers = vec![(hooks[0], Tracer::start(&lab)?)];
+    for &hook in &hooks[1..] {
         tracers.push((hook, Tracer::start_with(termtrace(&lab)?, &["--ttrpc-hook", hook])?));
     }
     let new = lab.run_pod(&PodSpec::new("new").grace(2).container(app))?;
@@ -88,6 +97,6 @@ fn leave_a_request_unread(lab: &Lab, pod: &Pod) -> Result<TcpStream> {
 fn the_probes_load_with_their_diagnostics_on() -> Result<()> {
     let output = Command::new(binary()?).args(["check", "--verbose", "-o", "json"]).output()?;
     let log = String::from_utf8_lossy(&output.stderr);
-    assert_eq!(json_lines(&output.stdout)?[0]["ttrpc_hook"], "fexit", "{log}");
+    assert_eq!(json_lines(&output.stdout)?[0]["ttrpc_hook"], hooks()?[0], "{log}");
     Ok(())
 }

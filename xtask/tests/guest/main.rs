@@ -1,10 +1,20 @@
 //! Tests that need another kernel, or that would wedge this machine. `cargo xtask test` boots the
 //! guests, and picks the modules that fit each.
 
-mod crio;
+mod chains;
 mod hooks;
 mod matrix;
 mod waits;
+
+/// The live suite has the rest, with runc.
+mod crio {
+    use xtask::lab::{Lab, Runtime};
+
+    #[test]
+    fn clean_and_forced_teardowns() -> anyhow::Result<()> {
+        xtask::faults::clean_and_forced(&Lab::builder().crio(Runtime::Crun).start()?, &[])
+    }
+}
 
 mod v1 {
     use anyhow::Result;

@@ -12,7 +12,7 @@ use std::process::Command;
 
 use anyhow::Result;
 use serde_json::Value;
-use xtask::dist;
+use xtask::dist::{self, Platform};
 use xtask::faults::healthy;
 use xtask::lab::Lab;
 use xtask::tools::run;
@@ -35,7 +35,8 @@ fn the_checksums_hold_and_cover_every_package() -> Result<()> {
     dist::find()?;
     let mut check = Command::new("sha256sum");
     let report = run(check.args(["--check", dist::CHECKSUMS]).current_dir(dist::folder()))?;
-    assert_eq!(report.lines().count() + 1, fs::read_dir(dist::folder())?.count(), "{report}");
+    let files = fs::read_dir(dist::folder())?.flatten().filter(|entry| entry.path().is_file());
+    assert_eq!(report.lines().count() + 1, files.count(), "{report}");
     Ok(())
 }
 
@@ -43,7 +44,7 @@ fn the_checksums_hold_and_cover_every_package() -> Result<()> {
 fn packing_twice_gives_the_same_bytes() -> Result<()> {
     let (binary, folders) = (dist::find()?.binary, [tempfile::tempdir()?, tempfile::tempdir()?]);
     for folder in &folders {
-        dist::package(&binary, folder.path())?;
+        dist::package(&[(Platform::HOST, binary.clone())].into(), None, folder.path())?;
         // Archives keep times to the second.
         std::thread::sleep(std::time::Duration::from_secs(1));
     }
@@ -65,7 +66,7 @@ fn the_binary_names_no_folder_of_the_build_machine() -> Result<()> {
 fn the_unpacked_tarball_traces_a_teardown() -> Result<()> {
     let (tarball, folder) = (dist::find()?.tarball, tempfile::tempdir()?);
     run(tar("-xf", &tarball).current_dir(&folder))?;
-    let root = folder.path().join(dist::release_name());
+    let root = folder.path().join(dist::release_name(Platform::HOST));
     for (file, text) in [
         ("share/man/man1/termtrace.1", "TERMTRACE WHY"),
         ("share/bash-completion/completions/termtrace", "--stuck-after"),
@@ -86,21 +87,55 @@ fn the_unpacked_tarball_traces_a_teardown() -> Result<()> {
     Ok(())
 }
 
+/// krew has no package, so this is a stand-in for its validator, with the rules of its source.
 #[test]
-fn the_krew_manifest_matches_its_archive() -> Result<()> {
+fn the_krew_manifest_is_valid_and_matches_its_archives() -> Result<()> {
     dist::find()?;
-    let manifest: Value =
-        serde_saphyr::from_str(&fs::read_to_string(dist::folder().join("krew.yaml"))?)?;
+    let text = fs::read_to_string(dist::folder().join("krew.yaml"))?;
+    let manifest: Value = serde_saphyr::from_str(&text)?;
+    let in_an_index = format!("plugins/{}.yaml", manifest["metadata"]["name"].as_str().unwrap());
+    assert_eq!(fs::read_to_string(dist::folder().join(in_an_index))?, text);
     assert_eq!(manifest["spec"]["version"], format!("v{}", dist::VERSION));
-    let field = |name: &str| manifest["spec"]["platforms"][0][name].as_str().unwrap();
-    let line = format!("{}  {}\n", field("sha256"), field("uri"));
-    assert!(checksums(&dist::folder())?.contains(&line), "{line}");
+    assert!(!manifest["spec"]["shortDescription"].as_str().unwrap().contains('\n'));
 
-    let listing = run(&mut tar("-tvf", &dist::folder().join(field("uri"))))?;
-    assert!(listing.lines().all(|line| line.starts_with('-')), "krew takes no links: {listing}");
-    let is_program = |line: &str| line.starts_with("-rwx") && line.ends_with(field("bin"));
-    assert!(listing.lines().any(is_program), "{listing}");
+    let mut selected = Vec::new();
+    for entry in manifest["spec"]["platforms"].as_array().unwrap() {
+        let field = |name: &str| entry[name].as_str().unwrap();
+        let labels = &entry["selector"]["matchLabels"];
+        let platform =
+            format!("{}-{}", labels["os"].as_str().unwrap(), labels["arch"].as_str().unwrap());
+        assert!(field("uri").contains(&platform) && !selected.contains(&platform), "{entry}");
+        selected.push(platform);
+        let line = format!("{}  {}\n", field("sha256"), field("uri"));
+        assert!(checksums(&dist::folder())?.contains(&line), "{line}");
+
+        let listing = run(&mut tar("-tvf", &dist::folder().join(field("uri"))))?;
+        assert!(
+            listing.lines().all(|line| line.starts_with('-')),
+            "krew takes no links: {listing}"
+        );
+        let is_program = |line: &str| line.starts_with("-rwx") && line.ends_with(field("bin"));
+        assert!(listing.lines().any(is_program), "{listing}");
+        assert!(listing.lines().any(|line| line.ends_with(" LICENSE")), "{listing}");
+    }
+    assert!(selected.contains(&Platform::HOST.to_string()), "{selected:?}");
     Ok(())
+}
+
+#[test]
+fn the_release_workflow_passes_actionlint() -> Result<()> {
+    let workflow = dist::workspace().join(".github/workflows/release.yaml");
+    let tools = dist::actionlint()?;
+    let mut lint = Command::new(tools.join("actionlint"));
+    let output = lint.arg("-shellcheck").arg(tools.join("shellcheck")).arg(workflow).output()?;
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
+    Ok(())
+}
+
+/// The workflow runs it on each platform.
+#[test]
+fn the_binary_passes_the_smoke_test() -> Result<()> {
+    run(Command::new(dist::workspace().join(".ci/smoke")).arg(dist::find()?.binary)).map(drop)
 }
 
 #[test]

@@ -51,7 +51,7 @@ port: 9465
 resources:
   requests: {cpu: 10m, memory: 64Mi}
   limits: {memory: 128Mi}
-nodeSelector: {kubernetes.io/os: linux, kubernetes.io/arch: amd64}
+nodeSelector: {kubernetes.io/os: linux}
 {{- end }}
 
 {{/*
@@ -143,7 +143,33 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- $names := dict "Unconfined" "unconfined" "RuntimeDefault" "runtime/default" "Localhost" $local -}}
 {{- $_ := set $annotations "container.apparmor.security.beta.kubernetes.io/termtrace" (get $names .Values.appArmorProfile.type) -}}
 {{- end -}}
+{{- if include "termtrace.hasScc" . -}}
+{{- $_ := set $annotations "openshift.io/required-scc" (include "termtrace.name" .) -}}
+{{- end -}}
 {{- with $annotations }}{{ toYaml . }}{{ end -}}
+{{- end }}
+
+{{/* After `helm upgrade --reuse-values` the value may be missing, which counts as `auto`. */}}
+{{- define "termtrace.isOpenShift" -}}
+{{- if kindIs "bool" .Values.openShift -}}
+{{- if .Values.openShift }}true{{ end -}}
+{{- else if .Capabilities.APIVersions.Has "security.openshift.io/v1" }}true{{ end -}}
+{{- end }}
+
+{{/* Whoever brings their own rights brings the constraints too. */}}
+{{- define "termtrace.hasScc" -}}
+{{- if .Values.rbac.create }}{{ include "termtrace.isOpenShift" . }}{{ end -}}
+{{- end }}
+
+{{/* The given affinity or, if that is empty, one for the nodes that the image runs on. */}}
+{{- define "termtrace.affinity" -}}
+{{- with . }}{{ toYaml . }}{{ else -}}
+nodeAffinity:
+  requiredDuringSchedulingIgnoredDuringExecution:
+    nodeSelectorTerms:
+      - matchExpressions:
+          - {key: kubernetes.io/arch, operator: In, values: [amd64, arm64]}
+{{- end }}
 {{- end }}
 
 {{- define "termtrace.securityContext" -}}

@@ -32,7 +32,8 @@ spec:
       dnsPolicy: ClusterFirstWithHostNet
       {{- end }}
       enableServiceLinks: false
-      {{- range $key, $value := merge (pick $watch "affinity" "nodeSelector" "priorityClassName" "tolerations") (pick .Values "imagePullSecrets") }}
+      affinity: {{- include "termtrace.affinity" $watch.affinity | nindent 8 }}
+      {{- range $key, $value := merge (pick $watch "nodeSelector" "priorityClassName" "tolerations") (pick .Values "imagePullSecrets") }}
       {{- with $value }}
       {{ $key }}: {{- toYaml . | nindent 8 }}
       {{- end }}
@@ -79,9 +80,11 @@ spec:
           {{- end }}
           securityContext:
             runAsNonRoot: true
+            {{- if not (include "termtrace.isOpenShift" .) }}
             # The image names no user, as the agent needs root.
             runAsUser: 65532
             runAsGroup: 65532
+            {{- end }}
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}

@@ -210,7 +210,7 @@ impl<'a> Case<'a> {
         self.quotes().iter().any(|quote| !Meaning::TimedOut.is_in(&quote.text))
     }
 
-    /// Whether containerd has deleted the step's container, and still has it on record as running.
+    /// Whether the step's container has gone, and its daemon still has it on record as running.
     pub fn is_unrecorded(&self) -> bool {
         let identity = self.container.and_then(Container::identity);
         identity.is_some_and(|identity| self.state.unrecorded.contains(&identity.id))
@@ -315,7 +315,7 @@ impl<'a> Case<'a> {
     }
 
     fn runtime_path(&self) -> Option<&'a str> {
-        Some(&self.container?.identity()?.runtime)
+        Some(self.container?.identity()?.runtime.as_str()).filter(|path| !path.is_empty())
     }
 }
 

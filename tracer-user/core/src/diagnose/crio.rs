@@ -2,16 +2,22 @@
 
 use super::case::describe_threads;
 use super::daemons::{self, Daemon};
-use super::{Case, Diagnosis, kill};
-use crate::facts::{Container, Run};
-use crate::model::answer::Culprit;
-use crate::model::cause::Cause;
+use super::{Case, Diagnosis, kill, network};
+use crate::facts::{Container, Coverage, Pod, Run};
+use crate::model::answer::{Culprit, Quote};
+use crate::model::cause::{Cause, StepName};
+use crate::model::daemon_log::Duty;
+use crate::model::evidence::PodState;
 use crate::model::names::file_name;
 use crate::model::observation::{ExitStatus, Verb};
 
 /// conmon's whole part is to reap the process, write the exit file and exit.
 pub fn silent_conmon(case: &Case) -> Option<Diagnosis> {
     let (conmon, title) = (&case.shim?.process, case.title());
+    // conmon-rs lives on after its part, so only a zombie shows that it has not done it.
+    if case.step == StepName::Delete && !case.init()?.zombie {
+        return None;
+    }
     let neglect = match case.init() {
         Some(init) => format!("has not reaped {init} of {title}"),
         None => format!("has reaped the process of {title}, but has not finished"),
@@ -33,8 +39,13 @@ pub fn silent_conmon(case: &Case) -> Option<Diagnosis> {
 pub fn hung_runtime(case: &Case) -> Option<Diagnosis> {
     let runtime = case.slow_worker()?;
     let (age, title) = (case.age(runtime.started), case.title());
+    let task = match runtime.command.as_ref().map(|command| command.verb) {
+        Some(Verb::State) => "tell the state of",
+        Some(Verb::Delete) => "delete",
+        _ => "signal",
+    };
     let lead =
-        format!("CRI-O has waited {age} for its child {} to signal {title}", runtime.process);
+        format!("CRI-O has waited {age} for its child {} to {task} {title}", runtime.process);
     Some(case.follow(runtime, Cause::ShimUnresponsive, &lead))
 }
 
@@ -49,6 +60,57 @@ pub fn stalled(case: &Case) -> Option<Diagnosis> {
         _ => return None,
     };
     Some(diagnosis.with([case.waiting_evidence()]))
+}
+
+/// It runs, and still tells the kubelet that a container which has exited does too.
+pub fn unrecorded_exit(case: &Case) -> Option<Diagnosis> {
+    let daemon = case.state.daemon.as_ref().filter(|_| case.is_unrecorded())?;
+    if let Some(blocked) = daemons::blocked(case, daemon, Cause::DaemonStalled) {
+        return Some(blocked);
+    }
+    let summary = format!("{daemon} has not recorded the exit of {}.", case.title());
+    let advice = format!(
+        "Read {}. On SIGUSR1 it writes its stacks to a file in /tmp.",
+        Daemon::Runtime.log(case)
+    );
+    let diagnosis = Diagnosis::new(Cause::DaemonStalled, summary, advice).suspecting(daemon.into());
+    Some(diagnosis.by_elimination("a runtime that hangs, and a disk that is full or read-only"))
+}
+
+/// For a pod that has gone. From 1.34, CRI-O runs DEL once, and counts a failure as the network's end.
+pub fn abandoned_network(pod: &Pod, evidence: Option<&PodState>) -> Option<Diagnosis> {
+    // After a loss, a retry may have succeeded unseen.
+    if !pod.runtime_kind().is_crio() || pod.coverage() >= Coverage::Lost {
+        return None;
+    }
+    let run = pod.plugins.last()?;
+    let (plugin, status) = (file_name(&run.program), run.failure()?);
+    let (cause, how) = if network::was_killed(status) {
+        (Cause::CniDelBlocked, "was killed in DEL, as its time had run out".into())
+    } else {
+        (Cause::CniDelError, format!("{status} in DEL"))
+    };
+    let mut diagnosis = Diagnosis::new(
+        cause,
+        format!(
+            "The CNI plugin {plugin} {how}, and CRI-O did not try again. The pod has gone, but its network was never released."
+        ),
+        format!(
+            "Repair {plugin}, and have the network's IPAM release the address of sandbox {}.",
+            pod.sandbox().id
+        ),
+    );
+    let log =
+        evidence.iter().flat_map(|state| &state.log).filter(|it| it.about == pod.sandbox().id);
+    let quote = log.rev().find_map(|entry| {
+        Some(Quote {
+            from: entry.from.as_str().into(),
+            text: entry.failure_of(Duty::Network)?.to_string(),
+        })
+    });
+    diagnosis.quotes.extend(quote);
+    let diagnosis = diagnosis.proven(Culprit::driver(plugin).at(&run.program));
+    Some(diagnosis.with([format!("{} (pid {}) {status}", run.program, run.pid)]))
 }
 
 pub fn kill_error(case: &Case) -> Option<Diagnosis> {

@@ -20,7 +20,7 @@ impl Daemon {
         match (self, case.pod.runtime_kind()) {
             (Self::Kubelet, _) => "kubelet",
             (Self::Runtime, RuntimeKind::Containerd) => "containerd",
-            (Self::Runtime, RuntimeKind::CriO) => "crio",
+            (Self::Runtime, RuntimeKind::CriO | RuntimeKind::CriOVm) => "crio",
         }
     }
 

@@ -50,6 +50,15 @@ pub fn forced(pod: &Pod, container: &Container) -> Diagnosis {
     ])
 }
 
+/// A shutdown or a hook that was merely too slow may have been in time for the pod's own grace.
+pub fn minding_a_cut_grace(pod: &Pod, diagnosis: Diagnosis) -> Diagnosis {
+    let was_too_slow = matches!(diagnosis.cause, Cause::ShutdownOverrun | Cause::PrestopHang);
+    if !was_too_slow || !pod.grace_was_cut() {
+        return diagnosis;
+    }
+    diagnosis.advising("Delete the pod without --force, which leaves it only 2 s of its grace.")
+}
+
 /// What a container that is within its grace waits for now.
 pub fn in_grace(pod: &Pod, container: &Container) -> Option<Diagnosis> {
     let lead = format!("The grace of {} is running", container.title());

@@ -28,7 +28,8 @@ mod volumes;
 
 use crate::model::diagnosis::Diagnosis;
 pub(crate) use case::{Case, Circumstances};
-pub(crate) use forced::{forced, in_grace, prestop_hang, shim_died};
+pub(crate) use crio::abandoned_network;
+pub(crate) use forced::{forced, in_grace, minding_a_cut_grace, prestop_hang, shim_died};
 pub use rules::names as rule_names;
 pub(crate) use unknown::in_hindsight;
 

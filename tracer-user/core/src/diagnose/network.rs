@@ -10,7 +10,7 @@ use crate::model::cause::Cause;
 use crate::model::daemon_log::{Duty, Said};
 use crate::model::evidence::Helper;
 use crate::model::messages::Meaning;
-use crate::model::names::file_name;
+use crate::model::names::{file_name, parent};
 use crate::model::observation::ExitStatus;
 use crate::model::time::{Nanos, human};
 
@@ -180,7 +180,7 @@ fn failure<'a>(case: &Case<'a>) -> Option<Failure<'a>> {
 }
 
 /// The runtime ends a plugin that outlasts the kubelet's request.
-fn was_killed(status: ExitStatus) -> bool {
+pub fn was_killed(status: ExitStatus) -> bool {
     status == ExitStatus(SIGKILL)
 }
 
@@ -300,5 +300,10 @@ fn awaits_del(case: &Case) -> bool {
 }
 
 fn netns_evidence(case: &Case) -> Option<String> {
-    Some(format!("the netns {} is still mounted", case.state.netns.last()?.path))
+    let mut path = &case.state.netns.last()?.path;
+    // An older recording may have another of the namespaces that CRI-O pins under the same name.
+    if file_name(parent(path)) != "netns" {
+        path = case.pod.sandbox().netns.as_ref()?;
+    }
+    Some(format!("the netns {path} is still mounted"))
 }

@@ -15,9 +15,11 @@ struct Rule {
     check: fn(&Case) -> Option<Diagnosis>,
 }
 
-const ANY: &[RuntimeKind] = &[RuntimeKind::Containerd, RuntimeKind::CriO];
+const ANY: &[RuntimeKind] = &[RuntimeKind::Containerd, RuntimeKind::CriO, RuntimeKind::CriOVm];
 const CONTAINERD: &[RuntimeKind] = &[RuntimeKind::Containerd];
-const CRIO: &[RuntimeKind] = &[RuntimeKind::CriO];
+const CRIO: &[RuntimeKind] = &[RuntimeKind::CriO, RuntimeKind::CriOVm];
+const SHIM: &[RuntimeKind] = &[RuntimeKind::Containerd, RuntimeKind::CriOVm];
+const CONMON: &[RuntimeKind] = &[RuntimeKind::CriO];
 
 /// Names each rule after its function.
 macro_rules! table {
@@ -34,9 +36,9 @@ const TABLE: &[Rule] = table! {
     tasks::frozen_cgroup:           ANY        at [Signal, Exit, Delete];
     tasks::uninterruptible_task:    ANY        at [Signal, Exit, Delete, PodCgroup];
     tasks::unreaped_zombie:         ANY        at [Exit];
-    crio::silent_conmon:            CRIO       at [Report];
+    crio::silent_conmon:            CONMON     at [Report, Delete];
     delete::rootfs_sync_slow:       CONTAINERD at [Report, Delete];
-    shim::stopped:                  CONTAINERD at [Signal, Exit, Report, Delete, ShimExit];
+    shim::stopped:                  SHIM       at [Signal, Exit, Report, Delete, ShimExit];
     node::disk_unwritable:          ANY        at [Signal, Report, Delete, Network, Volumes];
     node::limit_reached:            ANY        at [Pickup, Signal, Report, Delete, Network, Volumes, PodCgroup];
     containerd::log_write_blocked:  CONTAINERD at [Report, Delete];
@@ -49,24 +51,25 @@ const TABLE: &[Rule] = table! {
     delete::stdio_held_open:        CONTAINERD at [Delete];
     network::plugin_output_held:    ANY        at [Network];
     network::cni_del_blocked:       ANY        at [Network];
-    shim::hung_runtime:             CONTAINERD at [Signal, Exit, Report, Delete, ShimExit];
-    shim::blocked:                  CONTAINERD at [Signal, Report, Delete, ShimExit];
-    shim::silent:                   CONTAINERD at [Signal, Exit, Report, Delete, ShimExit];
+    shim::hung_runtime:             SHIM       at [Signal, Exit, Report, Delete, ShimExit];
+    shim::blocked:                  SHIM       at [Signal, Report, Delete, ShimExit];
+    shim::silent:                   SHIM       at [Signal, Exit, Report, Delete, ShimExit];
     containerd::stalled:            CONTAINERD at [Pickup, Prestop, Signal, Grace, Report, Delete, Network];
     containerd::unrecorded_exit:    CONTAINERD at [Report];
     kill::missing_runtime:          ANY        at [Signal, Delete];
-    kill::kill_error:               CONTAINERD at [Signal, Delete];
-    kill::kill_misdirected:         CONTAINERD at [Signal, Exit];
+    kill::kill_error:               SHIM       at [Signal, Delete];
+    kill::kill_misdirected:         SHIM       at [Signal, Exit];
     kill::kill_without_effect:      CONTAINERD at [Signal];
     shim::exit_not_reported:        CONTAINERD at [Report];
     containerd::blocked:            CONTAINERD at [Pickup, Report, Delete];
     containerd::unread_stream:      CONTAINERD at [Report, Delete];
     containerd::idle:               CONTAINERD at [Report, Delete];
     delete::refused:                CONTAINERD at [Delete];
-    crio::hung_runtime:             CRIO       at [Signal];
-    crio::stalled:                  CRIO       at [Signal, Grace, Network];
-    crio::kill_error:               CRIO       at [Signal];
-    crio::kill_misdirected:         CRIO       at [Signal];
+    crio::hung_runtime:             CONMON     at [Signal, Delete];
+    crio::stalled:                  CRIO       at [Pickup, Prestop, Signal, Grace, Report, Delete, Network];
+    crio::unrecorded_exit:          CONMON     at [Delete];
+    crio::kill_error:               CONMON     at [Signal];
+    crio::kill_misdirected:         CONMON     at [Signal];
     network::covered_netns:         ANY        at [Network];
     network::cni_not_set_up:        CONTAINERD at [Network];
     network::damaged_result:        ANY        at [Network];

@@ -17,16 +17,17 @@ pub fn unknown(case: &Case) -> Diagnosis {
         }
     }
     let stuck = format!("The {} step of {} does not complete", case.step, case.title());
+    let daemon = case.pod.runtime_kind().daemon_name();
     let (summary, remedy) = if candidates.is_empty() {
         (
             format!("{stuck}, and no known cause fits."),
-            "Read the evidence, and the logs of containerd and the kubelet.",
+            format!("Read the evidence, and the logs of {daemon} and the kubelet."),
         )
     } else {
         let names: Vec<&str> = candidates.iter().map(|cause| cause.name()).collect();
         (
             format!("{stuck}. The present state cannot decide between {}.", names.join(", ")),
-            "The next retry will settle it. `termtrace why --wait` waits for that.",
+            "The next retry will settle it. `termtrace why --wait` waits for that.".into(),
         )
     };
     let mut diagnosis = Diagnosis::new(Cause::Unknown, summary, remedy).with(everything(case));

@@ -127,13 +127,15 @@ pub struct Run {
     pub program: String,
     /// Only a runtime has one.
     pub verb: Option<Verb>,
+    /// That of a `kill`, if its arguments were seen to name one.
+    pub signal: Option<u32>,
     pub started: Nanos,
     pub ended: Option<(Nanos, ExitStatus)>,
 }
 
 impl Run {
-    pub fn new(at: Nanos, pid: Pid, program: &str, verb: Option<Verb>) -> Self {
-        Self { pid, program: program.into(), verb, started: at, ended: None }
+    pub fn new(at: Nanos, pid: Pid, program: &str) -> Self {
+        Self { pid, program: program.into(), verb: None, signal: None, started: at, ended: None }
     }
 
     /// When it exited with status 0.
@@ -189,7 +191,10 @@ impl Runs {
     /// False if this is no new run: a wrapper that `exec`s the real program is one run, of the latter.
     pub fn start(&mut self, run: Run) -> bool {
         if let Some(wrapper) = self.running(run.pid) {
-            wrapper.program = run.program;
+            // crun, and runc before 1.2, start again from a copy of themselves that has no name.
+            if !["/dev/fd/", "/proc/self/"].iter().any(|start| run.program.starts_with(start)) {
+                wrapper.program = run.program;
+            }
             return false;
         }
         push_bounded(&mut self.runs, run);

@@ -18,12 +18,15 @@ pub struct Exit {
     oom_killed: bool,
 }
 
-/// containerd notes an exit in its own files last, and tells the kubelet only then.
+/// A daemon notes an exit in its own files last, and tells the kubelet only then.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Record {
     /// No event shows this, so it is taken to follow the deletion at once.
     #[default]
     Assumed,
+    /// The events that should show it have yet to come.
+    Awaited,
+    /// A look at the node has not found it.
     Missing,
     MadeLate(Mark),
 }
@@ -37,10 +40,19 @@ impl Exit {
         self.record = Record::Missing;
     }
 
-    pub fn on_recorded(&mut self, mark: Mark) {
-        if self.record == Record::Missing {
-            self.record = Record::MadeLate(mark);
+    pub fn await_record(&mut self) {
+        if self.record != Record::Missing {
+            self.record = Record::Awaited;
         }
+    }
+
+    pub fn on_recorded(&mut self, mark: Mark) {
+        self.record = match (self.record, self.deleted) {
+            // Nothing has shown that it was late, so the time until it was noticed is not its own.
+            (Record::Awaited, Some(deleted)) if !mark.exact => Record::MadeLate(deleted.as_bound()),
+            (Record::Awaited | Record::Missing, _) => Record::MadeLate(mark),
+            (other, _) => other,
+        };
     }
 
     /// The first process began to exit.

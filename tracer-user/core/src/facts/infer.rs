@@ -2,7 +2,7 @@
 //! tracing, and keeps a lost event from looking like a step that never happened.
 
 use super::logged::LoggedStop;
-use super::{Container, Mark, Pod};
+use super::{Container, Mark, Pod, Record};
 use crate::model::daemon_log::{Duty, LogEntry};
 use crate::model::evidence::{ContainerState, PodState, ShimState};
 use crate::model::observation::Verb;
@@ -22,7 +22,7 @@ pub fn from_evidence(pod: &mut Pod, at: Nanos, state: &PodState) {
             continue;
         }
         let Some(present) = state.container(id) else {
-            on_absence(container, at, state.unrecorded.iter().any(|unrecorded| unrecorded == id));
+            on_absence(container, id, at, state);
             continue;
         };
         let seen = Seen {
@@ -55,7 +55,7 @@ pub fn from_evidence(pod: &mut Pod, at: Nanos, state: &PodState) {
     }
 }
 
-fn on_absence(container: &mut Container, at: Nanos, is_unrecorded: bool) {
+fn on_absence(container: &mut Container, id: &str, at: Nanos, state: &PodState) {
     // In a healthy teardown the record follows the deletion within this.
     const RECORD_DELAY: Nanos = SECOND;
     let was_just_deleted = match container.exit.deleted() {
@@ -63,10 +63,13 @@ fn on_absence(container: &mut Container, at: Nanos, is_unrecorded: bool) {
         None => container.coverage().is_whole(),
     };
     container.exit.on_deleted(Mark::by(at));
-    if !is_unrecorded {
+    let is_among = |ids: &[String]| ids.iter().any(|listed| listed == id);
+    if is_among(&state.unrecorded) {
+        if !was_just_deleted {
+            container.exit.on_record_missing();
+        }
+    } else if container.exit.record() != Record::Awaited || is_among(&state.recorded) {
         container.exit.on_recorded(Mark::by(at));
-    } else if !was_just_deleted {
-        container.exit.on_record_missing();
     }
 }
 
@@ -163,7 +166,7 @@ impl Seen<'_> {
     }
 
     fn runtime_runs(&self, verbs: &[Verb]) -> bool {
-        self.shim.is_some_and(|shim| shim.runtime_for(&self.present.id, verbs).is_some())
+        self.state.runtime_for(&self.present.id, verbs).is_some()
     }
 
     /// Whether somebody is trying to stop a container that lives.

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use super::remains::Remains;
 use super::{
-    ApiFacts, Container, Coverage, DeletionRequest, Exchange, Mark, REQUEST_TIMEOUT, Runs,
+    ApiFacts, Container, Coverage, DeletionRequest, Exchange, LEAST_GRACE, Mark, REQUEST_TIMEOUT,
+    Runs,
 };
 use crate::model::Pid;
 use crate::model::answer::Casualties;
@@ -25,7 +26,7 @@ pub struct Shim {
 }
 
 impl Shim {
-    /// The first Shutdown since its last Delete. containerd may send one after any container's.
+    /// The first Shutdown that was meant for it since its last Delete.
     pub fn shutdown(&self) -> Option<&Exchange> {
         self.shutdown.as_ref()
     }
@@ -150,7 +151,34 @@ impl Pod {
 
     /// The request to delete this incarnation, if the API has shown one.
     pub fn deletion(&self) -> Option<DeletionRequest> {
-        self.own_api()?.deletion()
+        let mut deletion = self.own_api()?.deletion()?;
+        if deletion.forced && self.got_the_least_grace() {
+            deletion.grace = LEAST_GRACE;
+        }
+        Some(deletion)
+    }
+
+    /// Whether a forced deletion has left it less than its own grace. The kubelet does that from
+    /// 1.31, so only the stop itself can tell.
+    pub fn grace_was_cut(&self) -> bool {
+        let asked_for = self.own_api().and_then(ApiFacts::deletion);
+        asked_for
+            .zip(self.deletion())
+            .is_some_and(|(asked_for, given)| given.grace < asked_for.grace)
+    }
+
+    /// By a request's deadline or, where that has none, by how soon SIGKILL followed it.
+    fn got_the_least_grace(&self) -> bool {
+        self.workloads().any(|Container { stop, .. }| {
+            let Some(request) = stop.request().filter(|request| request.asked.exact) else {
+                return false;
+            };
+            let given = match request.timeout {
+                Some(timeout) => timeout.checked_sub(REQUEST_TIMEOUT),
+                None => stop.kill_request().map(|kill| kill.at.saturating_sub(request.asked.at)),
+            };
+            given.is_some_and(|given| given < LEAST_GRACE + SECOND)
+        })
     }
 
     pub fn is_deleted_in_api(&self) -> bool {
@@ -333,6 +361,11 @@ impl Pod {
         if self.dead().is_some() {
             self.remains.observe(at, leftovers);
         }
+    }
+
+    /// Whatever is left of its network no longer holds it up.
+    pub fn on_network_left_behind(&mut self, at: Nanos) {
+        self.remains.netns.observe(at, false);
     }
 
     pub fn on_cgroup_removed(&mut self, at: Nanos) {

@@ -51,7 +51,7 @@ impl Presence {
         })
     }
 
-    fn observe(&mut self, at: Nanos, is_present: bool) {
+    pub(super) fn observe(&mut self, at: Nanos, is_present: bool) {
         if self.is_gone() {
             return;
         }

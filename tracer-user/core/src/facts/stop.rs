@@ -152,6 +152,14 @@ impl Stop {
         }
     }
 
+    /// The request that was taken for SIGKILL was for the stop signal again.
+    pub fn take_kill_request_back(&mut self) {
+        if let Some(request) = self.kill_request.take() {
+            self.attempts = self.attempts.saturating_sub(1);
+            self.renew(request.at);
+        }
+    }
+
     /// Completes a request that did not show its signal.
     pub fn name_requested_signal(&mut self, signal: u32) {
         let Some(request) = &mut self.request else { return };

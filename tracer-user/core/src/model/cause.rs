@@ -75,6 +75,7 @@ names! {
         Clean = "clean",
         Forced = "forced",
         Recovered = "recovered",
+        Leaked = "leaked",
         Unfinished = "unfinished",
         Unknown = "unknown",
     }

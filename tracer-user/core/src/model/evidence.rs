@@ -82,8 +82,14 @@ pub struct PodState {
     pub daemon_version: Option<String>,
     /// `None` in an older recording, and where nothing was amiss.
     pub services: Option<Services>,
-    /// Containers whose task containerd has deleted, and which its own records still call running.
+    /// Containers that have gone, and which the daemon's own records still call running.
     pub unrecorded: Vec<String>,
+    /// CRI-O's other containers that have gone. An older recording has neither kind.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub recorded: Vec<String>,
+    /// The runtimes that CRI-O itself runs for the pod. An older recording has them under conmon.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub runtimes: Vec<Helper>,
     pub full_disks: Vec<Disk>,
     pub waits: WaitGraph,
     pub cni: Option<CniSetup>,
@@ -115,6 +121,20 @@ impl PodState {
 
     pub fn shim(&self, pid: Pid) -> Option<&ShimState> {
         self.shims.iter().find(|shim| shim.process.pid == pid)
+    }
+
+    /// All that run for the pod, whoever has started them.
+    pub fn all_runtimes(&self) -> impl Iterator<Item = &Helper> {
+        self.shims.iter().flat_map(|shim| &shim.children).chain(&self.runtimes)
+    }
+
+    /// The oldest runtime that does one of these to this container.
+    pub fn runtime_for(&self, container: &str, verbs: &[Verb]) -> Option<&Helper> {
+        let is_wanted = |runtime: &&Helper| match &runtime.command {
+            Some(command) => command.container == container && verbs.contains(&command.verb),
+            None => false,
+        };
+        self.all_runtimes().filter(is_wanted).min_by_key(|runtime| runtime.started)
     }
 
     /// The kubelet, unless it is absent or stopped.
@@ -247,17 +267,6 @@ pub struct ShimState {
     pub queues_unknown: bool,
     /// Runtimes that it has started and that still run.
     pub children: Vec<Helper>,
-}
-
-impl ShimState {
-    /// The oldest of its runtimes that does one of these to this container.
-    pub fn runtime_for(&self, container: &str, verbs: &[Verb]) -> Option<&Helper> {
-        let is_wanted = |child: &&Helper| match &child.command {
-            Some(command) => command.container == container && verbs.contains(&command.verb),
-            None => false,
-        };
-        self.children.iter().filter(is_wanted).min_by_key(|child| child.started)
-    }
 }
 
 /// A runtime, a plugin or `umount` that is still running.

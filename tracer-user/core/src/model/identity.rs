@@ -52,7 +52,10 @@ pub struct Identity {
     /// The first process, while it exists.
     pub pid: Option<Pid>,
     pub shim: Option<Pid>,
-    /// The runtime's binary, as configured.
+    /// Its shim is a conmon-rs, which serves the whole pod and so does not end with the container.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_pod_monitor: bool,
+    /// The runtime's binary, as configured. It is empty if nothing on the node shows that.
     pub runtime: String,
     /// The workload runs behind another kernel (gVisor, Kata): the host sees no signal or exit.
     pub virtualised: bool,
@@ -68,12 +71,10 @@ impl Identity {
         self.id == self.sandbox.id
     }
 
-    /// A runtime such as Kata has a containerd shim even under CRI-O, and so follows its protocol.
     pub fn runtime_kind(&self) -> RuntimeKind {
-        if self.virtualised {
-            RuntimeKind::Containerd
-        } else {
-            RuntimeKind::of_bundle(&self.bundle)
+        match RuntimeKind::of_bundle(&self.bundle) {
+            RuntimeKind::CriO if self.virtualised => RuntimeKind::CriOVm,
+            kind => kind,
         }
     }
 

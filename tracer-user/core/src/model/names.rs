@@ -1,5 +1,6 @@
 //! Reads pods and containers out of paths, arguments and variables.
 
+use super::SIGKILL;
 use super::identity::{PodName, is_container_id};
 use super::observation::{PluginCommand, PodCgroup, RuntimeCommand, Verb};
 
@@ -148,7 +149,7 @@ pub fn is_nri_socket(path: &str) -> bool {
     file_name(path) == "nri.sock"
 }
 
-/// The verb and container of an OCI runtime's NUL-separated arguments, if it acts on a teardown.
+/// The verb, container and signal of an OCI runtime's NUL-separated arguments, if it acts on a teardown.
 pub fn runtime_command(arguments: &str) -> Option<RuntimeCommand> {
     let is_verb = |word: &&str| {
         matches!(*word, "create" | "start" | "run" | "exec" | "kill" | "delete" | "state")
@@ -159,9 +160,16 @@ pub fn runtime_command(arguments: &str) -> Option<RuntimeCommand> {
         "kill" if words.clone().any(|word| matches!(word, "--all" | "-a")) => Verb::KillAll,
         "kill" => Verb::Kill,
         "delete" => Verb::Delete,
+        "state" => Verb::State,
         _ => return None,
     };
-    Some(RuntimeCommand { verb, container: words.find(|word| is_container_id(word))?.to_owned() })
+    let container = words.find(|word| is_container_id(word))?.to_owned();
+    // CRI-O names SIGKILL, and gives any other signal by its number.
+    let signal = match words.next().filter(|_| verb == Verb::Kill) {
+        Some("KILL" | "SIGKILL") => Some(SIGKILL),
+        other => other.and_then(|number| number.parse().ok()),
+    };
+    Some(RuntimeCommand { verb, container, signal })
 }
 
 /// From the values of `CNI_COMMAND`, `CNI_CONTAINERID` and `CNI_ARGS`.
@@ -304,7 +312,7 @@ mod tests {
     }
 
     #[test]
-    fn only_the_verb_and_container_are_kept_of_a_runtimes_arguments() {
+    fn only_the_verb_container_and_signal_are_kept_of_a_runtimes_arguments() {
         let verb = |line: &str| {
             runtime_command(&line.replace("ID", &id()).replace(' ', "\0")).map(|found| found.verb)
         };
@@ -312,6 +320,8 @@ mod tests {
         assert_eq!(verb("/bin/sh /opt/wrapper --root=/run kill --all ID 9"), Some(Verb::KillAll));
         assert_eq!(verb("runc delete --force ID"), Some(Verb::Delete));
         assert_eq!(verb("runc exec ID kill ID"), None);
+        let signal = |word: &str| runtime_command(&format!("crun\0kill\0{}\0{word}", id()))?.signal;
+        assert_eq!(["15", "KILL", "TERM"].map(signal), [Some(15), Some(SIGKILL), None]);
     }
 
     #[test]

@@ -246,6 +246,7 @@ pub enum Verb {
     Kill,
     KillAll,
     Delete,
+    State,
 }
 
 impl Verb {
@@ -255,6 +256,7 @@ impl Verb {
             Self::Kill => "kill",
             Self::KillAll => "kill --all",
             Self::Delete => "delete",
+            Self::State => "state",
         }
     }
 }
@@ -264,6 +266,9 @@ impl Verb {
 pub struct RuntimeCommand {
     pub verb: Verb,
     pub container: String,
+    /// That of a `kill`. An older recording does not have it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signal: Option<u32>,
 }
 
 /// All that is kept of a CNI plugin's environment.

@@ -8,6 +8,8 @@ pub enum RuntimeKind {
     Containerd,
     /// The daemon runs the OCI runtime itself, and each container has a conmon.
     CriO,
+    /// CRI-O calls a shim, as it does for Kata.
+    CriOVm,
 }
 
 impl RuntimeKind {
@@ -23,7 +25,11 @@ impl RuntimeKind {
     pub fn daemon_name(self) -> &'static str {
         match self {
             Self::Containerd => "containerd",
-            Self::CriO => "CRI-O",
+            Self::CriO | Self::CriOVm => "CRI-O",
         }
+    }
+
+    pub fn is_crio(self) -> bool {
+        self != Self::Containerd
     }
 }

@@ -4,9 +4,9 @@
 //! bundle has been read. So `on_call` and `on_reply` are not behind the adapter.
 
 use super::Adapter;
-use crate::facts::{Container, Exchange, Mark, Pod, StopRequest};
+use crate::facts::{Container, Exchange, Mark, Pod, Run, StopRequest};
 use crate::model::cause::StepName;
-use crate::model::observation::{Call, Method, Reply, RpcError};
+use crate::model::observation::{Call, Method, Reply, RpcError, Verb};
 use crate::model::time::Nanos;
 
 pub struct Containerd;
@@ -21,8 +21,10 @@ impl Adapter for Containerd {
     }
 
     /// When a shim has died, containerd has the runtime delete its containers, and no reply comes.
-    fn on_runtime_deleted(&self, pod: &mut Pod, container: &str, at: Nanos) {
-        delete_if_orphaned(pod, container, Mark::exact(at));
+    fn on_runtime_ended(&self, pod: &mut Pod, container: &str, run: &Run, at: Nanos) {
+        if run.verb == Some(Verb::Delete) && run.succeeded().is_some() {
+            delete_if_orphaned(pod, container, Mark::exact(at));
+        }
     }
 
     /// containerd does not wait for the clean-up after a dead shim, and leaves the bundles for good

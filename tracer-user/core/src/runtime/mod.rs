@@ -3,12 +3,13 @@
 
 pub mod containerd;
 mod crio;
+mod crio_vm;
 
 use crate::facts::{Container, Mark, Pod, Run};
 use crate::model::cause::StepName;
 use crate::model::evidence::PodState;
 use crate::model::identity::Identity;
-use crate::model::observation::Signal;
+use crate::model::observation::{Signal, Verb};
 use crate::model::runtime::RuntimeKind;
 use crate::model::time::Nanos;
 
@@ -17,8 +18,13 @@ pub trait Adapter {
     /// The steps of a container from its death on, in order.
     fn closing_steps(&self) -> &'static [StepName];
 
-    /// Whether calls to a shim show the start of each container, the sandbox's stop and the
-    /// shim's shutdown. If not, the first two have to be read from the node.
+    /// The one of those that lasts until the daemon has the exit on record.
+    fn recording_step(&self) -> StepName {
+        StepName::Report
+    }
+
+    /// Whether calls to a shim show the start of each container and the sandbox's stop. If not,
+    /// they have to be read from the node.
     fn has_shim_calls(&self) -> bool;
 
     /// The sandbox that this container proves to exist, if no event announces sandboxes.
@@ -32,11 +38,16 @@ pub trait Adapter {
         Some(start.at)
     }
 
+    /// Whether such a run of the OCI runtime is a part of this container's teardown.
+    fn follows(&self, _container: &Container, verb: Verb) -> bool {
+        verb != Verb::State
+    }
+
     /// A new run of the OCI runtime has begun for this container.
     fn on_runtime_started(&self, _container: &mut Container, _run: &Run) {}
 
-    /// The OCI runtime's `delete` of this container has succeeded.
-    fn on_runtime_deleted(&self, _pod: &mut Pod, _container: &str, _at: Nanos) {}
+    /// Such a run has ended, at this time.
+    fn on_runtime_ended(&self, _pod: &mut Pod, _container: &str, _run: &Run, _at: Nanos) {}
 
     /// A signal is about to be added to this container's facts.
     fn before_signal(&self, _container: &mut Container, _signal: &Signal) {}
@@ -52,5 +63,6 @@ pub fn adapter(kind: RuntimeKind) -> &'static dyn Adapter {
     match kind {
         RuntimeKind::Containerd => &containerd::Containerd,
         RuntimeKind::CriO => &crio::CriO,
+        RuntimeKind::CriOVm => &crio_vm::CriOVm,
     }
 }

@@ -12,14 +12,17 @@ use crate::runtime;
 const USUAL_GRACE: Nanos = 30 * SECOND;
 
 pub fn add_steps(pod: &Pod, stuck_after: Nanos, steps: &mut Vec<StepSpan>) {
-    let grace_in_api = pod.api().and_then(|api| api.deletion()).map(|deletion| deletion.grace);
+    let deletion = pod.deletion().or_else(|| pod.api()?.deletion());
+    let grace_in_api = deletion.map(|deletion| deletion.grace);
+    let sandbox_is_next =
+        pod.is_deleted_in_api() && pod.workloads().all(|it| it.exit.deleted().is_some());
     for (id, container) in pod.containers_by_id() {
         let has_process = container.has_started() && !container.is_sandbox_without_process();
         if has_process && container.is_stopping() {
             let stopping = Stopping::new(id, container);
             steps.extend(stopping.signal(stuck_after));
             steps.extend(stopping.grace(grace_in_api));
-            stopping.add_closing_steps(steps);
+            stopping.add_closing_steps(sandbox_is_next, steps);
         }
     }
 }
@@ -109,7 +112,7 @@ impl<'a> Stopping<'a> {
     }
 
     /// Each of these steps runs from one fact of the exit to the next.
-    fn add_closing_steps(&self, steps: &mut Vec<StepSpan>) {
+    fn add_closing_steps(&self, sandbox_is_next: bool, steps: &mut Vec<StepSpan>) {
         let container = self.container;
         let dying = if container.is_hidden_from_probes() && container.exit.begun().is_none() {
             // The start of its exit cannot be seen, so only a SIGKILL gives it an `exit` step.
@@ -119,16 +122,25 @@ impl<'a> Stopping<'a> {
         };
         let facts =
             [dying, container.exit_complete(), container.exit_taken_up(), container.exit.deleted()];
-        let names = runtime::adapter(container.runtime_kind()).closing_steps();
-        for (name, pair) in names.iter().zip(facts.windows(2)) {
-            if let [Some(start), mut end] = *pair {
-                match (name, container.exit.record()) {
-                    (StepName::Report, Record::Missing) => end = None,
-                    (StepName::Report, Record::MadeLate(made)) => end = Some(made),
-                    _ => {}
-                }
-                steps.push(StepSpan::new(*name, &self.scope, start, end));
+        let adapter = runtime::adapter(container.runtime_kind());
+        for (name, pair) in adapter.closing_steps().iter().zip(facts.windows(2)) {
+            let [Some(start), end] = *pair else { continue };
+            let record = if *name == adapter.recording_step() {
+                container.exit.record()
+            } else {
+                Record::Assumed
+            };
+            let end = match record {
+                Record::Assumed => end,
+                Record::Awaited | Record::Missing => None,
+                Record::MadeLate(made) => Some(made),
+            };
+            let mut step = StepSpan::new(*name, &self.scope, start, end);
+            // An event that has not come proves nothing, unless the sandbox's stop fails to come too.
+            if record == Record::Awaited && !sandbox_is_next {
+                step.excused_until = Nanos::MAX;
             }
+            steps.push(step);
         }
     }
 }

@@ -90,12 +90,15 @@ impl StepSpan {
     /// The oldest runtime, plugin or `umount` that is working on this step now. Its start dates a
     /// step that nothing else does.
     pub fn worker<'a>(&self, state: &'a PodState) -> Option<&'a Helper> {
-        let runtime = |id: &str, verbs: &[Verb]| {
-            state.shims.iter().find_map(|shim| shim.runtime_for(id, verbs))
-        };
         match (self.id.name, &self.id.scope) {
-            (StepName::Signal, Scope::Container(id)) => runtime(id, &[Verb::Kill]),
-            (StepName::Delete, Scope::Container(id)) => runtime(id, &[Verb::KillAll, Verb::Delete]),
+            (StepName::Signal, Scope::Container(id)) => state.runtime_for(id, &[Verb::Kill]),
+            (StepName::Delete, Scope::Container(id)) => {
+                // A shim may ask for a state at any time, but CRI-O does only to clear up.
+                let of_crio = || {
+                    state.runtime_for(id, &[Verb::State]).filter(|it| state.runtimes.contains(it))
+                };
+                state.runtime_for(id, &[Verb::KillAll, Verb::Delete]).or_else(of_crio)
+            }
             (StepName::Network, _) => state.plugins.iter().min_by_key(|plugin| plugin.started),
             (StepName::Volumes, _) => {
                 let unmounts = state.volumes.iter().flat_map(|volume| &volume.unmount);

@@ -131,15 +131,15 @@ impl Deadlines<'_> {
         (last_look < at).then_some(at)
     }
 
-    /// No event says that containerd has recorded an exit. So if the kubelet does not go on after a
+    /// No event says that a daemon has recorded an exit. So if the kubelet does not go on after a
     /// container that it stopped, the node is looked at once.
     pub fn look_after_stop(&self) -> Option<Nanos> {
         if self.pod.sandbox_is_stopping() {
             return None;
         }
         let due = |container: &Container| {
-            let is_in_doubt =
-                container.stop.is_requested() && container.exit.record() == Record::Assumed;
+            let is_in_doubt = container.stop.is_requested()
+                && matches!(container.exit.record(), Record::Assumed | Record::MadeLate(_));
             let deleted =
                 container.exit.deleted().filter(|deleted| deleted.exact && is_in_doubt)?;
             Some(deleted.at.saturating_add(self.context.settings.stuck_after.max(SECOND)))

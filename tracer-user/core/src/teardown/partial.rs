@@ -3,7 +3,6 @@
 use crate::facts::{Container, Coverage, Mark, Pod};
 use crate::model::cause::StepName;
 use crate::model::time::Nanos;
-use crate::runtime;
 use crate::steps::StepSpan;
 
 pub fn is_partial(pod: &Pod, steps: &[StepSpan], is_over: bool) -> bool {
@@ -118,9 +117,8 @@ fn lacks_a_step(pod: &Pod, steps: &[StepSpan]) -> bool {
         let needed = if container.is_sandbox() { StepName::Signal } else { StepName::Grace };
         was_stopped && !has_step(needed, container)
     };
-    let expects_shim_exit = runtime::adapter(pod.runtime_kind()).has_shim_calls()
-        && pod.sandbox_is_stopping()
-        && pod.shims().next().is_some();
+    let expects_shim_exit =
+        !pod.runtime_kind().is_crio() && pod.sandbox_is_stopping() && pod.shims().next().is_some();
     let has_shim_exit = steps.iter().any(|step| step.id.name == StepName::ShimExit);
     // The end of the last unmount is the start of `pod-cgroup`.
     let lacks_an_unmounts_end = pod.unmounts.iter().any(|run| run.ended.is_none());

@@ -14,7 +14,7 @@ use super::sampling::Sampling;
 use super::view::View;
 use super::{Context, Output, PodStatus, step_view};
 use crate::diagnose;
-use crate::facts::{Container, Coverage, Pod, infer};
+use crate::facts::{Container, Coverage, Pod, Record, infer};
 use crate::model::cause::StepName;
 use crate::model::evidence::{Leftovers, PodState};
 use crate::model::report::Report;
@@ -192,7 +192,8 @@ impl Tracker {
         }
         let steps = self.steps(context);
         self.judge_ended_steps(&steps, context);
-        if !self.is_teardown() {
+        let is_in_doubt = !self.is_teardown() && self.has_unconfirmed_stop(&steps, context);
+        if !self.is_teardown() && !is_in_doubt {
             return;
         }
         self.report_ends(&steps, out);
@@ -202,7 +203,8 @@ impl Tracker {
             !steps.iter().any(StepSpan::is_open)
         };
         let view = self.view(context);
-        let teardown = if is_over { view.finished(&steps) } else { view.under_way(&steps) };
+        let mut teardown = if is_over { view.finished(&steps) } else { view.under_way(&steps) };
+        teardown.partial |= is_in_doubt;
         out.reports.push(Report::Finished(teardown));
     }
 
@@ -236,6 +238,15 @@ impl Tracker {
         !self.alarms.is_empty()
             || remains_have_gone
             || (is_going && self.pod.containers().any(Container::has_started))
+    }
+
+    /// A stop whose end neither an event nor a look has shown in time. That is no alarm, as it may
+    /// have been a mere restart, but no all-clear either.
+    fn has_unconfirmed_stop(&self, steps: &[StepSpan], context: Context) -> bool {
+        let is_awaited =
+            |it: &Container| it.stop.is_requested() && it.exit.record() == Record::Awaited;
+        let late = |step: &&StepSpan| self.deadlines(context).is_late(step);
+        steps.iter().filter(late).any(|step| step.container(&self.pod).is_some_and(is_awaited))
     }
 
     fn wake_by(&mut self, at: Nanos) {

@@ -33,7 +33,13 @@ pub fn of(
     let left_the_api_running = api.gone().is_some_and(|gone| gone.exact) && !object.finished;
     match api.deletion() {
         Some(deletion) if deletion.had_finished && completed => (Trigger::Completed, None),
-        Some(deletion) if deletion.forced && !deletion.had_finished => (Trigger::ForceDelete, None),
+        Some(deletion) if deletion.forced && !deletion.had_finished => {
+            let (own, least) = (object.grace_seconds, LEAST_GRACE / SECOND);
+            let cut = format!(
+                "The deletion was forced, so the pod's grace of {own} s was cut to {least} s."
+            );
+            (Trigger::ForceDelete, pod.grace_was_cut().then_some(cut))
+        }
         Some(_) => (Trigger::ApiDelete, None),
         // Only a forced deletion takes a pod that runs straight out of the API.
         None if left_the_api_running => (Trigger::ForceDelete, None),

@@ -44,8 +44,11 @@ impl View<'_> {
             None => self.alarms.costliest(),
         };
         let forced = self.why_forced(steps);
+        let leak = diagnose::abandoned_network(pod, self.evidence).filter(|_| is_over);
         let outcome = if !is_over {
             Outcome::Unfinished
+        } else if leak.is_some() {
+            Outcome::Leaked
         } else if stuck.is_some() {
             Outcome::Recovered
         } else if forced.is_some() {
@@ -84,7 +87,7 @@ impl View<'_> {
             grace: pod.grace(),
             casualties: pod.casualties(),
             waiting: if is_over { Vec::new() } else { steps::waiting(pod, steps) },
-            diagnosis: stuck.cloned().or(forced),
+            diagnosis: leak.or(stuck.cloned()).or(forced),
             findings,
         }
     }
@@ -128,7 +131,8 @@ impl View<'_> {
             reasons.push(diagnose::forced(self.pod, container));
         }
         reasons.extend(self.pod.workloads().filter_map(|it| diagnose::shim_died(self.pod, it)));
-        reasons.into_iter().min_by_key(|reason| reason.cause == Cause::Unknown)
+        let reason = reasons.into_iter().min_by_key(|reason| reason.cause == Cause::Unknown)?;
+        Some(diagnose::minding_a_cut_grace(self.pod, reason))
     }
 
     /// Whether every workload exited without being asked to, as those of a Job do.

@@ -23,6 +23,7 @@ pub enum Status {
     Unfinished,
     Forced,
     Recovered,
+    Leaked,
     Stuck,
 }
 
@@ -128,6 +129,7 @@ impl Entry {
             Name::Known(Outcome::Unknown) => Status::Unknown,
             Name::Known(Outcome::Forced) => Status::Forced,
             Name::Known(Outcome::Recovered) => Status::Recovered,
+            Name::Known(Outcome::Leaked) => Status::Leaked,
             _ if teardown.steps.iter().any(|step| step.state == StepState::Stuck) => Status::Stuck,
             _ => Status::Unfinished,
         };

@@ -19,7 +19,7 @@ function durationsByStep(entries) {
     for (const [name, , state, offset, duration] of steps) {
       if (offset !== null && hasEnded(state)) add(name, duration);
     }
-    const isWhole = !partial && ["clean", "forced", "recovered"].includes(status);
+    const isWhole = !partial && ["clean", "forced", "recovered", "leaked"].includes(status);
     if (isWhole && durationMs !== null) add(WHOLE, durationMs);
   }
   return [...found]

@@ -3,7 +3,7 @@
 "use strict";
 
 /**
- * @typedef {"stuck" | "recovered" | "forced" | "unfinished" | "terminating" | "finished" | "running" | "unknown" | "clean"} Status
+ * @typedef {"stuck" | "leaked" | "recovered" | "forced" | "unfinished" | "terminating" | "finished" | "running" | "unknown" | "clean"} Status
  *
  * @typedef {{summary: string, durationMs: number, chain: string,
  *   periods: [offsetMs: number, durationMs: number][]}} Wait
@@ -43,7 +43,7 @@ const NOT_SAMPLED = "not sampled";
 const [BETWEEN, NO_STEP] = ["between", "no step was running"];
 
 /** The worst first. @type {Status[]} */
-const STATUSES = ["stuck", "recovered", "forced", "unfinished", "terminating", "finished", "running", "unknown", "clean"];
+const STATUSES = ["stuck", "leaked", "recovered", "forced", "unfinished", "terminating", "finished", "running", "unknown", "clean"];
 
 const STEP_ORDER = [
   "pickup", "prestop", "signal", "grace", "exit", "report", "delete",

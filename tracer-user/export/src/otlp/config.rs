@@ -168,6 +168,18 @@ impl<F: Fn(&str) -> Option<String>> Variables<F> {
             .filter(|setting| !setting.1.is_empty())
     }
 
+    /// Kubernetes puts an IPv6 address into `http://$(NODE_IP):4318` with no brackets. Only the
+    /// variable tells where it ends, as the port could be its last group.
+    fn with_node_ip_in_brackets(&self, url: String) -> String {
+        let Some(Setting(_, ip)) = self.get("NODE_IP").filter(|it| it.1.contains(':')) else {
+            return url;
+        };
+        let bracketed = |url: String, before: &str| {
+            url.replacen(&format!("{before}{ip}"), &format!("{before}[{ip}]"), 1)
+        };
+        ["://", "@"].into_iter().fold(url, bracketed)
+    }
+
     fn aggregation(&self) -> Aggregation {
         const EXPLICIT: &str = "explicit_bucket_histogram";
         const EXPONENTIAL: &str = "base2_exponential_bucket_histogram";
@@ -224,11 +236,14 @@ impl<F: Fn(&str) -> Option<String>> Variables<F> {
             }
             url => format!("https://{url}"),
         };
-        let parsed = Endpoint::parse(&url).and_then(|parsed| match protocol {
-            Protocol::Grpc => parsed.with_path(""),
-            _ if own("ENDPOINT").is_some() => Ok(parsed),
-            _ => parsed.with_path(path),
-        });
+        let parsed =
+            Endpoint::parse(&self.with_node_ip_in_brackets(url)).and_then(
+                |parsed| match protocol {
+                    Protocol::Grpc => parsed.with_path(""),
+                    _ if own("ENDPOINT").is_some() => Ok(parsed),
+                    _ => parsed.with_path(path),
+                },
+            );
         let Endpoint { uri, credentials } = parsed.map_err(|problem| endpoint.invalid(problem))?;
         let mut headers =
             option("HEADERS").map_or(Ok(HeaderMap::new()), |setting| headers(&setting))?;

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use serde::Deserialize;
 
 use super::cgroups::Cgroups;
-use super::layout::{self, Annotation};
+use super::layout::{self, Annotation, crio};
 use super::procfs::{self, Status};
 use super::root::Root;
 use termtrace_core::model::Pid;
@@ -54,8 +54,32 @@ struct Namespace {
 
 /// A shim works in the bundle of the container that it was started for.
 pub fn of_shim(shim: Pid) -> Option<String> {
+    if is_conmon_rs(shim) {
+        return crio::bundle_of_conmon_rs(shim);
+    }
     let folder = procfs::link(shim, "cwd")?;
     Some(folder.strip_suffix(" (deleted)").unwrap_or(&folder).to_owned())
+}
+
+fn is_conmon_rs(shim: Pid) -> bool {
+    procfs::text(&format!("/proc/{shim}/comm")).is_some_and(|name| name.trim() == crio::CONMON_RS)
+}
+
+/// Whether a bundle names this process as its shim. Kata's does, and may move into the sandbox's
+/// cgroup. The file is read through the node's `root`, where no container can have put it.
+pub fn vouches_for(root: Root, shim: &Status) -> bool {
+    let depth = Status::read(root.pid).map_or(0, |node| node.nested_pids.len().saturating_sub(1));
+    let written = of_shim(shim.pid).and_then(|bundle| root.text(&format!("{bundle}/shim.pid")));
+    let own = shim.nested_pids.get(depth).copied().unwrap_or(shim.pid);
+    written.is_some_and(|pid| pid.trim().parse() == Ok(own))
+}
+
+pub fn annotation(root: Root, bundle: &str, wanted: Annotation) -> Option<String> {
+    config(root, bundle)?.annotations.remove(layout::of_bundle(bundle).key(wanted)?)
+}
+
+fn config(root: Root, bundle: &str) -> Option<Config> {
+    serde_json::from_str(&root.text(&format!("{bundle}/config.json"))?).ok()
 }
 
 pub fn container_of(bundle: &str) -> &str {
@@ -80,7 +104,7 @@ impl Reader<'_> {
         shim_of: impl Fn(&str) -> Option<Pid>,
     ) -> Option<Identity> {
         let id = container_of(bundle);
-        let config = self.config(bundle)?;
+        let config = config(self.root, bundle)?;
         let layout = layout::of_bundle(bundle);
         let annotation = |wanted| config.annotations.get(layout.key(wanted)?).cloned();
         let sandbox = annotation(Annotation::SandboxId)?;
@@ -111,10 +135,13 @@ impl Reader<'_> {
         let runtime = self.root.text(&format!("{bundle}/runtime")).filter(|name| !name.is_empty());
         let runtime = runtime
             .or_else(|| shim.and_then(runtime_of_shim))
-            .or_else(|| layout.runtime_of(shim?))
-            .unwrap_or_else(|| "runc".into());
+            .or_else(|| layout.runtime_of(shim))
+            .unwrap_or_default();
         let virtualised = VIRTUALISING.iter().any(|name| names::file_name(&runtime).contains(name));
         let pid = if virtualised { None } else { self.first_process(bundle, &configured, shim) };
+        let has_pod_monitor = shim.is_some_and(is_conmon_rs);
+        // conmon-rs runs for a sandbox that has no process too, but has no part in its stop.
+        let shim = shim.filter(|_| !has_pod_monitor || self.root.exists(&pid_file(bundle)));
         let pipe = |descriptor| procfs::inode_in(&procfs::link(pid?, descriptor)?, "pipe");
         Some(Identity {
             id: id.into(),
@@ -133,6 +160,7 @@ impl Reader<'_> {
             bundle: bundle.into(),
             pid,
             shim,
+            has_pod_monitor,
             runtime,
             virtualised,
             is_from_events: false,
@@ -143,7 +171,16 @@ impl Reader<'_> {
 
     /// The pid file is in the runtime's pid namespace, and stays when the pid has been reused.
     pub fn first_process(&self, bundle: &str, cgroup: &str, shim: Option<Pid>) -> Option<Pid> {
-        let written: Pid = self.root.text(&pid_file(bundle))?.trim().parse().ok()?;
+        let Some(written) = self.root.text(&pid_file(bundle)) else {
+            // runwasi writes none. Its other children stay in its own cgroup.
+            let mut children = procfs::children(shim?).into_iter();
+            return Some(
+                children
+                    .find(|child| procfs::is_in_cgroup_of(child.pid, container_of(bundle)))?
+                    .pid,
+            );
+        };
+        let written: Pid = written.trim().parse().ok()?;
         let depth = Status::read(self.root.pid)?.nested_pids.len().saturating_sub(1);
         if depth == 0 {
             let process = Status::read(written)?;
@@ -162,12 +199,8 @@ impl Reader<'_> {
     /// Their programs. A hook's arguments and environment are skipped unread.
     pub fn poststop_hooks(&self, bundle: &str) -> Vec<String> {
         const MOST_HOOKS: usize = 8;
-        let hooks = self.config(bundle).map_or(Vec::new(), |config| config.hooks.poststop);
+        let hooks = config(self.root, bundle).map_or(Vec::new(), |config| config.hooks.poststop);
         hooks.into_iter().take(MOST_HOOKS).map(|hook| hook.path).collect()
-    }
-
-    fn config(&self, bundle: &str) -> Option<Config> {
-        serde_json::from_str(&self.root.text(&format!("{bundle}/config.json"))?).ok()
     }
 
     /// Whether a process is this container's. `/proc` shows cgroups from the reader's own cgroup
@@ -201,4 +234,10 @@ pub fn runtime_of_shim(shim: Pid) -> Option<String> {
     let program = procfs::link(shim, "exe")?;
     let name = names::file_name(&program).strip_prefix("containerd-shim-")?;
     Some(name.rsplit_once("-v").map_or(name, |(runtime, _)| runtime).to_owned())
+}
+
+/// Whether a container's runtime is a part of its shim, as with Kata and runwasi, and so no program.
+pub fn has_built_in_runtime(container: &Identity) -> bool {
+    let is_a_program = matches!(container.runtime.as_str(), "runc" | "runsc");
+    !is_a_program && container.shim.and_then(runtime_of_shim).as_ref() == Some(&container.runtime)
 }

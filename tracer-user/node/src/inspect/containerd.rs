@@ -10,6 +10,7 @@ use termtrace_core::model::node::CniSetup;
 use termtrace_core::model::{Pid, names};
 
 const RECORDS: &str = "io.containerd.grpc.v1.cri/containers";
+const SANDBOXES: &str = "io.containerd.grpc.v1.cri/sandboxes";
 const MOST_IMPORTS: usize = 32;
 
 /// Its `root` folder, which is where it has its database open.
@@ -17,6 +18,32 @@ pub fn root_folder(daemon: Pid) -> Option<String> {
     procfs::descriptors(daemon).find_map(|(_, target)| {
         target.strip_suffix("/io.containerd.metadata.v1.bolt/meta.db").map(str::to_owned)
     })
+}
+
+/// What a containerd has to do with a pod, from least to most.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Tie {
+    /// It has never run a pod, as that of Docker or of a distribution's own services.
+    None,
+    Unknown,
+    RunsPods,
+    RunsIt,
+}
+
+/// A shim names its daemon too, but has gone by the time that the network is released. The records
+/// stay until garbage collection.
+pub fn tie(daemon: Pid, sandbox: Option<&str>) -> Tie {
+    let (Some(folder), root) = (root_folder(daemon), Root { pid: daemon }) else {
+        return Tie::Unknown;
+    };
+    let has = |path: &str| root.exists(&format!("{folder}/{path}"));
+    if sandbox.is_some_and(|id| has(&format!("{SANDBOXES}/{id}"))) {
+        Tie::RunsIt
+    } else if has(SANDBOXES) || has(RECORDS) {
+        Tie::RunsPods
+    } else {
+        Tie::None
+    }
 }
 
 /// The ids of all containers that it has a record of.
@@ -37,7 +64,7 @@ pub fn is_recorded_as_running(root: Root, folder: &str, container: &str) -> bool
 }
 
 pub fn host_name(root: Root, folder: &str, sandbox: &str) -> Option<String> {
-    root.text(&format!("{folder}/io.containerd.grpc.v1.cri/sandboxes/{sandbox}/hostname"))
+    root.text(&format!("{folder}/{SANDBOXES}/{sandbox}/hostname"))
 }
 
 /// `plugins` are the names of those that the pod's network uses.

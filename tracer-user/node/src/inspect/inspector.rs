@@ -66,10 +66,10 @@ impl Inspector {
             let nodes = runtimes.nodes();
             let node_of = |subject: &Subject| runtimes.node_of_pod(&subject.sandbox);
             let node = node_of(first);
-            let root = runtimes.root(node);
+            let daemon_of = |subject: &Subject| runtimes.daemon_of(subject).map(|it| it.pid);
+            let (root, daemon) = (runtimes.root(node), daemon_of(first));
             let mut examiner = None;
             if let Some(root) = root {
-                let daemon = runtimes.daemon(node).map(|daemon| daemon.pid);
                 if !first.is_urgent && at >= self.pressure_measured + SHARED_FOR {
                     self.pressure_measured = at;
                     let pressure = health::pressure(root, daemon, &table);
@@ -82,12 +82,13 @@ impl Inspector {
                 if !first.is_urgent {
                     refresh(logs, &runtimes, node, root);
                 }
-                examiner = Examiner::new(&table, &runtimes, root, node, &self.search, logs);
+                examiner = Examiner::new(&table, &runtimes, first, &self.search, logs);
             }
 
             let until = clock::now() + SHARED_FOR;
             while let [subject, rest @ ..] = subjects
                 && (node_of(subject), subject.is_urgent) == (node, first.is_urgent)
+                && (std::ptr::eq(subject, first) || daemon_of(subject) == daemon)
             {
                 let state = match &examiner {
                     Some(examiner) => examine_one(examiner, subject),

@@ -127,12 +127,16 @@ impl Runtimes {
         let is_crio = |daemon: &&Member| daemon.name == crio::DAEMON;
         self.daemons.iter().find(is_crio)?;
         let now = Self::running();
-        let of_conmon = now.shim_of(container).and_then(bundle::of_shim);
-        let bundle = of_conmon.unwrap_or_else(|| crio::usual_folder().bundle(container));
+        // Storage may be elsewhere, and conmon-rs names only its sandbox's bundle.
+        let shown = now.shims.iter().map(|shim| Folder::beside(&shim.bundle));
+        let folders: BTreeSet<Folder> = shown.chain([crio::usual_folder()]).collect();
         now.daemons.iter().filter(is_crio).find_map(|daemon| {
             let root = root::Root { pid: daemon.pid };
-            bundle::Reader { root, mount_ns: daemon.mount_ns, cgroups: &Cgroups::of(root) }
-                .identify(&bundle, |id| now.shim_of(id))
+            let reader =
+                bundle::Reader { root, mount_ns: daemon.mount_ns, cgroups: &Cgroups::of(root) };
+            folders
+                .iter()
+                .find_map(|it| reader.identify(&it.bundle(container), |id| now.shim_of(id)))
         })
     }
 

@@ -3,6 +3,7 @@
 use super::procfs;
 use termtrace_core::model::Pid;
 use termtrace_core::model::evidence::Mount;
+use termtrace_core::model::names::{file_name, parent};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Entry {
@@ -29,9 +30,10 @@ impl Mounts {
         self.0.iter()
     }
 
-    /// Matched by name, since runtimes say `/var/run/netns` and the kernel says `/run/netns`.
+    /// Matched by its end, since runtimes say `/var/run/netns` and the kernel says `/run/netns`. The
+    /// name alone is not enough, as CRI-O pins a pod's other namespaces under the same one.
     pub fn at_netns<'a>(&'a self, path: &str) -> impl Iterator<Item = &'a Entry> + use<'a> {
-        let tail = format!("/{}", termtrace_core::model::names::file_name(path));
+        let tail = format!("/{}/{}", file_name(parent(path)), file_name(path));
         // The kubelet's and the runtime's own folders may be mounted at a second place as well.
         let first = self.all().find(|entry| entry.path.ends_with(&tail));
         self.all().filter(move |entry| first.is_some_and(|first| first.path == entry.path))

@@ -287,6 +287,12 @@ pub fn risky_text(pid: Pid, name: &str) -> Option<String> {
     bounded::within(RISKY_READ, path.clone(), move || text(&path))?
 }
 
+/// The word after the first of these flags in a process's arguments.
+pub fn flag(pid: Pid, names: &[&str]) -> Option<String> {
+    let arguments = risky_text(pid, "cmdline")?;
+    arguments.split('\0').skip_while(|word| !names.contains(word)).nth(1).map(str::to_owned)
+}
+
 /// When it started, on the monotonic clock.
 pub fn started(pid: Pid) -> Option<Nanos> {
     let stat = risky_text(pid, "stat")?;

@@ -1,19 +1,22 @@
 //! Finds the container runtimes among the running processes.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use super::bundle;
+use super::containerd::{self, Tie};
 use super::layout::crio;
 use super::procfs::{self, Status, Table};
 use super::root::Root;
 use termtrace_core::model::Pid;
+use termtrace_core::model::evidence::Subject;
 use termtrace_core::model::identity::Sandbox;
 use termtrace_core::model::names;
 use termtrace_core::model::observation::Observation;
 
 const DAEMONS: [&str; 2] = ["containerd", crio::DAEMON];
 /// A process's name is cut to 15 bytes, so this is every containerd shim.
-pub const SHIMS: [&str; 2] = ["containerd-shim", crio::CONMON];
+pub const SHIMS: [&str; 3] = ["containerd-shim", crio::CONMON, crio::CONMON_RS];
 /// Several distributions build the kubelet into one binary with the rest.
 const KUBELETS: [&str; 7] =
     ["kubelet", "k3s", "k3s-server", "k3s-agent", "kubelite", "microshift", "hyperkube"];
@@ -63,7 +66,15 @@ impl Runtimes {
         };
         daemons.retain(|daemon| !is_daemons_child(daemon.pid));
         // The copies that only start or clean up a shim are the daemon's children too.
-        let lasting = named(&SHIMS).into_iter().filter(|shim| !is_daemons_child(shim.pid));
+        let is_vouched_for = |status: &Status| {
+            pids.iter().chain(&[1]).any(|pid| bundle::vouches_for(Root { pid: *pid }, status))
+        };
+        let is_shim = |status: &&Status| {
+            is_roots(status, &SHIMS)
+                && (!is_in_a_container(status, &base) || is_vouched_for(status))
+        };
+        let all = table.all().filter(is_shim).filter_map(member);
+        let lasting = all.filter(|shim| !is_daemons_child(shim.pid));
         let mut shims: Vec<Shim> = lasting
             .filter_map(|member| Some(Shim { bundle: bundle::of_shim(member.pid)?, member }))
             .collect();
@@ -128,7 +139,9 @@ impl Runtimes {
 
     /// The mount namespace of a shim's daemon, which Kata's shim has left.
     pub fn node_of(&self, shim: Pid, mount_ns: u64) -> u64 {
-        if self.daemon(mount_ns).is_some() || procfs::namespace(1, "mnt") == Some(mount_ns) {
+        if self.daemons_in(mount_ns).next().is_some()
+            || procfs::namespace(1, "mnt") == Some(mount_ns)
+        {
             return mount_ns;
         }
         let pid_ns = procfs::namespace(shim, "pid");
@@ -138,8 +151,33 @@ impl Runtimes {
             .map_or(mount_ns, |daemon| daemon.mount_ns)
     }
 
+    /// Docker, Talos and Bottlerocket run a containerd of their own beside the pods' daemon.
+    pub fn daemons_in(&self, mount_ns: u64) -> impl Iterator<Item = &Member> {
+        self.daemons.iter().filter(move |daemon| daemon.mount_ns == mount_ns)
+    }
+
+    /// The one that most likely runs the pods.
     pub fn daemon(&self, mount_ns: u64) -> Option<&Member> {
-        self.daemons.iter().find(|daemon| daemon.mount_ns == mount_ns)
+        let all: Vec<&Member> = self.daemons_in(mount_ns).collect();
+        if let [only] = all[..] {
+            return Some(only);
+        }
+        all.into_iter().rev().max_by_key(|daemon| tie(daemon, None))
+    }
+
+    /// A pod's own. `None` if that is not running, whichever other one is.
+    pub fn daemon_of(&self, subject: &Subject) -> Option<&Member> {
+        let is_crios = subject.containers.first().map(|known| known.runtime_kind().is_crio());
+        let all = self.daemons_in(self.node_of_pod(&subject.sandbox));
+        let fitting =
+            all.filter(|it| is_crios.is_none_or(|wanted| wanted == (it.name == crio::DAEMON)));
+        let tied = fitting.map(|daemon| (tie(daemon, Some(&subject.sandbox.id)), daemon));
+        // Of a pod that only the API shows, nothing says that any daemon has run it.
+        let may_be_new = subject.sandbox.mount_ns == 0;
+        let best = tied
+            .filter(|(tie, _)| *tie != Tie::None || may_be_new)
+            .min_by_key(|(tie, _)| Reverse(*tie));
+        Some(best?.1)
     }
 
     /// The kubelet may have a mount namespace of its own, but shares the node's pids.
@@ -169,6 +207,11 @@ impl Runtimes {
     }
 }
 
+/// CRI-O runs nothing but pods.
+fn tie(daemon: &Member, sandbox: Option<&str>) -> Tie {
+    if daemon.name == crio::DAEMON { Tie::RunsPods } else { containerd::tie(daemon.pid, sandbox) }
+}
+
 /// Whether a process's name, or its executable's, is that of a daemon, a shim or a kubelet.
 pub fn is_named_like_one(name: &str) -> bool {
     const LONGEST_PROCESS_NAME: usize = 15;
@@ -192,11 +235,16 @@ pub fn is_at_work_for_one(status: &Status, parent: impl Fn(&Status) -> Option<St
 /// A name is not enough: a process counts only if it is root's and in no pod's container. `base`
 /// has the cgroups of pid 1.
 fn is_genuine(status: &Status, wanted: &[&str], base: &[String]) -> bool {
-    if !status.is_root || !wanted.contains(&status.name.as_str()) {
-        return false;
-    }
+    is_roots(status, wanted) && !is_in_a_container(status, base)
+}
+
+fn is_roots(status: &Status, wanted: &[&str]) -> bool {
+    status.is_root && wanted.contains(&status.name.as_str())
+}
+
+fn is_in_a_container(status: &Status, base: &[String]) -> bool {
     let cgroups = procfs::cgroups(status.pid);
-    !cgroups.iter().zip(base).any(|(own, base)| names::is_in_container(own, base))
+    cgroups.iter().zip(base).any(|(own, base)| names::is_in_container(own, base))
 }
 
 fn member(status: &Status) -> Option<Member> {

@@ -164,9 +164,8 @@ impl CloseLook {
             let runtimes = Runtimes::find(&table);
             (table, runtimes, RefCell::new(Search::new(SEARCH_LIMIT)))
         });
-        let (node, no_logs) = (runtimes.node_of_pod(&subject.sandbox), Logs::default());
-        let examiner =
-            Examiner::new(table, runtimes, runtimes.root(node)?, node, search, &no_logs)?;
+        let no_logs = Logs::default();
+        let examiner = Examiner::new(table, runtimes, subject, search, &no_logs)?;
         let state = examiner.pod(subject);
         // Where something could not be read, things only seemed absent.
         hangs::take_refusals().is_empty().then_some(state)

@@ -44,7 +44,7 @@ pub fn add(node: &Examiner, subject: &Subject, state: &mut PodState) {
 
 /// Whoever may have to move next, the most likely first.
 fn owners(state: &PodState) -> Vec<Pid> {
-    let runtimes = state.shims.iter().flat_map(|shim| &shim.children);
+    let runtimes = state.all_runtimes();
     let unmounts = state.volumes.iter().flat_map(|volume| &volume.unmount);
     let helpers = runtimes.chain(&state.plugins).chain(unmounts).map(|helper| &helper.process);
     let waiters = state.volumes.iter().flat_map(|volume| &volume.waiters);

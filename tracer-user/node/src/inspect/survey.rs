@@ -58,7 +58,7 @@ pub fn survey(table: &Table, runtimes: &Runtimes) -> Survey {
             .shims
             .iter()
             .filter(|shim| runtimes.node_of(shim.member.pid, shim.member.mount_ns) == mount_ns);
-        let has_crio = runtimes.daemon(mount_ns).is_some_and(|daemon| daemon.name == crio::DAEMON);
+        let has_crio = runtimes.daemons_in(mount_ns).any(|daemon| daemon.name == crio::DAEMON);
         let folders: BTreeSet<Folder> = shims
             .map(|shim| Folder::beside(&shim.bundle))
             .chain(has_crio.then(crio::usual_folder))
@@ -66,9 +66,10 @@ pub fn survey(table: &Table, runtimes: &Runtimes) -> Survey {
         let reader = bundle::Reader { root, mount_ns, cgroups: &Cgroups::of(root) };
         for folder in folders {
             let identify = |id: &String| {
-                reader
-                    .identify(&folder.bundle(id), |id| runtimes.shim_of(id))
-                    .filter(|known| layout::of(known.runtime_kind()).is_present(root, known))
+                reader.identify(&folder.bundle(id), |id| runtimes.shim_of(id)).filter(|known| {
+                    layout::of(known.runtime_kind()).is_present(root, known)
+                        || awaits_crios_record(root, known)
+                })
             };
             survey.containers.extend(root.folders_in(&folder.path).iter().filter_map(identify));
         }
@@ -86,6 +87,11 @@ pub fn survey(table: &Table, runtimes: &Runtimes) -> Survey {
         survey.remains.extend(found.unwrap_or_default());
     }
     survey
+}
+
+/// CRI-O keeps a bundle until garbage collection, so one whose container has gone usually says nothing.
+fn awaits_crios_record(root: Root, known: &Identity) -> bool {
+    known.runtime_kind().is_crio() && crio::is_recorded_as_running(root, known) == Some(true)
 }
 
 /// Whether a bundle is left over from a pod that has gone. The kubelet removes a pod's cgroup
@@ -260,11 +266,8 @@ impl Remains<'_> {
                 found.insert(id.clone(), Sandbox { id, pod, netns, ..Sandbox::default() });
             }
         };
-        let children = self
-            .runtimes
-            .daemon(self.mount_ns)
-            .into_iter()
-            .flat_map(|daemon| table.children(daemon.pid));
+        let children =
+            self.runtimes.daemons_in(self.mount_ns).flat_map(|daemon| table.children(daemon.pid));
         let plugins: Vec<_> = children.filter_map(cni::running).collect();
         let is_deleted = |id: &str| plugins.iter().any(|(it, _)| it.deleting && it.sandbox == id);
         for attachment in cni::attachments(self.root, |file| !is_live(file)) {

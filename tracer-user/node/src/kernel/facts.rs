@@ -3,7 +3,7 @@
 use tracer_ebpf::config::{FACTS, Fact};
 
 use super::Error;
-use super::arch::SYSCALLS;
+use super::arch::REGISTERS;
 use super::btf::Btf;
 
 /// Each with its names, newest first.
@@ -66,9 +66,7 @@ const OFFSETS: &[(Fact, &[&str])] = &[
     (Fact::IterBuffer, &["iov_iter.__iov", "iov_iter.iov"]),
     (Fact::FilesTable, &["files_struct.fdt"]),
     (Fact::TableFiles, &["fdtable.fd"]),
-    (Fact::RegsSyscall, &[SYSCALLS.number]),
-    (Fact::RegsFirst, &[SYSCALLS.first_argument]),
-    (Fact::RegsSecond, &[SYSCALLS.second_argument]),
+    (Fact::BufferSock, &["sk_buff.sk"]),
 ];
 
 /// The kernel's fixed inode for the initial pid namespace.
@@ -94,19 +92,22 @@ pub fn resolve(btf: &Btf, pid_ns: u64, debug: bool) -> Result<[u32; FACTS], Erro
         (Fact::IterIovec, iterator("ITER_IOVEC").ok_or(Error::UnknownLayout("ITER_IOVEC"))?),
         // Before Linux 6.0 there is no such iterator, and no type equals this.
         (Fact::IterUbuf, iterator("ITER_UBUF").unwrap_or(u32::MAX)),
-        (Fact::SysWrite, SYSCALLS.write),
-        (Fact::SysWritev, SYSCALLS.writev),
-        (Fact::SysSendto, SYSCALLS.sendto),
-        (Fact::SysSendmsg, SYSCALLS.sendmsg),
+        (Fact::SysWrite, libc::SYS_write as u32),
+        (Fact::SysWritev, libc::SYS_writev as u32),
+        (Fact::SysSendto, libc::SYS_sendto as u32),
+        (Fact::SysSendmsg, libc::SYS_sendmsg as u32),
         (Fact::TracerPidNs, if pid_ns == INITIAL_PID_NS { 0 } else { pid_ns as u32 }),
         (Fact::Debug, debug.into()),
     ];
-    debug_assert_eq!(OFFSETS.len() + others.len(), FACTS);
+    debug_assert_eq!(OFFSETS.len() + REGISTERS.len() + others.len(), FACTS);
 
     let mut facts = [0; FACTS];
     for (fact, names) in OFFSETS {
         facts[*fact as usize] =
             names.iter().find_map(|name| btf.offset(name)).ok_or(Error::UnknownLayout(names[0]))?;
+    }
+    for (fact, field, index) in REGISTERS {
+        facts[fact as usize] = pointer_in(field, index)?;
     }
     for (fact, value) in others {
         facts[fact as usize] = value;

@@ -8,7 +8,7 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::MetadataExt;
 
 use aya::maps::{Map, MapError};
-use aya::programs::{BtfTracePoint, FExit, Program, RawTracePoint};
+use aya::programs::{BtfTracePoint, FExit, KProbe, Program, RawTracePoint};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 
@@ -39,12 +39,14 @@ pub enum TtrpcHook {
     Fexit,
     /// The `sock_send_length` tracepoint.
     SockSend,
+    /// A kprobe where `unix_stream_sendmsg` copies the bytes.
+    Kprobe,
     /// The `sys_exit` tracepoint.
     Syscall,
 }
 
 impl TtrpcHook {
-    const ALL: [Self; 3] = [Self::Fexit, Self::SockSend, Self::Syscall];
+    const ALL: [Self; 4] = [Self::Fexit, Self::SockSend, Self::Kprobe, Self::Syscall];
 
     pub const SYSCALL_COST: &str = "the syscall hook slows every system call on this node while termtrace runs, small ones by a third or more";
 }
@@ -54,6 +56,7 @@ impl fmt::Display for TtrpcHook {
         f.pad(match self {
             Self::Fexit => "fexit",
             Self::SockSend => "sock-send",
+            Self::Kprobe => "kprobe",
             Self::Syscall => "syscall",
         })
     }
@@ -147,6 +150,7 @@ fn attach_ttrpc_hook(
                     attach_tracepoint(programs, "sock_send_length")
                 })
             }
+            TtrpcHook::Kprobe => attach_kprobe(programs, "skb_copy_datagram_from_iter"),
             TtrpcHook::Syscall => attach_tracepoint(programs, "sys_exit"),
         };
         match attached {
@@ -164,6 +168,13 @@ fn attach_tracepoint(programs: &mut Ebpf, name: &str) -> Result<(), Box<dyn StdE
         programs.program_mut(name).ok_or("not in the object")?.try_into()?;
     program.load()?;
     program.attach(name)?;
+    Ok(())
+}
+
+fn attach_kprobe(programs: &mut Ebpf, name: &str) -> Result<(), Box<dyn StdError>> {
+    let program: &mut KProbe = programs.program_mut(name).ok_or("not in the object")?.try_into()?;
+    program.load()?;
+    program.attach(name, 0)?;
     Ok(())
 }
 

@@ -13,6 +13,7 @@ use termtrace_core::model::identity::PodName;
 use termtrace_core::model::observation::{Event, Observation};
 use termtrace_core::model::report::Report;
 use termtrace_core::model::time::{Nanos, SECOND};
+use termtrace_local::signals::StopSignals;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::mpsc;
 
@@ -20,7 +21,6 @@ use crate::inspect::workers::{Answer, Quick, Workers};
 use crate::inspect::{NoRuntime, Roster, Runtimes, Survey, hangs, procfs};
 use crate::kernel::{self, Losses, Probes, Role, TtrpcHook};
 use crate::run::Run;
-use crate::signals::StopSignals;
 use crate::{Error, clock};
 use pauses::Pauses;
 use poll::Poll;
@@ -81,7 +81,7 @@ impl Live {
 
     /// The probes tell of a runtime that starts later.
     pub fn start_even_without_runtime(probes: kernel::Options, run: Run) -> Result<Self, Error> {
-        let stop_signals = StopSignals::new()?;
+        let stop_signals = StopSignals::new().map_err(Error::System)?;
         kernel::preflight::require_all()?;
         let runtimes = Runtimes::running();
         let probes = Probes::attach(probes)?;

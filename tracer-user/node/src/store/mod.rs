@@ -17,23 +17,18 @@ use std::{io, thread};
 
 use termtrace_core::journal::{Standing, Story};
 use termtrace_core::wire::recording::RunSettings;
+use termtrace_local::state_folder::{FOLDERS, LOCK};
 
 use crate::Error;
 use claims::Claims;
 pub(crate) use claims::is_claimed;
 use recorder::{LeftOpen, Progress, Recorder};
 pub(crate) use recordings::all_files;
-pub use recordings::{Stored, boot_id, create_recording, list, recordings_in, save};
+pub use recordings::{Stored, boot_id, list};
 
-pub const DEFAULT_FOLDER: &str = "/var/lib/termtrace";
 /// Stories that wait for the disk. A drain of a full node fits.
 const MOST_QUEUED: usize = 1024;
 const BLOCK: u64 = 4096;
-const FOLDERS: [(Standing, &str); 3] =
-    [(Standing::Clean, "clean"), (Standing::Troubled, "troubled"), (Standing::Open, "open")];
-const LOCK: &str = "lock";
-/// An earlier release may have left this file. It is not a recording, and nothing reads it.
-const SPAN_SEED: &str = "span-seed";
 /// At the start, a disk hangs if one step takes this long, or all of them take the second time.
 const LONGEST_STEP: Duration = Duration::from_secs(5);
 const LONGEST_START: Duration = Duration::from_secs(20);

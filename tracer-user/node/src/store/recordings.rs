@@ -1,15 +1,14 @@
-//! Lists, reads and writes recordings, for the agent and for `why`.
+//! Lists and reads the state folder's recordings, for the agent and for `why`.
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use termtrace_core::journal::Standing;
 use termtrace_core::model::observation::{Event, Observation};
-use termtrace_core::wire::recording::{ReadError, Reader, RunSettings, Subject, Writer};
+use termtrace_core::wire::recording::{ReadError, Reader, RunSettings, Subject};
 
-use super::{BLOCK, FOLDERS, LOCK, SPAN_SEED};
+use super::{BLOCK, FOLDERS, LOCK};
 
 /// A recording in the folder.
 pub struct Stored {
@@ -81,47 +80,8 @@ pub fn list(root: &Path, wanted: &[Standing]) -> Vec<Stored> {
     paths.filter_map(open).collect()
 }
 
-/// The files on a state folder's shelves or, in a folder that has none, its own files.
-pub fn recordings_in(root: &Path) -> io::Result<Vec<PathBuf>> {
-    let mut folders = FOLDERS.map(|(_, name)| root.join(name)).to_vec();
-    folders.retain(|shelf| shelf.is_dir());
-    if folders.is_empty() {
-        folders.push(root.into());
-    }
-    let mut paths = Vec::new();
-    for folder in folders {
-        for entry in fs::read_dir(folder)? {
-            paths.push(entry?.path());
-        }
-    }
-    paths.retain(|path| path.is_file() && !path.ends_with(LOCK) && !path.ends_with(SPAN_SEED));
-    paths.sort();
-    Ok(paths)
-}
-
 /// Every file that `why` may read, or that an agent needs.
 pub(crate) fn all_files(root: &Path) -> Vec<PathBuf> {
     let recordings = FOLDERS.iter().flat_map(|(_, name)| files(&root.join(name)));
     recordings.map(|(path, _)| path).chain([root.join(LOCK)]).collect()
-}
-
-/// Readable by its owner alone, as it names the node's pods and processes.
-pub fn create_recording(path: &Path, settings: &RunSettings) -> io::Result<Writer> {
-    let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?;
-    Writer::new(file, &path.to_string_lossy(), settings)
-}
-
-/// Writes a recording that ends with its last observation.
-pub fn save<'a>(
-    path: &Path,
-    settings: &RunSettings,
-    observations: impl IntoIterator<Item = &'a Observation>,
-) -> io::Result<()> {
-    let (mut writer, mut at) = (create_recording(path, settings)?, 0);
-    for observation in observations {
-        at = observation.at.max(at);
-        writer.write(observation)?;
-    }
-    writer.write(&Observation { at, event: Event::End })?;
-    writer.flush()
 }

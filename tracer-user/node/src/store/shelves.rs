@@ -11,9 +11,10 @@ use std::path::{Path, PathBuf};
 
 use termtrace_core::journal::{Standing, Story};
 use termtrace_core::wire::recording::{RunSettings, Subject};
+use termtrace_local::recordings::save;
 
 use super::recordings::files;
-use super::{BLOCK, FOLDERS, boot_id, claims, save};
+use super::{BLOCK, FOLDERS, boot_id, claims};
 use crate::clock;
 
 /// So that listing the folder stays quick, whatever the size limit.

@@ -154,6 +154,6 @@ pub fn save(
         story.observations.iter().map(|observation| (**observation).clone()).collect()
     });
     let observations = merge(stored.iter().map(|stored| stored.observations()).chain(own));
-    store::save(path, &settings, &observations)
+    termtrace_local::recordings::save(path, &settings, &observations)
         .map_err(|source| Error::Record { path: path.into(), source })
 }

@@ -1,30 +1,32 @@
-//! One container: created under conmon, and started, stopped and deleted by running crun.
+//! One container: created under conmon, and started, stopped and deleted by running its runtime.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::Once;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, Once, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::bundle::Sandbox;
-use super::{BUNDLES, CONMON, LAYERS, bundle_of};
+use super::{BUNDLES, CONMON, LAYERS, bundle_of, folder_on_disk};
 use crate::lab::image::APP_SIGUSR1;
 use crate::lab::messages::ContainerConfig;
 use crate::lab::new_uuid;
 use crate::tools::run;
 
 pub const EXITS: &str = "/var/run/crio/exits";
-/// crun, behind the lab's wrapper.
+/// runc or crun, behind the lab's wrapper.
 const RUNTIME: &str = "/run/lab/lab-runtime";
-const RUNTIME_ROOT: &str = "/run/crun";
+const RUNTIME_ROOT: &str = "/run/lab/runtime";
 const POLL: Duration = Duration::from_millis(100);
 const FIRST_BACKOFF: Duration = Duration::from_millis(20);
+const EXIT_FILE_WAIT: Duration = Duration::from_secs(10);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(120);
 
 pub struct Container {
@@ -34,6 +36,9 @@ pub struct Container {
     stop_signal: &'static str,
     conmon_cgroup: PathBuf,
     stopped: Once,
+    is_exit_noticed: AtomicBool,
+    /// It is held while the runtime is asked, as CRI-O's lock on a container is.
+    has_exit_code: Mutex<bool>,
 }
 
 pub fn new_id() -> Result<String> {
@@ -48,7 +53,7 @@ impl Container {
         let name = sandbox.full_name(&metadata.name, metadata.attempt);
         let conmon = conmon(&id, &name, &sandbox.log_directory.join(&config.log_path))?;
         let conmon_cgroup = sandbox.cgroup(&format!("crio-conmon-{id}"));
-        let wants_sigusr1 = config.image.as_ref().is_some_and(|image| image.id == APP_SIGUSR1);
+        let wants_sigusr1 = config.image.as_ref().is_some_and(|image| image.image == APP_SIGUSR1);
         Ok(Self {
             pid: start_conmon(conmon, &conmon_cgroup)?,
             id,
@@ -56,11 +61,15 @@ impl Container {
             stop_signal: if wants_sigusr1 { "10" } else { "15" },
             conmon_cgroup,
             stopped: Once::new(),
+            is_exit_noticed: AtomicBool::default(),
+            has_exit_code: Mutex::default(),
         })
     }
 
     pub fn start(&self) -> Result<()> {
-        runtime(&["start", &self.id])
+        runtime(&["start", &self.id])?;
+        runtime(&["state", &self.id])?;
+        self.record("running")
     }
 
     /// The first request does the work, even if its caller gives up. Later ones only wait for it.
@@ -69,9 +78,39 @@ impl Container {
             if self.is_living() {
                 self.signal_until_dead(grace);
             }
-            // A rootfs that is busy is logged, and fails nothing.
-            log_failure(run(Command::new("umount").arg(format!("{LAYERS}/{}/merged", self.id))));
         });
+        self.clear_up();
+    }
+
+    /// True the first time.
+    pub fn take_exit_notice(&self) -> bool {
+        !self.is_exit_noticed.swap(true, Ordering::Relaxed)
+    }
+
+    /// It follows both a stop and conmon's exit file, whichever comes first.
+    pub fn clear_up(&self) {
+        let mut has_exit_code = self.has_exit_code.lock().unwrap_or_else(PoisonError::into_inner);
+        if std::mem::replace(&mut has_exit_code, true) {
+            return;
+        }
+        // A rootfs that is busy is logged, and fails nothing.
+        let rootfs = format!("{LAYERS}/{}/merged", self.id);
+        log_failure(nix::mount::umount(rootfs.as_str()).map_err(Into::into));
+        log_failure(runtime(&["state", &self.id]));
+        let exit_file = Path::new(EXITS).join(&self.id);
+        let began = Instant::now();
+        while !exit_file.exists() && began.elapsed() < EXIT_FILE_WAIT {
+            thread::sleep(FIRST_BACKOFF);
+        }
+        log_failure(runtime(&["state", &self.id]));
+        log_failure(self.record("stopped"));
+    }
+
+    fn record(&self, status: &str) -> Result<()> {
+        let (path, state) =
+            (folder_on_disk(&self.id).join("state.json"), json!({"status": status}));
+        fs::write(path.with_extension("new"), state.to_string())?;
+        Ok(fs::rename(path.with_extension("new"), path)?)
     }
 
     fn signal_until_dead(&self, grace: Duration) {
@@ -133,20 +172,20 @@ fn mount_rootfs(id: &str) -> Result<String> {
 
 fn conmon(id: &str, name: &str, log: &Path) -> Result<Command> {
     let bundle = bundle_of(id);
-    let persistent = format!("/var/lib/containers/storage/overlay-containers/{id}/userdata");
+    let persistent = folder_on_disk(id);
     fs::create_dir_all(&persistent)?;
     let mut command = Command::new(CONMON);
     command.current_dir(&bundle).arg("-b").arg(&bundle);
     command.args(["-c", id, "--exit-dir", EXITS, "-l"]).arg(log);
     command.args(["--log-level", "info", "-n", name]);
     command.arg("-P").arg(bundle.join("conmon-pidfile")).arg("-p").arg(bundle.join("pidfile"));
-    command.args(["--persist-dir", &persistent, "-r", RUNTIME]);
+    command.arg("--persist-dir").arg(persistent).args(["-r", RUNTIME]);
     command.args(["--runtime-arg", &format!("--root={RUNTIME_ROOT}")]);
     command.args(["--socket-dir-path", "/var/run/crio", "--syslog", "-u", id]);
     Ok(command)
 }
 
-/// conmon waits to be put in its cgroup, forks, has crun create the container, and tells its pid.
+/// conmon waits to be put in its cgroup, forks, has the runtime create the container, and tells its pid.
 fn start_conmon(mut conmon: Command, cgroup: &Path) -> Result<u64> {
     // Unlike the standard library's, these pipes stay open across exec.
     let ((wait, go), (news, tell)) = (nix::unistd::pipe()?, nix::unistd::pipe()?);

@@ -27,6 +27,7 @@ pub fn serve() -> Result<()> {
     fs::create_dir_all(EXITS)?;
     let (listener, daemon) = (UnixListener::bind(SOCKET)?, &Daemon::default());
     thread::scope(|scope| {
+        scope.spawn(|| daemon.watch_exits());
         for stream in listener.incoming() {
             let stream = stream?;
             // Only a caller that has gone makes this fail.
@@ -37,6 +38,23 @@ pub fn serve() -> Result<()> {
 }
 
 impl Daemon {
+    /// CRI-O has inotify tell it of each exit file.
+    fn watch_exits(&self) {
+        loop {
+            for entry in fs::read_dir(EXITS).into_iter().flatten().flatten() {
+                if let Ok(container) = self.container(&entry.file_name().to_string_lossy())
+                    && container.take_exit_notice()
+                {
+                    thread::spawn(move || {
+                        container.clear_up();
+                        fs::remove_file(entry.path())
+                    });
+                }
+            }
+            thread::sleep(Duration::from_millis(20));
+        }
+    }
+
     fn handle(&self, method: &str, body: &[u8]) -> Result<Vec<u8>> {
         let id = || anyhow::Ok(Id::decode(body)?.id);
         let made = |id| Ok(Id { id }.encode_to_vec());
@@ -69,7 +87,7 @@ impl Daemon {
             labels: config.labels,
             log_directory: config.log_directory.into(),
             cgroup_parent: linux.cgroup_parent,
-            netns: has_network.then(network::pin_namespace).transpose()?,
+            netns: has_network.then(network::pin_namespaces).transpose()?,
         };
         if let Some(netns) = &sandbox.netns {
             network::add(&sandbox, netns)?;
@@ -92,8 +110,12 @@ impl Daemon {
     /// The network goes first, and its namespace last.
     fn stop_sandbox(&self, sandbox: &Sandbox) -> Result<()> {
         let stopped = bundle_of(&sandbox.id).join("stopped");
-        if let Some(netns) = &sandbox.netns {
-            network::delete(sandbox, netns)?;
+        let network_stopped = stopped.with_file_name("network-stopped");
+        if let Some(netns) = sandbox.netns.as_ref().filter(|_| !network_stopped.exists()) {
+            // From 1.34 a failure counts as the network's end too, and only the call fails.
+            let result = network::delete(sandbox, netns);
+            File::create(network_stopped)?;
+            result?;
         }
         if !stopped.exists() {
             thread::scope(|scope| {
@@ -101,7 +123,7 @@ impl Daemon {
                     scope.spawn(move || container.stop(SANDBOX_GRACE));
                 }
             });
-            sandbox.netns.as_deref().map(network::unpin_namespace).transpose()?;
+            sandbox.netns.as_deref().map(network::unpin_namespaces).transpose()?;
             File::create(stopped)?;
         }
         Ok(())

@@ -1,11 +1,12 @@
-//! A stand-in for CRI-O, which no Debian suite has. It is not CRI-O: it drives real conmon and
-//! real crun with the arguments, files, cgroups and order of calls that CRI-O's source shows, for
-//! the cgroupfs driver on cgroup v2.
+//! CRI-O in a lab. No Debian suite has it, so unless a contributor supplies it, a stand-in takes its
+//! place. That drives a real conmon and runtime with the arguments, files, cgroups and order of calls
+//! that the source of CRI-O 1.36 shows, for the cgroupfs driver on cgroup v2.
 
 mod bundle;
 mod container;
 mod daemon;
 mod network;
+mod real;
 pub(super) mod wire;
 
 use std::fs;
@@ -13,13 +14,13 @@ use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 pub use daemon::serve;
+pub use real::{Monitor, VARIABLE, supplied};
 
 use super::containerd::LOG;
-use super::{Assets, Lab, PATIENCE, recent_tools, wait_for};
-use crate::guest::in_guest;
+use super::{Assets, Daemon, Lab, PATIENCE, recent_tools, wait_for};
 use crate::tools::sibling;
 
 pub(super) const SOCKET: &str = "/run/crio/crio.sock";
@@ -31,11 +32,18 @@ pub(super) fn bundle_of(id: &str) -> PathBuf {
     format!("{BUNDLES}/{id}/userdata").into()
 }
 
+/// The bundle's twin that outlasts a reboot.
+fn folder_on_disk(id: &str) -> PathBuf {
+    format!("/var/lib/containers/storage/overlay-containers/{id}/userdata").into()
+}
+
 impl Lab {
     pub(super) fn set_up_crio(&self, assets: &Assets) -> Result<()> {
-        ensure!(in_guest(), "crun needs privileges that only a guest is sure to give");
         self.write_wrappers(&assets.tools, &bundle_of("$id").to_string_lossy(), "pidfile")?;
         symlink(recent_tools()?.join("bin/conmon"), self.path(CONMON))?;
+        if let Daemon::Crio(monitor) = self.daemon {
+            return self.set_up_real_crio(assets, monitor);
+        }
         // A process is named after the path that it was run by.
         symlink(sibling("crio-stand-in")?, self.path("/run/lab/crio"))?;
         fs::create_dir_all(self.path(format!("{LAYERS}/image/diff")))?;

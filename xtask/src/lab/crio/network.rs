@@ -1,8 +1,10 @@
 //! A sandbox's network namespace, and its CNI plugins run as libcni runs them.
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{self, Write};
 use std::process::{Command, Stdio};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
@@ -15,17 +17,28 @@ const NETWORK: &str = "/run/lab/cni/net.d/lab.conflist";
 const PLUGINS: &str = "/run/lab/cni/bin";
 const RESULTS: &str = "/var/lib/cni/results";
 
-pub fn pin_namespace() -> Result<String> {
-    let path = format!("/var/run/netns/{}", new_uuid()?);
-    fs::create_dir_all("/var/run/netns")?;
-    File::create(&path)?;
-    run(Command::new("unshare").args([&format!("--net={path}"), "true"]))?;
-    Ok(path)
+/// A minute is half of the kubelet's deadline.
+const PLUGIN_TIMEOUT: Duration = Duration::from_secs(60);
+const NAMESPACES: [&str; 3] = ["uts", "ipc", "net"];
+
+/// All get the same name. Gives the path of the network's.
+pub fn pin_namespaces() -> Result<String> {
+    let name = new_uuid()?;
+    for kind in NAMESPACES {
+        fs::create_dir_all(format!("/var/run/{kind}ns"))?;
+        let path = format!("/var/run/{kind}ns/{name}");
+        File::create(&path)?;
+        run(Command::new("unshare").args([&format!("--{kind}={path}"), "true"]))?;
+    }
+    Ok(format!("/var/run/netns/{name}"))
 }
 
-pub fn unpin_namespace(path: &str) -> Result<()> {
-    nix::mount::umount2(path, nix::mount::MntFlags::MNT_DETACH)?;
-    Ok(fs::remove_file(path)?)
+pub fn unpin_namespaces(netns: &str) -> Result<()> {
+    for path in NAMESPACES.map(|kind| netns.replace("/netns/", &format!("/{kind}ns/"))) {
+        nix::mount::umount2(path.as_str(), nix::mount::MntFlags::MNT_DETACH)?;
+        fs::remove_file(path)?;
+    }
+    Ok(())
 }
 
 pub fn add(sandbox: &Sandbox, netns: &str) -> Result<()> {
@@ -44,15 +57,13 @@ pub fn add(sandbox: &Sandbox, netns: &str) -> Result<()> {
     Ok(fs::write(record_of(sandbox), record.to_string())?)
 }
 
-/// Does nothing once it has succeeded. A failure keeps everything for the kubelet's retry, as
-/// CRI-O 1.33 does; 1.34 gives the network up after one failure.
+/// The record goes whether or not DEL succeeds.
 pub fn delete(sandbox: &Sandbox, netns: &str) -> Result<()> {
-    let Ok(record) = fs::read(record_of(sandbox)) else { return Ok(()) };
-    let record: Value = serde_json::from_slice(&record)?;
-    for plugin in plugins()?.into_iter().rev() {
-        invoke("DEL", plugin, &record["result"], sandbox, netns)?;
-    }
-    Ok(fs::remove_file(record_of(sandbox))?)
+    let record: Value = serde_json::from_slice(&fs::read(record_of(sandbox))?)?;
+    let run = |plugin| invoke("DEL", plugin, &record["result"], sandbox, netns).map(drop);
+    let result = plugins()?.into_iter().rev().try_for_each(run);
+    fs::remove_file(record_of(sandbox))?;
+    result
 }
 
 fn record_of(sandbox: &Sandbox) -> String {
@@ -101,8 +112,14 @@ fn invoke(
         .stdout(Stdio::piped())
         .spawn()?;
     child.stdin.take().context("no stdin")?.write_all(plugin.to_string().as_bytes())?;
-    let output = child.wait_with_output()?;
-    let text = String::from_utf8_lossy(&output.stdout);
-    ensure!(output.status.success(), "plugin {name} failed {command}: {text}");
-    Ok(output.stdout)
+    // As in Go, the deadline ends the plugin alone, and its output is read to the end all the same.
+    let stdout = child.stdout.take().context("no stdout")?;
+    let (reader, began) = (thread::spawn(|| io::read_to_string(stdout)), Instant::now());
+    while child.try_wait()?.is_none() && began.elapsed() < PLUGIN_TIMEOUT {
+        thread::sleep(Duration::from_millis(2));
+    }
+    child.kill()?;
+    let (status, text) = (child.wait()?, reader.join().ok().context("the reader panicked")??);
+    ensure!(status.success(), "plugin {name} failed {command}: {text}");
+    Ok(text.into())
 }

@@ -1,5 +1,6 @@
 //! The Helm chart, as helm renders it.
 
+mod openshift;
 mod rights;
 mod watch;
 
@@ -63,6 +64,21 @@ fn the_defaults_are_what_the_plugin_looks_for() -> Result<()> {
     });
     assert_eq!(pod["spec"]["volumes"], json!([only_volume]));
     assert_eq!(object("PodMonitor", &[])?, None);
+    Ok(())
+}
+
+#[test]
+fn both_architectures_get_an_agent_and_may_get_the_watcher() -> Result<()> {
+    let watcher = object("Deployment", &[])?.context("no watcher")?["spec"]["template"].take();
+    for spec in [&pod(&[])?["spec"], &watcher["spec"]] {
+        assert_eq!(spec["nodeSelector"], json!({"kubernetes.io/os": "linux"}));
+        let required =
+            &spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
+        let architectures = &required["nodeSelectorTerms"][0]["matchExpressions"][0]["values"];
+        assert_eq!(*architectures, json!(["amd64", "arm64"]));
+    }
+    let own = pod(&[r#"--set-json=affinity={"podAffinity":{}}"#])?;
+    assert_eq!(own["spec"]["affinity"], json!({"podAffinity": {}}));
     Ok(())
 }
 

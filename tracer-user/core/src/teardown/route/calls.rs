@@ -13,6 +13,7 @@ pub fn on_call(registry: &mut Registry, at: Nanos, call: &Call) {
     let id = &call.container;
     match call.method {
         // These name a container, but are about its shim.
+        Method::Shutdown if serves_the_sandbox_too(registry, id) => return,
         Method::Shutdown | Method::ShutdownSandbox => {
             return update_shim_of(registry, id, |shim| shim.on_shutdown(Exchange::new(at, call)));
         }
@@ -45,7 +46,9 @@ pub fn on_reply(registry: &mut Registry, at: Nanos, reply: &Reply, requests: &mu
         requests.push(Request::Identify { container: id.clone(), shim: Some(reply.shim) });
         // This pid is in the shim's namespace, so it counts only until the bundle has been read.
         let is_unidentified = registry.update_container(id, |known| known.identity().is_none());
-        if is_unidentified == Some(true) && registry.owners.get(pid).is_none() {
+        // runwasi answers Create with its own.
+        if is_unidentified == Some(true) && pid != reply.shim && registry.owners.get(pid).is_none()
+        {
             processes::set_init(registry, id, pid);
         }
     }
@@ -69,6 +72,16 @@ pub fn on_oom_event(registry: &mut Registry, id: &str) {
             container.exit.on_oom_kill();
         }
     });
+}
+
+/// containerd may send Shutdown after any container's Delete. A shim that has a sandbox ignores it,
+/// also where that sandbox has no task, and so is not known before its stop.
+fn serves_the_sandbox_too(registry: &Registry, id: &str) -> bool {
+    let Some(key) = registry.pod_of(id).filter(|key| key != id) else { return false };
+    let Some(pod) = registry.pod(&key) else { return false };
+    let shim = pod.container(id).and_then(Container::shim);
+    pod.container(&key)
+        .is_none_or(|sandbox| sandbox.shim() == shim && sandbox.exit.deleted().is_none())
 }
 
 fn update_shim_of(registry: &mut Registry, container: &str, change: impl FnOnce(&mut Shim)) {

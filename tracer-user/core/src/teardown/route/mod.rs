@@ -31,17 +31,16 @@ pub fn route(
             pods::on_container_start(registry, at, &command.container, requests);
         }
         Event::RuntimeStarted { pid, program, command } => {
-            let run = Run::new(at, *pid, program, Some(command.verb));
-            processes::on_runtime(registry, run, &command.container);
+            processes::on_runtime(registry, Run::new(at, *pid, program), command);
         }
         Event::PluginStarted { pid, program, command } if command.deleting => {
-            processes::on_cni_del(registry, Run::new(at, *pid, program, None), command);
+            processes::on_cni_del(registry, Run::new(at, *pid, program), command);
         }
         Event::PluginStarted { command, .. } => {
             pods::on_new_sandbox(registry, &command.pod.uid, &command.sandbox);
         }
         Event::UnmountStarted { pid, pod_uid, .. } => {
-            processes::on_unmount(registry, Run::new(at, *pid, "umount", None), pod_uid);
+            processes::on_unmount(registry, Run::new(at, *pid, "umount"), pod_uid);
         }
         Event::Exited { pid, status } => processes::on_exit(registry, at, *pid, *status),
         Event::CgroupMade(cgroup) => {

@@ -3,7 +3,7 @@
 
 use crate::facts::{Container, Mark, Pod, Run};
 use crate::model::Pid;
-use crate::model::observation::{Event, ExitStatus, PluginCommand, Tally, Verb};
+use crate::model::observation::{Event, ExitStatus, PluginCommand, RuntimeCommand, Tally};
 use crate::model::time::Nanos;
 use crate::runtime::adapter;
 use crate::teardown::owners::Owner;
@@ -69,8 +69,14 @@ fn find_container<'a>(registry: &'a Registry, id: &str) -> Option<&'a Container>
     }
 }
 
-/// An OCI runtime has begun to kill or to delete a container.
-pub fn on_runtime(registry: &mut Registry, run: Run, id: &str) {
+/// An OCI runtime has begun to act on a container that has started.
+pub fn on_runtime(registry: &mut Registry, run: Run, command: &RuntimeCommand) {
+    let RuntimeCommand { verb, container: id, signal } = command;
+    let is_followed = |it: &Container| adapter(it.runtime_kind()).follows(it, *verb);
+    if !find_container(registry, id).is_some_and(is_followed) {
+        return;
+    }
+    let run = Run { verb: Some(*verb), signal: *signal, ..run };
     let add_run = |container: &mut Container| {
         if container.runs.start(run.clone()) {
             adapter(container.runtime_kind()).on_runtime_started(container, &run);
@@ -96,10 +102,10 @@ pub fn on_cni_del(registry: &mut Registry, run: Run, command: &PluginCommand) {
             pod.plugins.start(run);
         }
         // The kubelet stops the containers before the sandbox, so their exits should be known by
-        // now. With no shim to report one, only the node shows an exit that the probes missed.
+        // now. CRI-O's shims send no events, so only the node shows an exit that was missed.
         let lives =
             |container: &Container| !container.is_sandbox() && container.exit_complete().is_none();
-        if !runtime.has_shim_calls() && pod.containers().any(lives) {
+        if pod.runtime_kind().is_crio() && pod.containers().any(lives) {
             tracker.examine_soon();
         }
     });
@@ -149,10 +155,11 @@ pub fn on_exit(registry: &mut Registry, at: Nanos, pid: Pid, status: ExitStatus)
 fn on_runtime_exit(registry: &mut Registry, at: Nanos, pid: Pid, status: ExitStatus, id: &str) {
     let run =
         registry.update_container(id, |container| container.runs.end(at, pid, status)).flatten();
-    let has_deleted = status.success() && run.is_some_and(|run| run.verb == Some(Verb::Delete));
-    if has_deleted && let Some(key) = registry.pod_of(id) {
+    if let Some(run) = run
+        && let Some(key) = registry.pod_of(id)
+    {
         registry.update_pod(&key, |tracker| {
-            adapter(tracker.pod.runtime_kind()).on_runtime_deleted(&mut tracker.pod, id, at);
+            adapter(tracker.pod.runtime_kind()).on_runtime_ended(&mut tracker.pod, id, &run, at);
         });
     }
 }

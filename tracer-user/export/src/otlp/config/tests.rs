@@ -2,7 +2,7 @@ use super::*;
 
 fn read(variables: &[(&str, &str)]) -> Result<Option<Config>, ConfigError> {
     let name_of = |short: &str| {
-        if short.starts_with("OTEL") || short.ends_with("PROXY") {
+        if short.starts_with("OTEL") || short == "NODE_IP" || short.ends_with("PROXY") {
             short.to_owned()
         } else {
             format!("OTEL_EXPORTER_OTLP_{short}")
@@ -26,6 +26,20 @@ fn export_is_on_only_with_an_endpoint() {
         (config.traces.unwrap().protocol, config.metrics.is_none()),
         (Protocol::HttpProtobuf, true)
     );
+}
+
+#[test]
+fn the_nodes_address_needs_no_brackets_in_either_family() {
+    for (ip, endpoint, expected) in [
+        ("fd00::1", "http://fd00::1:4318", "http://[fd00::1]:4318/v1/traces"),
+        ("fd00::1:4318", "http://fd00::1:4318", "http://[fd00::1:4318]/v1/traces"),
+        ("fd00::1", "http://me:word@fd00::1:4318", "http://[fd00::1]:4318/v1/traces"),
+        ("fd00::1", "http://[fd00::1]:4318", "http://[fd00::1]:4318/v1/traces"),
+        ("10.0.0.1", "http://10.0.0.1:4318", "http://10.0.0.1:4318/v1/traces"),
+    ] {
+        let config = read(&[("NODE_IP", ip), ("ENDPOINT", endpoint)]).unwrap().unwrap();
+        assert_eq!(config.traces.unwrap().uri, expected);
+    }
 }
 
 #[test]

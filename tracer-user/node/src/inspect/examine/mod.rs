@@ -1,5 +1,6 @@
 //! Gathers the evidence about pods. What several pods share is read once, and only if needed.
 
+mod records;
 mod remains;
 
 use std::cell::{OnceCell, RefCell};
@@ -17,7 +18,7 @@ use super::{bounded, bundle, containerd, layout, processes, runtime_facts, surro
 use termtrace_core::model::Pid;
 use termtrace_core::model::daemon_log::{LogEntry, Said};
 use termtrace_core::model::evidence::{
-    Cgroup, ContainerState, Holder, Mount, PodState, Process, ShimState, Subject, Zombie,
+    Cgroup, ContainerState, Helper, Holder, Mount, PodState, Process, ShimState, Subject, Zombie,
 };
 use termtrace_core::model::identity::Identity;
 use termtrace_core::model::node::Disk;
@@ -43,24 +44,27 @@ pub struct Examiner<'a> {
     /// The DEL processes, each with its sandbox.
     plugins: OnceCell<Vec<(String, Pid)>>,
     left_by_plugins: OnceCell<Vec<(String, Pid)>>,
+    children_of_crio: OnceCell<Vec<Helper>>,
     versions: RefCell<HashMap<String, Option<String>>>,
 }
 
 impl<'a> Examiner<'a> {
+    /// For `subject`, and for the other pods of its daemon.
     pub fn new(
         table: &'a Table,
         runtimes: &Runtimes,
-        root: Root,
-        mount_ns: u64,
+        subject: &Subject,
         search: &'a RefCell<Search>,
         logs: &'a Logs,
     ) -> Option<Self> {
+        let mount_ns = runtimes.node_of_pod(&subject.sandbox);
+        let root = runtimes.root(mount_ns)?;
         Some(Self {
             root,
             table,
             mounts: Mounts::of(root.pid)?,
             kubelet: runtimes.kubelet(root).map(|kubelet| kubelet.pid),
-            daemon: runtimes.daemon(mount_ns).map(|daemon| daemon.pid),
+            daemon: runtimes.daemon_of(subject).map(|daemon| daemon.pid),
             mount_ns,
             cgroups: Cgroups::of(root),
             sockets: Sockets::new(table),
@@ -71,6 +75,7 @@ impl<'a> Examiner<'a> {
             containerd_root: OnceCell::new(),
             plugins: OnceCell::new(),
             left_by_plugins: OnceCell::new(),
+            children_of_crio: OnceCell::new(),
             versions: RefCell::default(),
         })
     }
@@ -90,7 +95,7 @@ impl<'a> Examiner<'a> {
             subject.stalled || present.iter().any(|known| is_being_stopped(&log, &known.id));
         let mut state = PodState {
             sandbox: sandbox.id.clone(),
-            unrecorded: self.unrecorded(subject, &present),
+            runtimes: self.runtimes_of_crio(subject),
             log,
             containers: present
                 .iter()
@@ -100,15 +105,16 @@ impl<'a> Examiner<'a> {
             kubelet: outline(self.kubelet),
             ..PodState::default()
         };
+        self.add_records(subject, &present, &mut state);
         let troubled =
             is_stalled || state.containers.iter().any(|container| container.cgroup.is_some());
         state.shims = shims.into_iter().filter_map(|pid| self.shim(pid, troubled)).collect();
-        if let Some(known) = present.first().filter(|_| troubled && !subject.is_urgent) {
-            state.runtime_version = subject
-                .runtime
-                .iter()
-                .chain([&known.runtime])
-                .find_map(|runtime| self.version(runtime, known.shim));
+        if let Some(known) = present.iter().find(|known| has_a_program(known))
+            && troubled
+            && !subject.is_urgent
+        {
+            let mut programs = subject.runtime.iter().chain([&known.runtime]);
+            state.runtime_version = programs.find_map(|runtime| self.version(runtime, known.shim));
         }
         if present.iter().all(|known| known.is_sandbox_without_process()) {
             self.add_remains(subject, &mut state);
@@ -130,18 +136,11 @@ impl<'a> Examiner<'a> {
         self.containerd_root.get_or_init(|| containerd::root_folder(self.daemon?)).as_deref()
     }
 
-    fn unrecorded(&self, subject: &Subject, present: &[&Identity]) -> Vec<String> {
-        let is_unrecorded = |known: &&Identity| {
-            let is_running =
-                |folder| containerd::is_recorded_as_running(self.root, folder, &known.id);
-            !present.contains(known) && self.containerd_root().is_some_and(is_running)
-        };
-        subject.containers.iter().filter(is_unrecorded).map(|known| known.id.clone()).collect()
-    }
-
     fn container(&self, known: &Identity, siblings: &[&Identity], stalled: bool) -> ContainerState {
         let written = self.root.text(&bundle::pid_file(&known.bundle));
-        let created = written.is_some();
+        // Where there is no pid file, the process that was once found stands for it.
+        let created = written.is_some() || known.pid.is_some();
+        let written_pid = written.map_or(known.pid, |pid| pid.trim().parse().ok());
         let reader =
             bundle::Reader { root: self.root, mount_ns: self.mount_ns, cgroups: &self.cgroups };
         let pid = known
@@ -162,7 +161,7 @@ impl<'a> Examiner<'a> {
         let mut state = ContainerState {
             id: known.id.clone(),
             created,
-            written_pid: written.and_then(|pid| pid.trim().parse().ok()),
+            written_pid,
             init: init.as_ref().map(if stalled {
                 processes::describe
             } else {
@@ -177,7 +176,9 @@ impl<'a> Examiner<'a> {
         if !(stalled || ending) {
             return state;
         }
-        state.missing_runtime = runtime_facts::missing(self.root, known.shim, &known.runtime);
+        if has_a_program(known) {
+            state.missing_runtime = runtime_facts::missing(self.root, known.shim, &known.runtime);
+        }
         state.poststop_hooks = reader.poststop_hooks(&known.bundle);
         if let Some(path) = &known.cgroup {
             state.cgroup = self.cgroup(path);
@@ -277,9 +278,7 @@ impl<'a> Examiner<'a> {
         let (unread_requests, unread_replies) = queues.unwrap_or_default();
         // Its other children are the containers' processes, whose arguments are not ours to read.
         let mount_ns = procfs::namespace(pid, "mnt");
-        // CRI-O runs the runtime itself, for all but the container's creation.
-        let crio = self.daemon.filter(|_| status.name == layout::crio::CONMON);
-        let children = [pid].into_iter().chain(crio).flat_map(|parent| self.table.children(parent));
+        let children = self.table.children(pid);
         let runtimes = children.filter(|child| procfs::namespace(child.pid, "mnt") == mount_ns);
         Some(ShimState {
             process: if troubled {
@@ -303,11 +302,15 @@ impl<'a> Examiner<'a> {
     }
 }
 
+fn has_a_program(known: &Identity) -> bool {
+    !known.runtime.is_empty() && !bundle::has_built_in_runtime(known)
+}
+
 /// Whether a plugin or a runtime is at work on the pod's teardown.
 fn has_worker(state: &PodState) -> bool {
     let stops = |container: &ContainerState| {
         let verbs = [Verb::Kill, Verb::KillAll, Verb::Delete];
-        state.shims.iter().any(|shim| shim.runtime_for(&container.id, &verbs).is_some())
+        state.runtime_for(&container.id, &verbs).is_some()
     };
     !state.plugins.is_empty() || state.containers.iter().any(stops)
 }

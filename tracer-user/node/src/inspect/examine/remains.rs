@@ -1,16 +1,25 @@
 //! The evidence about a pod whose containers have gone: its network, volumes and cgroup.
 
 use super::Examiner;
+use crate::inspect::layout::crio;
 use crate::inspect::procfs::Status;
 use crate::inspect::runtimes::SHIMS;
 use crate::inspect::{bundle, cni, kubelet_work, processes, volumes};
 use termtrace_core::model::evidence::{Helper, PodState, Subject};
+use termtrace_core::model::identity::Identity;
 use termtrace_core::model::{Pid, names};
 
 impl Examiner<'_> {
     pub(super) fn add_remains(&self, subject: &Subject, state: &mut PodState) {
         let sandbox = &subject.sandbox;
-        if let Some(path) = &sandbox.netns {
+        let is_done_with = |known: &Identity| {
+            known.is_sandbox()
+                && known.runtime_kind().is_crio()
+                && crio::has_stopped(self.root, known)
+        };
+        if let Some(path) = &sandbox.netns
+            && !subject.containers.iter().any(is_done_with)
+        {
             state.netns =
                 self.mounts.at_netns(path).map(|entry| self.mounts.describe(entry)).collect();
         }

@@ -38,11 +38,16 @@ impl Layout for Containerd {
             Annotation::PodUid => "io.kubernetes.cri.sandbox-uid",
             Annotation::LogFolder => "io.kubernetes.cri.sandbox-log-directory",
             Annotation::ContainerName => "io.kubernetes.cri.container-name",
+            Annotation::MountPoint => return None,
         })
     }
 
     fn is_shared(&self, _shim: Pid) -> bool {
         true
+    }
+
+    fn runtime_of(&self, _shim: Option<Pid>) -> Option<String> {
+        Some("runc".into())
     }
 
     /// containerd removes the configuration last, but leaves the folder if the rootfs is busy.

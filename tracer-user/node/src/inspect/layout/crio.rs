@@ -1,6 +1,7 @@
 //! CRI-O's layout: a bundle is `FOLDER/ID/userdata`, and stays until garbage collection. Each
-//! container has a conmon of its own, and the sandbox usually has no process.
+//! container has a conmon of its own, or its pod one conmon-rs. The sandbox usually has no process.
 
+use serde::Deserialize;
 use termtrace_core::model::Pid;
 use termtrace_core::model::identity::Identity;
 use termtrace_core::model::names::{file_name, parent};
@@ -13,6 +14,11 @@ use crate::inspect::root::Root;
 
 pub const DAEMON: &str = "crio";
 pub const CONMON: &str = "conmon";
+pub const CONMON_RS: &str = "conmonrs";
+const USUAL_STORAGE: &str = "/var/lib/containers/storage";
+/// The empty files with which CRI-O marks a sandbox.
+const STOPPED: &str = "stopped";
+const NETWORK_STOPPED: &str = "network-stopped";
 
 /// Where the bundles are, unless a running conmon shows another folder.
 pub fn usual_folder() -> Folder {
@@ -45,31 +51,69 @@ impl Layout for CriO {
             Annotation::PodNamespace => "io.kubernetes.pod.namespace",
             Annotation::PodUid => "io.kubernetes.pod.uid",
             Annotation::ContainerName => "io.kubernetes.container.name",
+            Annotation::MountPoint => "io.kubernetes.cri-o.MountPoint",
             Annotation::LogFolder => return None,
         })
     }
 
-    /// A conmon is not, but a runtime such as Kata has a containerd shim even under CRI-O.
+    /// A conmon is not, but conmon-rs is, and so is the shim of a runtime such as Kata.
     fn is_shared(&self, shim: Pid) -> bool {
-        bundle::runtime_of_shim(shim).is_some()
+        Status::read(shim).is_some_and(|status| status.name != CONMON)
     }
 
-    fn runtime_of(&self, conmon: Pid) -> Option<String> {
-        let arguments = procfs::risky_text(conmon, "cmdline")?;
-        let mut words =
-            arguments.split('\0').skip_while(|word| !matches!(*word, "-r" | "--runtime"));
-        words.nth(1).map(str::to_owned)
+    fn runtime_of(&self, conmon: Option<Pid>) -> Option<String> {
+        procfs::flag(conmon?, &["-r", "--runtime"])
     }
 
     /// The bundle itself does not count.
     fn is_present(&self, root: Root, container: &Identity) -> bool {
         let has = |file| root.exists(&format!("{}/{file}", container.bundle));
         if container.is_sandbox_without_process() {
-            return has("config.json") && !has(self.pid_file()) && !has("stopped");
+            return has("config.json") && !has(self.pid_file()) && !has(STOPPED);
+        }
+        if container.virtualised {
+            // Its shim lives until garbage collection, so only CRI-O's record shows its end.
+            let shim_lives = container.shim.and_then(Status::read).is_some();
+            return is_recorded_as_running(root, container)
+                .unwrap_or(shim_lives && has("config.json"));
         }
         let is_its_conmon = |pid| bundle::of_shim(pid).is_some_and(|path| path == container.bundle);
         let is_its_process = |process: Status| bundle::belongs_to(&process, &container.id);
-        container.shim.is_some_and(is_its_conmon)
+        container.shim.filter(|_| !container.has_pod_monitor).is_some_and(is_its_conmon)
             || container.pid.and_then(Status::read).is_some_and(is_its_process)
     }
+}
+
+/// conmon-rs names the sandbox's folder, which is the one on disk if that has a process.
+pub fn bundle_of_conmon_rs(pid: Pid) -> Option<String> {
+    let folder = procfs::flag(pid, &["--runtime-dir"])?;
+    let usual = usual_folder().bundle(CriO.container_of(&folder));
+    Some(if (Root { pid }).exists(&usual) { usual } else { folder })
+}
+
+/// Whether CRI-O's record says that a container runs. `None` if that cannot be read.
+pub fn is_recorded_as_running(root: Root, container: &Identity) -> Option<bool> {
+    #[derive(Deserialize)]
+    struct Record {
+        status: String,
+    }
+    let text = root.text(&format!("{}/state.json", folder_on_disk(root, container)))?;
+    Some(serde_json::from_str::<Record>(&text).ok()?.status == "running")
+}
+
+/// Whether CRI-O is done with a sandbox's network. If the sandbox's process has died by itself, it
+/// leaves the netns mounted until garbage collection.
+pub fn has_stopped(root: Root, sandbox: &Identity) -> bool {
+    let is_marked_in = |folder: &str| {
+        [STOPPED, NETWORK_STOPPED].iter().all(|file| root.exists(&format!("{folder}/{file}")))
+    };
+    is_marked_in(&sandbox.bundle) || is_marked_in(&folder_on_disk(root, sandbox))
+}
+
+/// The bundle's twin that outlasts a reboot. A rootfs is at `STORAGE/DRIVER/LAYER/merged`.
+fn folder_on_disk(root: Root, container: &Identity) -> String {
+    let rootfs = bundle::annotation(root, &container.bundle, Annotation::MountPoint);
+    let storage = rootfs.as_deref().map_or(USUAL_STORAGE, |path| parent(parent(parent(path))));
+    let kind = file_name(parent(parent(&container.bundle)));
+    CriO.bundle_in(&format!("{storage}/{kind}"), &container.id)
 }

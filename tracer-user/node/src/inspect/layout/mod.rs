@@ -18,6 +18,7 @@ pub enum Annotation {
     PodUid,
     LogFolder,
     ContainerName,
+    MountPoint,
 }
 
 pub trait Layout {
@@ -38,10 +39,8 @@ pub trait Layout {
     /// Whether a sandbox's shim serves the pod's other containers too.
     fn is_shared(&self, shim: Pid) -> bool;
 
-    /// The OCI runtime that a shim was told to use, if the shim shows that.
-    fn runtime_of(&self, _shim: Pid) -> Option<String> {
-        None
-    }
+    /// The OCI runtime of a container whose bundle and shim's name do not show one.
+    fn runtime_of(&self, shim: Option<Pid>) -> Option<String>;
 
     /// Whether anything of a container is left that a teardown waits for.
     fn is_present(&self, root: Root, container: &Identity) -> bool;
@@ -50,7 +49,7 @@ pub trait Layout {
 pub fn of(kind: RuntimeKind) -> &'static dyn Layout {
     match kind {
         RuntimeKind::Containerd => &containerd::Containerd,
-        RuntimeKind::CriO => &crio::CriO,
+        RuntimeKind::CriO | RuntimeKind::CriOVm => &crio::CriO,
     }
 }
 

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use super::channels::{Awaited, Channel};
 use super::threads::{self, Call, Thread};
 use super::{Reader, limits};
+use crate::inspect::bundle;
 use crate::inspect::cgroups::Membership;
 use crate::inspect::procfs::{self, Status};
 use crate::inspect::runtimes::SHIMS;
@@ -100,10 +101,12 @@ impl Reader<'_> {
         let pid = Some(status.pid);
         if pid == self.node.daemon || pid == self.node.kubelet {
             Role::Daemon
+        } else if SHIMS.contains(&status.name.as_str())
+            && (cgroups.container().is_none() || bundle::vouches_for(self.node.root, status))
+        {
+            Role::Shim
         } else if let Some(container) = cgroups.container() {
             Role::Workload(container.into())
-        } else if SHIMS.contains(&status.name.as_str()) {
-            Role::Shim
         } else if Some(status.parent) != self.node.daemon {
             Role::Other
         } else if cni::running(status).is_some() {

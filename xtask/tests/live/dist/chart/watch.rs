@@ -45,7 +45,7 @@ fn its_values_become_flags() -> Result<()> {
         "--set=watch.events=false,watch.port=80,watch.stuckAfter=5m,agent.output=json",
         "--set-json=watch.kinds=[]",
     ];
-    let expected = "watch --listen=0.0.0.0:80 --output=json --stuck-after=5m --kind= --no-events \
+    let expected = "watch --listen=:80 --output=json --stuck-after=5m --kind= --no-events \
         --no-dry-runs";
     assert_eq!(container(&watchers_pod(&args)?)["args"], Value::from_iter(expected.split(' ')));
     Ok(())

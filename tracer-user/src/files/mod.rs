@@ -1,19 +1,16 @@
 //! Refuses a command whose output would replace one of its inputs, or another of its outputs.
 
-use std::ffi::OsString;
-use std::fs::{self, File, Metadata};
+mod identity;
+
+use std::fs::File;
 use std::io;
-use std::os::fd::AsFd;
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use termtrace_core::wire::recording::{ReadError, Reader};
-use termtrace_node::why::History;
 
 use crate::cli::shared::{Api, Html, is_standard_output};
-
-/// As many as Linux follows.
-const MOST_LINKS: usize = 40;
+use crate::node;
+use identity::{Identity, Stream};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Clash {
@@ -23,48 +20,6 @@ pub enum Clash {
     OverRecording(&'static str, PathBuf),
     #[error("{0} and {1} cannot both have standard output: name a file for one")]
     StandardOutput(&'static str, &'static str),
-}
-
-/// What stays the same however a file is named.
-#[derive(PartialEq)]
-enum Identity {
-    Existing {
-        device: u64,
-        inode: u64,
-    },
-    /// The name that it will have in a folder.
-    Coming {
-        device: u64,
-        folder: u64,
-        name: OsString,
-    },
-}
-
-impl Identity {
-    /// `None` for a terminal, `/dev/null` and their like, which any number of outputs may share.
-    fn of(file: &Metadata) -> Option<Self> {
-        let is_exclusive = file.is_file() || file.file_type().is_fifo();
-        is_exclusive.then(|| Self::Existing { device: file.dev(), inode: file.ino() })
-    }
-
-    fn of_stream(stream: impl AsFd) -> Option<Self> {
-        Self::of(&File::from(stream.as_fd().try_clone_to_owned().ok()?).metadata().ok()?)
-    }
-
-    fn of_path(path: &Path) -> Option<Self> {
-        if let Ok(file) = fs::metadata(path) {
-            return Self::of(&file);
-        }
-        // Writing to a link that dangles makes the file at its end.
-        let mut path = std::path::absolute(path).ok()?;
-        for _ in 0..MOST_LINKS {
-            let Ok(target) = fs::read_link(&path) else { break };
-            path = path.parent()?.join(target);
-        }
-        let folder = fs::metadata(path.parent()?).ok()?;
-        let name = path.file_name()?.into();
-        Some(Self::Coming { device: folder.dev(), folder: folder.ino(), name })
-    }
 }
 
 /// A file, with the words for it in an error.
@@ -78,7 +33,7 @@ impl Named {
         Self { words: format!("{role} {}", path.display()), identity: Identity::of_path(path) }
     }
 
-    fn stream(words: &str, stream: impl AsFd) -> Self {
+    fn stream(words: &str, stream: impl Stream) -> Self {
         Self { words: words.into(), identity: Identity::of_stream(stream) }
     }
 
@@ -139,7 +94,7 @@ impl<'a> Files<'a> {
     pub fn reading_state(mut self, folder: &Path) -> Self {
         // The folder may hold thousands of files, so it is listed only if it could be harmed.
         if !self.outputs.is_empty() {
-            let paths = History::files(folder);
+            let paths = node::state_files(folder);
             self.inputs.extend(paths.iter().map(|path| Named::path("the flight recorder's", path)));
         }
         self

@@ -15,10 +15,11 @@ use termtrace_node::run::Run;
 use termtrace_node::store::Store;
 use termtrace_node::{clock, kernel};
 
+use super::api;
+use super::trace::HEALTH_INTERVAL;
+use crate::Error;
 use crate::cli::commands;
 use crate::service::{Service, WRITE_PATIENCE};
-use crate::trace::HEALTH_INTERVAL;
-use crate::{Error, api};
 
 /// A crash loses no more of a teardown than this.
 const SAVE_INTERVAL: Nanos = SECOND;
@@ -34,7 +35,7 @@ pub async fn run(args: commands::Agent, console: Console) -> Result<ExitCode, Er
     let runbook = console.runbook().clone();
     let mut outlets = Outlets::new(&settings, console)?.for_agent(args.sampling.into());
     // First, since on a sick node the rest may take longer than a liveness probe waits.
-    let service = Service::start(args.listen, outlets.routes(&node), output).await?;
+    let service = Service::start(args.listen, outlets.routes(&node), output)?;
 
     let run = Run::with_journals(settings.for_the_core());
     let mut live = Live::start_even_without_runtime(args.probes.into(), run)?;

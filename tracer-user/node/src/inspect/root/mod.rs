@@ -1,12 +1,15 @@
 //! The file system as the runtime sees it, reached through one of its processes. So termtrace
 //! needs no mounts of its own, which would keep the pods' mounts busy.
 
+mod walk;
+
 use std::fs::{self, File};
 use std::io::Read;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::time::SystemTime;
 
 use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags, StatxAttributes, StatxFlags};
+use rustix::io::Errno;
 
 use super::hangs;
 use super::procfs::FIRST_READ;
@@ -39,10 +42,12 @@ impl Root {
                 ResolveFlags::IN_ROOT,
             )
         };
-        std::iter::repeat_with(attempt)
-            .take(32)
-            .find(|result| !matches!(result, Err(rustix::io::Errno::AGAIN)))?
-            .ok()
+        let mut attempts = std::iter::repeat_with(attempt).take(32);
+        match attempts.find(|result| !matches!(result, Err(Errno::AGAIN)))? {
+            // Linux has the call from 5.6, and an old seccomp profile refuses what it does not know.
+            Err(Errno::NOSYS | Errno::PERM) => walk::open_in_root(&root, path, flags).ok(),
+            result => result.ok(),
+        }
     }
 
     /// Every read goes through here, since any of them can hang.

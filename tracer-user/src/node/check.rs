@@ -8,8 +8,9 @@ use termtrace_core::wire::{Check, CheckItem, CheckStatus, Line};
 use termtrace_export::console::Console;
 use termtrace_export::otlp;
 
+use super::api;
+use crate::Error;
 use crate::cli::commands;
-use crate::{Error, api};
 
 pub async fn run(args: commands::Check, console: Console) -> Result<ExitCode, Error> {
     let (mut items, hook) = termtrace_node::check::items(args.probes.into());

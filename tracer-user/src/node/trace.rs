@@ -1,5 +1,6 @@
 //! `termtrace trace`.
 
+use std::fs::File;
 use std::io;
 use std::path::Path;
 use std::process::ExitCode;
@@ -9,13 +10,14 @@ use termtrace_core::wire::recording::RunSettings;
 use termtrace_export::console::Console;
 use termtrace_export::outlets::Outlets;
 use termtrace_export::spool::{Spool, Unbroken};
+use termtrace_local::signals::StopSignals;
 use termtrace_node::clock;
 use termtrace_node::live::Live;
 use termtrace_node::run::Run;
-use termtrace_node::signals::{self, StopSignals};
 
+use super::api;
 use crate::cli::commands;
-use crate::{Error, api, outputs};
+use crate::{Error, outputs};
 
 pub const HEALTH_INTERVAL: Nanos = 5 * SECOND;
 /// For standard output and for the recording. That is thousands of teardowns, or hundreds.
@@ -37,10 +39,10 @@ pub async fn run(args: commands::Trace, console: Console) -> Result<ExitCode, Er
         Outlets::new(&settings, console)?
     };
     let mut live = Live::start(args.probes.into(), Run::new(settings.for_the_core()))?;
-    let mut stop_signals = StopSignals::new()?;
+    let mut stop_signals = StopSignals::new().map_err(Error::System)?;
     let cluster = api::connect_if_possible(&args.api.into()).await?;
     if args.remote {
-        signals::stop_on_input();
+        termtrace_node::stop_on_input();
     }
     // Only now, so that a run that cannot start leaves an earlier recording alone.
     let mut recording = None;
@@ -98,5 +100,21 @@ pub async fn run(args: commands::Trace, console: Console) -> Result<ExitCode, Er
 }
 
 async fn open_recording(path: &Path, signals: &mut StopSignals) -> io::Result<Spool> {
-    Spool::start("recording", MOST_UNWRITTEN_BYTES, outputs::create(path, signals).await?)
+    Spool::start("recording", MOST_UNWRITTEN_BYTES, create(path, signals).await?)
+}
+
+/// A FIFO opens only once it has a reader.
+async fn create(path: &Path, signals: &mut StopSignals) -> io::Result<File> {
+    let owned = path.to_owned();
+    let mut opening = tokio::task::spawn_blocking(move || {
+        termtrace_local::private_file().truncate(true).open(owned)
+    });
+    if let Ok(opened) = tokio::time::timeout(outputs::PATIENCE, &mut opening).await {
+        return opened?;
+    }
+    log::warn!("waiting for {} to open; tracing begins then", path.display());
+    tokio::select! {
+        opened = opening => opened?,
+        () = signals.arrived() => Err(io::Error::other("it has not opened, or nothing reads it")),
+    }
 }
