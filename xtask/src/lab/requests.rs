@@ -18,7 +18,10 @@ pub fn create_container(pod: &Pod, spec: &ContainerSpec, attempt: u32) -> Create
         LinuxContainerSecurityContext { namespace_options: Some(namespaces(pod)) };
     let config = ContainerConfig {
         metadata: Some(ContainerMetadata { name: spec.name.clone(), attempt }),
-        image: Some(ImageSpec { image: spec.image.into(), user_specified_image: spec.image.into() }),
+        image: Some(ImageSpec {
+            image: spec.image.into(),
+            user_specified_image: spec.image.into(),
+        }),
         command: spec.argv.clone(),
         envs: spec.env.iter().map(|(key, value)| pair(key, value)).collect(),
         mounts: mounts.collect(),

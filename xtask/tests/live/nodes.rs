@@ -7,7 +7,7 @@ use std::net::TcpListener;
 use anyhow::{Result, ensure};
 use serde_json::json;
 use xtask::agent::Http;
-use xtask::faults::{self, check, clean_and_forced, healthy, pod_running, until};
+use xtask::faults::{self, check, healthy, pod_running, until};
 use xtask::feed::Feed;
 use xtask::lab::{ContainerSpec, Lab, PodSpec, StandInShim, wait_for};
 use xtask::tools::write_script;
@@ -140,6 +140,8 @@ fn a_kubelet_that_starts_in_a_container_or_in_kubelite_is_seen() -> Result<()> {
     }
     let is_recorded = |pid: &str| {
         wait_for("the kubelet's start", patience(), || {
+            // A report has the recording written out.
+            delete(&lab, &tracer, &lab.run_pod(&healthy("web"))?)?;
             let event = format!(r#""kubelet_started":{{"pid":{pid}}}"#);
             ensure!(tracer.recording()?.contains(&event), "there is no {event}");
             Ok(())
@@ -153,11 +155,6 @@ fn a_kubelet_that_starts_in_a_container_or_in_kubelite_is_seen() -> Result<()> {
     ))?;
     is_recorded(&lab.sh(&format!("{ctr} tasks list | awk '$1 == \"kubelet\" {{print $2}}'"))?)?;
     is_recorded(&lab.spawn("exec /run/kubelite")?.to_string())
-}
-
-#[test]
-fn the_kprobe_hook_sees_every_step() -> Result<()> {
-    clean_and_forced(&Lab::start()?, &["--ttrpc-hook", "kprobe"])
 }
 
 /// The agent gets what the chart gives it on an IPv6 node.

@@ -4,6 +4,7 @@ use super::case::describe_threads;
 use super::daemons::{self, Daemon};
 use super::{Case, Diagnosis, kill, network};
 use crate::facts::{Container, Coverage, Pod, Run};
+use crate::model::SIGKILL;
 use crate::model::answer::{Culprit, Quote};
 use crate::model::cause::{Cause, StepName};
 use crate::model::daemon_log::Duty;
@@ -121,7 +122,13 @@ pub fn kill_error(case: &Case) -> Option<Diagnosis> {
 
 pub fn kill_misdirected(case: &Case) -> Option<Diagnosis> {
     let (run, init) = (finished_kills(case.container?).next_back()?, case.living_init()?);
-    if !case.coverage.is_whole() || run.failure().is_some() {
+    // A SIGKILL that was sent would show in the process, whatever events were missed. The retries
+    // come ever more slowly, so the last may be too recent for that.
+    let is_old_sigkill = |run: &Run| {
+        run.signal == Some(SIGKILL) && run.succeeded().is_some_and(|at| case.has_waited(at))
+    };
+    let is_proven = case.coverage.is_whole() || finished_kills(case.container?).any(is_old_sigkill);
+    if !is_proven || run.failure().is_some() {
         return None;
     }
     let diagnosis = Diagnosis::new(

@@ -78,7 +78,11 @@ fn on_absence(container: &mut Container, id: &str, at: Nanos, state: &PodState) 
 fn next_to_stop(pod: &Pod, state: &PodState) -> Option<String> {
     let mut living = Vec::new();
     for (id, container) in pod.containers_by_id() {
-        if state.container(id).and_then(ContainerState::living_init).is_some() {
+        let present = state.container(id);
+        // Behind another kernel no process shows, so a container lives until its exit is known.
+        let may_live =
+            container.is_virtualised() && present.is_some() && container.exit_begun().is_none();
+        if may_live || present.and_then(ContainerState::living_init).is_some() {
             living.push((id, container));
         } else if container.has_started() && container.exit.deleted().is_none() {
             return None;

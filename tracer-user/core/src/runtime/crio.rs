@@ -8,7 +8,7 @@ use crate::model::cause::StepName;
 use crate::model::evidence::PodState;
 use crate::model::identity::Identity;
 use crate::model::observation::{Signal, Verb};
-use crate::model::time::Nanos;
+use crate::model::time::{Nanos, SECOND};
 
 pub struct CriO;
 
@@ -21,6 +21,15 @@ impl Adapter for CriO {
 
     fn recording_step(&self) -> StepName {
         StepName::Delete
+    }
+
+    /// It notices nothing while it pauses between two SIGKILLs. Each pause is twice the last, and up
+    /// to twice that again by chance.
+    fn recording_delay(&self, container: &Container) -> Nanos {
+        const LONGEST_PAUSE: Nanos = 240 * SECOND;
+        let times = container.stop.kill_request().zip(container.exit_complete());
+        let killing_for = times.map_or(0, |(asked, exit)| exit.at.saturating_sub(asked.at));
+        killing_for.saturating_mul(3).min(LONGEST_PAUSE)
     }
 
     fn has_shim_calls(&self) -> bool {

@@ -23,6 +23,11 @@ pub trait Adapter {
         StepName::Report
     }
 
+    /// How long after an exit the daemon may have good reason not to have begun that step.
+    fn recording_delay(&self, _container: &Container) -> Nanos {
+        0
+    }
+
     /// Whether calls to a shim show the start of each container and the sandbox's stop. If not,
     /// they have to be read from the node.
     fn has_shim_calls(&self) -> bool;

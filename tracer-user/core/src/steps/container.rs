@@ -136,6 +136,9 @@ impl<'a> Stopping<'a> {
                 Record::MadeLate(made) => Some(made),
             };
             let mut step = StepSpan::new(*name, &self.scope, start, end);
+            if record != Record::Assumed {
+                step.deadline += adapter.recording_delay(container);
+            }
             // An event that has not come proves nothing, unless the sandbox's stop fails to come too.
             if record == Record::Awaited && !sandbox_is_next {
                 step.excused_until = Nanos::MAX;

@@ -6,6 +6,7 @@ use std::fmt;
 use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
 use aya::maps::{Map, MapError};
 use aya::programs::{BtfTracePoint, FExit, KProbe, Program, RawTracePoint};
@@ -172,6 +173,10 @@ fn attach_tracepoint(programs: &mut Ebpf, name: &str) -> Result<(), Box<dyn StdE
 }
 
 fn attach_kprobe(programs: &mut Ebpf, name: &str) -> Result<(), Box<dyn StdError>> {
+    // Without this, aya's error is only that a file is missing.
+    if !Path::new("/sys/bus/event_source/devices/kprobe").exists() {
+        return Err("this kernel offers no kprobes".into());
+    }
     let program: &mut KProbe = programs.program_mut(name).ok_or("not in the object")?.try_into()?;
     program.load()?;
     program.attach(name, 0)?;

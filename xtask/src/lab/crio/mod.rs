@@ -39,7 +39,9 @@ fn folder_on_disk(id: &str) -> PathBuf {
 
 impl Lab {
     pub(super) fn set_up_crio(&self, assets: &Assets) -> Result<()> {
-        self.write_wrappers(&assets.tools, &bundle_of("$id").to_string_lossy(), "pidfile")?;
+        let pid_file =
+            if self.daemon == Daemon::Crio(Monitor::VmShim) { "init.pid" } else { "pidfile" };
+        self.write_wrappers(&assets.tools, &bundle_of("$id").to_string_lossy(), pid_file)?;
         symlink(recent_tools()?.join("bin/conmon"), self.path(CONMON))?;
         if let Daemon::Crio(monitor) = self.daemon {
             return self.set_up_real_crio(assets, monitor);

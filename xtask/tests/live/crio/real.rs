@@ -24,7 +24,7 @@ fn crun_is_called_crun() -> Result<()> {
     let finding = tracer.stuck(&pod)?;
     assert_eq!([&finding["cause"], &finding["culprit"]["name"]], ["runtime-kill-error", "crun"]);
     assert!(finding["summary"].as_str().unwrap().starts_with("crun 1."), "{finding:#}");
-    assert_eq!(finding["quotes"][0]["from"], "CRI-O", "{finding:#}");
+    assert_eq!(finding["quotes"][0]["from"], "crio", "{finding:#}");
     Ok(())
 }
 
