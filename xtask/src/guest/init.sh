@@ -52,7 +52,7 @@ status=0
 # The second serial port is a file on the host.
 if [ -d /keep ]; then
     stty -F /dev/@SERIAL@1 raw
-    tar -cz -C /keep . > /dev/@SERIAL@1
+    busybox tar -cz -C /keep . > /dev/@SERIAL@1
 fi
 echo "guest: tests exited with status $status"
 # No sync: a test may have left a file system frozen.

@@ -27,13 +27,14 @@ const HOST_PROGRAMS: [&str; 10] = [
 ];
 
 /// The part of the lab's tools that it runs; the rest would double the size.
-pub const LAB_PROGRAMS: [&str; 8] = [
+pub const LAB_PROGRAMS: [&str; 9] = [
     "bin/busybox",
     "usr/bin/containerd",
     "usr/bin/containerd-shim-runc-v2",
     "usr/bin/ctr",
     "usr/sbin/runc",
     "usr/lib/cni/bridge",
+    "usr/lib/cni/dhcp",
     "usr/lib/cni/host-local",
     "usr/lib/cni/loopback",
 ];

@@ -41,6 +41,7 @@ fn a_forced_deletion_is_followed_on_the_node() -> Result<()> {
     node.kubectl(&["delete", "pod", &pod.name, "--force", "--grace-period=0"])?;
     let teardown = pod.quiet_teardown()?;
     assert_eq!(teardown["trigger"], "force-delete", "{teardown:#}");
+    assert_eq!(teardown["grace_ms"].as_f64(), Some(2000.0), "{teardown:#}");
     assert!(
         has_step(&teardown, "pod-cgroup", None) && !has_step(&teardown, "api-delete", None),
         "{teardown:#}"

@@ -78,7 +78,7 @@ pub fn unrecorded_exit(case: &Case) -> Option<Diagnosis> {
     Some(diagnosis.by_elimination("a runtime that hangs, and a disk that is full or read-only"))
 }
 
-/// For a pod that has gone. From 1.34, CRI-O runs DEL once, and counts a failure as the network's end.
+/// For a pod that has gone. CRI-O runs DEL once, and counts a failure as the network's end.
 pub fn abandoned_network(pod: &Pod, evidence: Option<&PodState>) -> Option<Diagnosis> {
     // After a loss, a retry may have succeeded unseen.
     if !pod.runtime_kind().is_crio() || pod.coverage() >= Coverage::Lost {

@@ -152,7 +152,7 @@ impl Pod {
     /// The request to delete this incarnation, if the API has shown one.
     pub fn deletion(&self) -> Option<DeletionRequest> {
         let mut deletion = self.own_api()?.deletion()?;
-        if deletion.forced && self.got_the_least_grace() {
+        if deletion.forced && self.got_the_least_grace(deletion) {
             deletion.grace = LEAST_GRACE;
         }
         Some(deletion)
@@ -167,10 +167,16 @@ impl Pod {
             .is_some_and(|(asked_for, given)| given.grace < asked_for.grace)
     }
 
-    /// By a request's deadline or, where that has none, by how soon SIGKILL followed it.
-    fn got_the_least_grace(&self) -> bool {
+    /// By a request's deadline or, where that has none, by how soon SIGKILL followed it. A request at
+    /// the end of the whole grace gets the least too, and so says nothing.
+    fn got_the_least_grace(&self, deletion: DeletionRequest) -> bool {
+        let spare = deletion.grace.saturating_sub(2 * LEAST_GRACE);
+        let early =
+            deletion.asked.at.saturating_sub(SECOND)..deletion.asked.at.saturating_add(spare);
         self.workloads().any(|Container { stop, .. }| {
-            let Some(request) = stop.request().filter(|request| request.asked.exact) else {
+            let request =
+                stop.request().filter(|it| it.asked.exact && early.contains(&it.asked.at));
+            let Some(request) = request else {
                 return false;
             };
             let given = match request.timeout {

@@ -139,6 +139,9 @@ impl Adapter for CriO {
             }
             container.exit.take_up_with_deletion();
         }
+        if let Some((at, state)) = evidence.filter(|_| sandbox_stop.is_none()) {
+            await_unreaped(pod, at, state);
+        }
         // Each restart of a container has a new conmon.
         pod.remove_unused_shims();
         end_with_the_cgroup(pod);
@@ -161,6 +164,20 @@ fn on_kill(container: &mut Container, run: &Run) {
             signal: run.signal,
             ..StopRequest::bare(Mark::exact(run.started))
         });
+    }
+}
+
+/// conmon-rs does not exit when it has reported, so only a zombie shows that it has not. CRI-O then
+/// waits for the exit file after each `state`, and the end of that run is not the end of its work.
+fn await_unreaped(pod: &mut Pod, at: Nanos, state: &PodState) {
+    for (id, container) in pod.containers_mut() {
+        let init = state.container(id).and_then(|present| present.init.as_ref());
+        if container.identity().is_some_and(|identity| identity.has_pod_monitor)
+            && init.is_some_and(|init| init.zombie)
+            && container.exit.reapable().is_some_and(|dead| dead.at + SECOND < at)
+        {
+            container.exit.on_record_missing();
+        }
     }
 }
 

@@ -12,6 +12,7 @@ use super::root::Root;
 use termtrace_core::model::Pid;
 use termtrace_core::model::identity::{Identity, PodName, Sandbox};
 use termtrace_core::model::names;
+use termtrace_core::model::runtime::RuntimeKind;
 
 /// Runtimes whose workloads run behind another kernel.
 const VIRTUALISING: [&str; 4] = ["runsc", "kata", "firecracker", "krun"];
@@ -172,13 +173,11 @@ impl Reader<'_> {
     /// The pid file is in the runtime's pid namespace, and stays when the pid has been reused.
     pub fn first_process(&self, bundle: &str, cgroup: &str, shim: Option<Pid>) -> Option<Pid> {
         let Some(written) = self.root.text(&pid_file(bundle)) else {
-            // runwasi writes none. Its other children stay in its own cgroup.
-            let mut children = procfs::children(shim?).into_iter();
-            return Some(
-                children
-                    .find(|child| procfs::is_in_cgroup_of(child.pid, container_of(bundle)))?
-                    .pid,
-            );
+            // runwasi writes none, and its other children stay in its own cgroup. Under a conmon,
+            // whose cgroup has the id too, a child without one is only the runtime.
+            let shim = shim.filter(|_| !RuntimeKind::of_bundle(bundle).is_crio())?;
+            let mut children = procfs::children(shim).into_iter().map(|child| child.pid);
+            return children.find(|child| procfs::is_in_cgroup_of(*child, container_of(bundle)));
         };
         let written: Pid = written.trim().parse().ok()?;
         let depth = Status::read(self.root.pid)?.nested_pids.len().saturating_sub(1);

@@ -172,8 +172,10 @@ impl Runtimes {
         let fitting =
             all.filter(|it| is_crios.is_none_or(|wanted| wanted == (it.name == crio::DAEMON)));
         let tied = fitting.map(|daemon| (tie(daemon, Some(&subject.sandbox.id)), daemon));
-        // Of a pod that only the API shows, nothing says that any daemon has run it.
-        let may_be_new = subject.sandbox.mount_ns == 0;
+        // Of a pod that only the API shows, nothing says that any daemon has run it. Nor does
+        // anything of a node's first pod, which has a network before it has a record.
+        let may_be_new = subject.sandbox.mount_ns == 0
+            || (subject.containers.is_empty() && self.shims.is_empty());
         let best = tied
             .filter(|(tie, _)| *tie != Tie::None || may_be_new)
             .min_by_key(|(tie, _)| Reverse(*tie));

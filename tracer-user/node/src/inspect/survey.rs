@@ -91,7 +91,7 @@ pub fn survey(table: &Table, runtimes: &Runtimes) -> Survey {
 
 /// CRI-O keeps a bundle until garbage collection, so one whose container has gone usually says nothing.
 fn awaits_crios_record(root: Root, known: &Identity) -> bool {
-    known.runtime_kind().is_crio() && crio::is_recorded_as_running(root, known) == Some(true)
+    known.runtime_kind().is_crio() && crio::awaits_its_record(root, known)
 }
 
 /// Whether a bundle is left over from a pod that has gone. The kubelet removes a pod's cgroup

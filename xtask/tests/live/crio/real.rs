@@ -66,6 +66,38 @@ fn no_alarm_outlives_a_pod_whose_sandbox_had_died() -> Result<()> {
     Ok(())
 }
 
+/// CRI-O only logs that, and the kubelet learns of the exit all the same.
+#[test]
+fn a_record_that_cannot_be_written_is_no_alarm() -> Result<()> {
+    let lab = lab(Monitor::Conmon)?;
+    let tracer = Tracer::start(&lab)?;
+    let app = lab.run_pod(&healthy("crashing"))?.containers.remove(0);
+    let record =
+        format!("/var/lib/containers/storage/overlay-containers/{}/userdata/state.json", app.id);
+    lab.sh(&format!("mount --bind {record} {record}; kill -KILL {}", app.pid))?;
+    std::thread::sleep(LONG_ENOUGH_TO_ALARM);
+    lab.sh(&format!(r#"grep '"status":"running"' {record}"#))?;
+    assert_eq!(tracer::why(&lab, &[])?, (0, Vec::new()));
+    assert_eq!(tracer.stop()?.of_type("stuck").count(), 0);
+    Ok(())
+}
+
+/// CRI-O's watch stays with the folder that was moved.
+#[test]
+fn an_exit_that_crio_does_not_hear_of_is_its_stall() -> Result<()> {
+    let lab = lab(Monitor::Conmon)?;
+    let tracer = Tracer::start(&lab)?;
+    let pod = lab.run_pod(&healthy("crashing"))?;
+    lab.sh(&format!(
+        "cd /run/crio; mv exits old; mkdir exits; kill -KILL {}",
+        pod.containers[0].pid
+    ))?;
+    let finding = tracer.stuck(&pod)?;
+    assert_eq!([&finding["step"], &finding["cause"]], ["delete", "daemon-stalled"], "{finding:#}");
+    assert!(finding["summary"].as_str().unwrap().contains("has not recorded the exit"));
+    Ok(())
+}
+
 #[test]
 fn a_sandbox_with_a_process_has_steps_of_its_own() -> Result<()> {
     let lab = lab(Monitor::Conmon)?;

@@ -74,14 +74,16 @@ pub fn on_oom_event(registry: &mut Registry, id: &str) {
     });
 }
 
-/// containerd may send Shutdown after any container's Delete. A shim that has a sandbox ignores it,
-/// also where that sandbox has no task, and so is not known before its stop.
+/// A daemon may send Shutdown after any container's Delete. A shim that has a sandbox ignores it,
+/// also where that sandbox has no task, and so is not known before its stop. CRI-O deletes even a
+/// sandbox that has stopped only after its containers.
 fn serves_the_sandbox_too(registry: &Registry, id: &str) -> bool {
     let Some(key) = registry.pod_of(id).filter(|key| key != id) else { return false };
     let Some(pod) = registry.pod(&key) else { return false };
     let shim = pod.container(id).and_then(Container::shim);
-    pod.container(&key)
-        .is_none_or(|sandbox| sandbox.shim() == shim && sandbox.exit.deleted().is_none())
+    let is_kept =
+        |sandbox: &Container| pod.runtime_kind().is_crio() || sandbox.exit.deleted().is_none();
+    pod.container(&key).is_none_or(|sandbox| sandbox.shim() == shim && is_kept(sandbox))
 }
 
 fn update_shim_of(registry: &mut Registry, container: &str, change: impl FnOnce(&mut Shim)) {

@@ -49,6 +49,33 @@ fn an_http_hook_hides_the_pickup_and_may_use_the_whole_grace() {
     );
 }
 
+/// Before 1.31, the kubelet gives the pod's whole grace all the same.
+#[test]
+fn a_forced_deletion_has_the_grace_that_the_kubelet_gives_it() {
+    for (given, is_cut) in [(2, true), (300, false)] {
+        let mut stage = Stage::new();
+        stage.delete(true, |object| object.deletion.iter_mut().for_each(|it| it.grace_seconds = 0));
+        stage.kill(20_100, APP, 15, 120 + given);
+        stage.until(60 * SECOND);
+        // SIGKILL has not come, which is late only if the grace was cut.
+        assert_eq!(stage.causes().len(), usize::from(is_cut));
+        stage.see(Event::End);
+        let Some((_, Report::Finished(teardown))) = stage.reports.last() else { panic!("no end") };
+        assert_eq!(teardown.grace, Some(given * SECOND));
+        assert_eq!(teardown.trigger_detail.is_some(), is_cut);
+    }
+}
+
+#[test]
+fn a_grace_that_is_used_up_was_not_cut() {
+    let mut stage = Stage::new();
+    stage.delete(true, |object| object.deletion.iter_mut().for_each(|it| it.grace_seconds = 0));
+    stage.kill(319_000, APP, 15, 122);
+    stage.see(Event::End);
+    let Some((_, Report::Finished(teardown))) = stage.reports.last() else { panic!("no end") };
+    assert_eq!((teardown.grace, &teardown.trigger_detail), (Some(300 * SECOND), &None));
+}
+
 #[test]
 fn a_sandbox_that_the_kubelet_never_stops_is_its_fault() {
     let mut stage = Stage::new();

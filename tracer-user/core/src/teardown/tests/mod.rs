@@ -1,6 +1,7 @@
 //! The core on its own clock, for what no lab can make or wait for.
 
 mod api;
+mod shims;
 mod time;
 
 use super::{Engine, Output, Settings};

@@ -23,7 +23,7 @@ impl Examiner<'_> {
                 if self.containerd_root().is_some_and(is_running) {
                     state.unrecorded.push(known.id.clone());
                 }
-            } else if crio::is_recorded_as_running(self.root, known) == Some(true)
+            } else if crio::awaits_its_record(self.root, known)
                 || state.runtime_for(&known.id, &[Verb::State]).is_some()
             {
                 state.unrecorded.push(known.id.clone());

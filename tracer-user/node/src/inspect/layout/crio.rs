@@ -19,6 +19,7 @@ const USUAL_STORAGE: &str = "/var/lib/containers/storage";
 /// The empty files with which CRI-O marks a sandbox.
 const STOPPED: &str = "stopped";
 const NETWORK_STOPPED: &str = "network-stopped";
+const EXITS: &str = "/run/crio/exits";
 
 /// Where the bundles are, unless a running conmon shows another folder.
 pub fn usual_folder() -> Folder {
@@ -74,8 +75,8 @@ impl Layout for CriO {
         if container.virtualised {
             // Its shim lives until garbage collection, so only CRI-O's record shows its end.
             let shim_lives = container.shim.and_then(Status::read).is_some();
-            return is_recorded_as_running(root, container)
-                .unwrap_or(shim_lives && has("config.json"));
+            return recorded_status(root, container)
+                .map_or(shim_lives && has("config.json"), |status| status != "stopped");
         }
         let is_its_conmon = |pid| bundle::of_shim(pid).is_some_and(|path| path == container.bundle);
         let is_its_process = |process: Status| bundle::belongs_to(&process, &container.id);
@@ -91,14 +92,24 @@ pub fn bundle_of_conmon_rs(pid: Pid) -> Option<String> {
     Some(if (Root { pid }).exists(&usual) { usual } else { folder })
 }
 
-/// Whether CRI-O's record says that a container runs. `None` if that cannot be read.
-pub fn is_recorded_as_running(root: Root, container: &Identity) -> Option<bool> {
+/// For a container that has gone. If CRI-O cannot write its record, it goes on all the same, and
+/// removes the file by which conmon told it of the exit.
+pub fn awaits_its_record(root: Root, container: &Identity) -> bool {
+    let was_heard = || {
+        root.exists(&format!("{}/exit", folder_on_disk(root, container)))
+            && root.exists(EXITS)
+            && !root.exists(&format!("{EXITS}/{}", container.id))
+    };
+    recorded_status(root, container).is_some_and(|status| status == "running") && !was_heard()
+}
+
+fn recorded_status(root: Root, container: &Identity) -> Option<String> {
     #[derive(Deserialize)]
     struct Record {
         status: String,
     }
     let text = root.text(&format!("{}/state.json", folder_on_disk(root, container)))?;
-    Some(serde_json::from_str::<Record>(&text).ok()?.status == "running")
+    Some(serde_json::from_str::<Record>(&text).ok()?.status)
 }
 
 /// Whether CRI-O is done with a sandbox's network. If the sandbox's process has died by itself, it
