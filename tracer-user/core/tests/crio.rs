@@ -38,6 +38,17 @@ fn each_gets_its_right_answer_and_the_true_names() {
         ("restart-in-drain", &["clean"]),
         ("cni-del-fails", &["stuck network cni-del-error", "leaked cni-del-error"]),
         ("cni-blocked-150s", &["stuck network cni-del-blocked", "unfinished cni-del-blocked"]),
+        (
+            "systemd-kubelet",
+            &[
+                "clean",
+                "forced stop-signal-unhandled",
+                "clean",
+                "stuck report shim-unresponsive",
+                "recovered shim-unresponsive",
+            ],
+        ),
+        ("systemd-kubelet-why", &["stuck report shim-unresponsive"]),
         // These three hold nothing of the runtime's `state` or of CRI-O's record, so no cause is named.
         ("state-hangs-api", &["stuck delete unknown", "unfinished unknown"]),
         ("state-hangs-no-api", &["unfinished"]),

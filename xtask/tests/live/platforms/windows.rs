@@ -1,7 +1,7 @@
 //! The Windows build, under Wine.
 
 use std::fs;
-use std::process::Output;
+use std::process::{Command, Output};
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
@@ -23,12 +23,26 @@ struct Laptop {
 const WINE: [&str; 4] =
     ["WINEPREFIX=/var/lib/wine", "WINEDEBUG=-all", "WINEDLLOVERRIDES=mscoree,mshtml=", "wine"];
 
+/// A stand-in for the one function of Windows 10 that Rust needs and Debian 12's Wine lacks.
+const RANDOM_NUMBERS: &str = "#include <windows.h>
+#include <ntsecapi.h>
+__declspec(dllexport) BOOL ProcessPrng(PBYTE bytes, SIZE_T size) { return RtlGenRandom(bytes, size); }";
+
 impl Laptop {
     fn new() -> Result<Self> {
         let (lab, folder) = (Lab::start()?, tempfile::tempdir()?);
         let programs = super::unpack(Platform::WindowsAmd64, folder.path())?.display().to_string();
         // The server would otherwise keep the output of the first command open.
         lab.sh(&format!("{} wineboot --init > /dev/null 2>&1", WINE.join(" ")))?;
+        let library = lab.path("/var/lib/wine/drive_c/windows/system32/bcryptprimitives.dll");
+        if !library.exists() {
+            let source = folder.path().join("random.c");
+            fs::write(&source, RANDOM_NUMBERS)?;
+            run(Command::new("x86_64-w64-mingw32-gcc")
+                .arg(source)
+                .args(["-shared", "-o"])
+                .arg(library))?;
+        }
         Ok(Self { lab, programs, _folder: folder })
     }
 
