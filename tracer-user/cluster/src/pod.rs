@@ -229,9 +229,19 @@ impl Pod {
                 }
             }),
             has_post_start: container.lifecycle.post_start.is_some(),
-            starting: status
-                .is_none_or(|status| status.state.waiting.as_ref().is_some_and(is_starting)),
+            starting: !self.runs_an_init_container()
+                && status
+                    .is_none_or(|status| status.state.waiting.as_ref().is_some_and(is_starting)),
         }
+    }
+
+    /// The others then have the same reason for waiting as during a pull, but the kubelet is free.
+    fn runs_an_init_container(&self) -> bool {
+        let mut blocking =
+            self.spec.init_containers.iter().filter(|it| it.restart_policy != "Always");
+        blocking.any(|init| {
+            self.statuses().any(|status| status.name == init.name && status.state.running.is_some())
+        })
     }
 
     /// A Deployment names its ReplicaSets after itself and the template's hash.
@@ -255,6 +265,21 @@ mod tests {
     use termtrace_core::model::api::Deletion;
 
     use super::*;
+
+    #[test]
+    fn a_container_behind_an_init_container_is_not_being_started() {
+        for (init, is_starting) in [("running", false), ("terminated", true)] {
+            let pod: Pod = serde_json::from_value(json!({
+                "spec": {"initContainers": [{"name": "init"}], "containers": [{"name": "app"}]},
+                "status": {
+                    "initContainerStatuses": [{"name": "init", "state": {init: {}}}],
+                    "containerStatuses": [{"name": "app", "state": {"waiting": {"reason": "PodInitializing"}}}],
+                },
+            }))
+            .unwrap();
+            assert_eq!(pod.container(&pod.spec.containers[0], false).starting, is_starting);
+        }
+    }
 
     #[test]
     fn a_pod_is_trimmed_to_what_a_teardown_needs() {

@@ -63,6 +63,26 @@ pub fn stalled(case: &Case) -> Option<Diagnosis> {
     Some(diagnosis.with([case.waiting_evidence()]))
 }
 
+/// Only conmon writes the exit file that CRI-O waits for.
+pub fn dead_conmon(case: &Case) -> Option<Diagnosis> {
+    let container = case.container.filter(|_| case.is_unrecorded())?;
+    let died_first = match container.shim() {
+        Some(conmon) => {
+            let times = case.pod.shim(conmon)?.exited().zip(container.exit.reapable());
+            times.is_some_and(|(conmon, process)| conmon.at < process.at && process.exact)
+        }
+        // It was found alive with no conmon.
+        None => container.pid().is_some(),
+    };
+    let summary = format!(
+        "The conmon of {} ended before its container did, so nothing has told CRI-O of the exit.",
+        case.title()
+    );
+    let advice = "CRI-O goes on by itself once it is asked to stop the container. \
+                  Find out what ended conmon: look for the OOM killer in `journalctl -k`.";
+    died_first.then(|| Diagnosis::new(Cause::ShimDied, summary, advice))
+}
+
 /// It runs, and still tells the kubelet that a container which has exited does too.
 pub fn unrecorded_exit(case: &Case) -> Option<Diagnosis> {
     let daemon = case.state.daemon.as_ref().filter(|_| case.is_unrecorded())?;

@@ -67,6 +67,7 @@ const TABLE: &[Rule] = table! {
     delete::refused:                CONTAINERD at [Delete];
     crio::hung_runtime:             CONMON     at [Signal, Delete];
     crio::stalled:                  CRIO       at [Pickup, Prestop, Signal, Grace, Report, Delete, Network];
+    crio::dead_conmon:              CONMON     at [Delete];
     crio::unrecorded_exit:          CONMON     at [Delete];
     crio::kill_error:               CONMON     at [Signal];
     crio::kill_misdirected:         CONMON     at [Signal];

@@ -22,7 +22,10 @@ pub fn from_evidence(pod: &mut Pod, at: Nanos, state: &PodState) {
             continue;
         }
         let Some(present) = state.container(id) else {
-            on_absence(container, id, at, state);
+            // One that was identified while the look was queued has not been looked for.
+            if state.absent.as_ref().is_none_or(|ids| ids.iter().any(|absent| absent == id)) {
+                on_absence(container, id, at, state);
+            }
             continue;
         };
         let seen = Seen {

@@ -82,6 +82,9 @@ pub struct PodState {
     pub daemon_version: Option<String>,
     /// `None` in an older recording, and where nothing was amiss.
     pub services: Option<Services>,
+    /// The containers that were looked for and not found. `None` in an older recording.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub absent: Option<Vec<String>>,
     /// Containers that have gone, and which the daemon's own records still call running.
     pub unrecorded: Vec<String>,
     /// CRI-O's other containers that have gone. An older recording has neither kind.

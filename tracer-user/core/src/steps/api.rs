@@ -222,7 +222,9 @@ impl<'a> Deletion<'a> {
             ..step
         };
         let pickup = StepSpan::new(StepName::Pickup, &Scope::Pod, asked, None);
-        let is_starting = self.api.object().containers.iter().any(|spec| spec.starting);
+        // A container that waits for an init container never starts once that has been stopped.
+        let is_starting = self.api.object().containers.iter().any(|spec| spec.starting)
+            && self.members.iter().all(|member| member.asked_to_stop().is_none());
         let only_sandbox_runs = next.container.is_sandbox();
 
         if self.pod.open_post_start().is_some() || self.pod.kubelet_is_down() {

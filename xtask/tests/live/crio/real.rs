@@ -99,6 +99,20 @@ fn an_exit_that_crio_does_not_hear_of_is_its_stall() -> Result<()> {
 }
 
 #[test]
+fn the_wait_for_a_dead_conmon_is_not_crios_stall() -> Result<()> {
+    let lab = lab(Monitor::Conmon)?;
+    let tracer = Tracer::start(&lab)?;
+    let pod = lab.run_pod(&healthy("victim"))?;
+    let app = pod.containers[0].pid;
+    lab.sh(&format!("kill -KILL {}; sleep 1; kill -KILL {app}", lab.parent_of(app)?))?;
+    let finding = tracer.stuck(&pod)?;
+    assert_eq!([&finding["step"], &finding["cause"]], ["delete", "shim-died"], "{finding:#}");
+    assert!(finding["culprit"].is_null(), "{finding:#}");
+    assert_eq!(delete(&lab, &tracer, &pod)?["cause"], "shim-died");
+    Ok(())
+}
+
+#[test]
 fn a_sandbox_with_a_process_has_steps_of_its_own() -> Result<()> {
     let lab = lab(Monitor::Conmon)?;
     let tracer = Tracer::start(&lab)?;

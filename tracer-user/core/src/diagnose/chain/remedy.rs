@@ -23,6 +23,11 @@ impl Chain<'_> {
             (End::Wait, Some(Wait { mount: Some(mount), .. }), _) => {
                 format!("Restore {}, which is behind {}.", mount.source, mount.path)
             }
+            (End::Wait, Some(wait), _)
+                if wait.kind == WaitKind::FileLock && !wait.on.is_empty() =>
+            {
+                format!("Find the holder of the lock on {} with `lslocks`.", wait.on)
+            }
             (End::Wait, Some(wait), _) if !wait.on.is_empty() => {
                 format!("Restore what should answer on {}.", wait.on)
             }

@@ -67,6 +67,18 @@ fn a_forced_deletion_has_the_grace_that_the_kubelet_gives_it() {
 }
 
 #[test]
+fn a_container_that_was_not_looked_for_has_not_gone() {
+    let mut stage = Stage::new();
+    let mut state = stage.state.clone().unwrap();
+    state.containers.retain(|present| present.id != APP);
+    stage.see(Event::Evidence(Box::new(PodState { absent: Some(Vec::new()), ..state })));
+    stage.delete(true, |_| {});
+    stage.kill(20_100, APP, 15, 420);
+    stage.until(200 * SECOND);
+    assert_eq!(stage.causes(), []);
+}
+
+#[test]
 fn a_grace_that_is_used_up_was_not_cut() {
     let mut stage = Stage::new();
     stage.delete(true, |object| object.deletion.iter_mut().for_each(|it| it.grace_seconds = 0));

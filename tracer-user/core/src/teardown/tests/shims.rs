@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::model::cause::Outcome;
+use crate::model::evidence::Leftovers;
 use crate::model::report::Teardown;
 
 impl Stage {
@@ -62,11 +63,12 @@ fn a_shim_under_crio_is_done_without_a_delete() {
     }
     // The shim rightly ignores what follows the removal of one container.
     stage.call(24_600, Method::Shutdown, APP, |_, _| {});
+    stage.see(Event::Leftovers(Leftovers { sandbox: SANDBOX.into(), ..Leftovers::default() }));
     stage.until(100 * SECOND);
     stage.see(Event::End);
     assert_eq!(stage.causes(), []);
     let [teardown] = stage.finished()[..] else { panic!("{:#?}", stage.reports) };
-    assert_eq!(teardown.outcome, Outcome::Clean);
+    assert_eq!(teardown.outcome, Outcome::Clean, "{teardown:#?}");
     assert!(teardown.steps.iter().all(|step| step.name != StepName::Delete));
 }
 

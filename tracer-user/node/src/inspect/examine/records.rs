@@ -16,7 +16,9 @@ impl Examiner<'_> {
         present: &[&Identity],
         state: &mut PodState,
     ) {
-        for known in subject.containers.iter().filter(|known| !present.contains(known)) {
+        let absent = subject.containers.iter().filter(|known| !present.contains(known));
+        state.absent = Some(absent.clone().map(|known| known.id.clone()).collect());
+        for known in absent {
             if !known.runtime_kind().is_crio() {
                 let is_running =
                     |folder| containerd::is_recorded_as_running(self.root, folder, &known.id);
