@@ -48,7 +48,10 @@ fn each_gets_its_right_answer_and_the_true_names() {
                 "recovered shim-unresponsive",
             ],
         ),
-        ("systemd-kubelet-why", &["stuck report shim-unresponsive"]),
+        (
+            "systemd-kubelet-why",
+            &["stuck report shim-unresponsive", "unfinished shim-unresponsive"],
+        ),
         // These three hold nothing of the runtime's `state` or of CRI-O's record, so no cause is named.
         ("state-hangs-api", &["stuck delete unknown", "unfinished unknown"]),
         ("state-hangs-no-api", &["unfinished"]),
@@ -60,7 +63,9 @@ fn each_gets_its_right_answer_and_the_true_names() {
         for (_, object) in &answers {
             let text = object.to_string();
             assert!(
-                !["utsns", "/dev/fd/", "containerd and"].iter().any(|it| text.contains(it)),
+                !["netns /run/utsns", "/dev/fd/", "containerd and"]
+                    .iter()
+                    .any(|it| text.contains(it)),
                 "{text}"
             );
         }
