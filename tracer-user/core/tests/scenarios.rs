@@ -134,6 +134,15 @@ fn a_late_why_suspects_the_containerd_that_loses_the_kills_of_gvisor() {
     assert!(finding["summary"].as_str().unwrap().contains("containerd 2.0.1 is known to"));
 }
 
+/// The first attempt hangs for 7 s. The failures last 17 s, but the last look is 6 s into them.
+#[test]
+fn a_cause_costs_the_time_after_the_last_look_too() {
+    let is_it = |it: &&Scenario| it.stem.ends_with("del-fails-after-the-last-look");
+    let output = SCENARIOS.iter().find(is_it).unwrap().output();
+    let last: Value = serde_json::from_str(output.lines().last().unwrap()).unwrap();
+    assert_eq!([&last["outcome"], &last["cause"]], ["recovered", "cni-del-error"]);
+}
+
 #[test]
 fn some_recording_reaches_each_cause() {
     let mut reached: BTreeSet<Cause> = diagnoses().map(|diagnosis| diagnosis.cause).collect();

@@ -138,10 +138,10 @@ impl Alarms {
         }
     }
 
-    /// The step is still held up, and nothing explains that better than its alarm.
-    pub fn keep(&mut self, step: &StepSpan, now: Nanos) {
+    /// The step was held up until then, and nothing explains that better than its alarm.
+    pub fn keep(&mut self, step: &StepSpan, until: Nanos) {
         if let Some(alarm) = self.by_step.get_mut(&step.id) {
-            alarm.until = now;
+            alarm.until = until;
         }
     }
 

@@ -320,10 +320,11 @@ impl Tracker {
     /// A step that was stuck while nobody could look, and has ended since, was stuck all the same.
     fn judge_ended_steps(&mut self, steps: &[StepSpan], context: Context) {
         for step in steps {
-            if let Some(diagnosis) = self.deadlines(context).in_hindsight(step)
-                && let Some(end) = step.end
-            {
-                self.alarms.raise(step, diagnosis, end.at);
+            let Some(end) = step.end else { continue };
+            match self.deadlines(context).in_hindsight(step) {
+                Some(diagnosis) => self.alarms.raise(step, diagnosis, end.at),
+                // The looks thin out, so much of what a cause costs comes after the last of them.
+                None => self.alarms.keep(step, end.at),
             }
         }
     }
