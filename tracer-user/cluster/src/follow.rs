@@ -94,6 +94,7 @@ impl<T: Listed, M: Send> Follower<T, M> {
         let (mut backoff, mut version, mut must_list) = (backoff(), None, true);
         let mut is_behind = false;
         loop {
+            let is_resumed = !must_list;
             if must_list {
                 // A version that fails is not asked for again, as etcd may have been restored.
                 match self.list(version.take()).await {
@@ -117,7 +118,10 @@ impl<T: Listed, M: Send> Follower<T, M> {
             if began.elapsed() > LONGEST_PAUSE {
                 backoff.reset();
             }
-            if is_behind {
+            // After an outage the pause has grown long, and the receiver, which has heard `Open`,
+            // would miss all that happens in it. A new list's version that expires does wait.
+            let can_list_now = must_list && is_resumed;
+            if is_behind && !can_list_now {
                 backoff.pause().await;
             }
         }
