@@ -47,6 +47,8 @@ pub enum Error {
     Record { path: PathBuf, source: io::Error },
     #[error("the folder {} holds no recording, and its own folders are not searched", .0.display())]
     NoRecording(PathBuf),
+    #[error("{} is a folder: replay a recording in it, or `profile` them all", .0.display())]
+    Folder(PathBuf),
     #[error("cannot listen on {address}: {source}")]
     Listen { address: SocketAddr, source: io::Error },
     #[error("cannot write the page {}: {source}", path.display())]

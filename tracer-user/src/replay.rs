@@ -25,6 +25,9 @@ pub fn run(args: commands::Replay, console: Console) -> Result<ExitCode, Error> 
     if args.file.to_str() == Some("-") {
         return show(&args.file, std::io::stdin(), None, console);
     }
+    if args.file.is_dir() {
+        return Err(Error::Folder(args.file));
+    }
     match File::open(&args.file) {
         Ok(file) => show(&args.file, file, None, console),
         Err(error) => Err(Error::Read { verb: "replay", path: args.file, source: error.into() }),

@@ -283,6 +283,15 @@ fn a_file_that_is_no_recording_is_refused_for_what_it_is() {
 }
 
 #[test]
+fn a_folder_is_refused_with_what_to_do_instead() {
+    let output =
+        Command::new(env!("CARGO_BIN_EXE_termtrace")).args(["replay", "."]).output().unwrap();
+    let log = String::from_utf8(output.stderr).unwrap();
+    assert_eq!(output.status.code(), Some(2), "{log}");
+    assert!(log.contains(". is a folder: replay a recording in it"), "{log}");
+}
+
+#[test]
 fn a_line_may_have_4_mib_and_no_more() {
     let with_line_of = |len: usize| {
         let padding = " ".repeat(len - TICK.len() - 1);
