@@ -69,7 +69,7 @@ fn is_conmon_rs(shim: Pid) -> bool {
 /// Whether a bundle names this process as its shim. Kata's does, and may move into the sandbox's
 /// cgroup. The file is read through the node's `root`, where no container can have put it.
 pub fn vouches_for(root: Root, shim: &Status) -> bool {
-    let depth = Status::read(root.pid).map_or(0, |node| node.nested_pids.len().saturating_sub(1));
+    let depth = Status::read(root.pid).map_or(0, |node| node.namespace_depth());
     let written = of_shim(shim.pid).and_then(|bundle| root.text(&format!("{bundle}/shim.pid")));
     let own = shim.nested_pids.get(depth).copied().unwrap_or(shim.pid);
     written.is_some_and(|pid| pid.trim().parse() == Ok(own))
@@ -180,7 +180,7 @@ impl Reader<'_> {
             return children.find(|child| procfs::is_in_cgroup_of(*child, container_of(bundle)));
         };
         let written: Pid = written.trim().parse().ok()?;
-        let depth = Status::read(self.root.pid)?.nested_pids.len().saturating_sub(1);
+        let depth = Status::read(self.root.pid)?.namespace_depth();
         if depth == 0 {
             let process = Status::read(written)?;
             let is_its_own =

@@ -82,6 +82,11 @@ impl Status {
         (status.pid != 0).then_some(status)
     }
 
+    /// How many pid namespaces lie between the tracer's and its own. It indexes `nested_pids`.
+    pub fn namespace_depth(&self) -> usize {
+        self.nested_pids.len().saturating_sub(1)
+    }
+
     pub fn has_exited(&self) -> bool {
         matches!(self.state, 'Z' | 'X')
     }

@@ -113,6 +113,20 @@ fn the_wait_for_a_dead_conmon_is_not_crios_stall() -> Result<()> {
 }
 
 #[test]
+fn a_conmon_that_died_before_the_tracing_is_named_too() -> Result<()> {
+    let lab = lab(Monitor::Conmon)?;
+    let pod = lab.run_pod(&healthy("victim"))?;
+    let app = pod.containers[0].pid;
+    lab.sh(&format!("kill -KILL {}", lab.parent_of(app)?))?;
+    let tracer = Tracer::start(&lab)?;
+    lab.sh(&format!("kill -KILL {app}"))?;
+    let finding = tracer.stuck(&pod)?;
+    assert_eq!([&finding["step"], &finding["cause"]], ["delete", "shim-died"], "{finding:#}");
+    assert_eq!(delete(&lab, &tracer, &pod)?["cause"], "shim-died");
+    Ok(())
+}
+
+#[test]
 fn a_sandbox_with_a_process_has_steps_of_its_own() -> Result<()> {
     let lab = lab(Monitor::Conmon)?;
     let tracer = Tracer::start(&lab)?;

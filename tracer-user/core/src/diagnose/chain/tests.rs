@@ -130,6 +130,16 @@ fn a_holder_that_was_not_read_leaves_a_doubt() {
 }
 
 #[test]
+fn a_lock_whose_holder_is_not_known_is_no_server_to_restore() {
+    let advice = |kind| {
+        let on_file = Wait { on: "/run/x".into(), ..wait(kind, Manner::Blocked, &[]) };
+        walk(vec![waiter(1, vec![on_file])], |chain| chain.advice())
+    };
+    assert_eq!(advice(WaitKind::FileLock), "Find the holder of the lock on /run/x with `lslocks`.");
+    assert_eq!(advice(WaitKind::UnixSocket), "Restore what should answer on /run/x.");
+}
+
+#[test]
 fn a_cycle_is_a_deadlock() {
     let tasks = vec![waiter(1, vec![lock(2)]), waiter(2, vec![lock(3)]), waiter(3, vec![lock(2)])];
     assert_eq!(walk(tasks, |chain| (chain.end, chain.hops().len())), (End::Deadlock, 3));

@@ -75,7 +75,7 @@ impl Layout for CriO {
         if container.virtualised {
             // Its shim lives until garbage collection, so only CRI-O's record shows its end.
             let shim_lives = container.shim.and_then(Status::read).is_some();
-            return recorded_status(root, container)
+            return recorded_status(root, &folder_on_disk(root, container))
                 .map_or(shim_lives && has("config.json"), |status| status != "stopped");
         }
         let is_its_conmon = |pid| bundle::of_shim(pid).is_some_and(|path| path == container.bundle);
@@ -95,20 +95,21 @@ pub fn bundle_of_conmon_rs(pid: Pid) -> Option<String> {
 /// For a container that has gone. If CRI-O cannot write its record, it goes on all the same, and
 /// removes the file by which conmon told it of the exit.
 pub fn awaits_its_record(root: Root, container: &Identity) -> bool {
+    let folder = folder_on_disk(root, container);
     let was_heard = || {
-        root.exists(&format!("{}/exit", folder_on_disk(root, container)))
+        root.exists(&format!("{folder}/exit"))
             && root.exists(EXITS)
             && !root.exists(&format!("{EXITS}/{}", container.id))
     };
-    recorded_status(root, container).is_some_and(|status| status == "running") && !was_heard()
+    recorded_status(root, &folder).is_some_and(|status| status == "running") && !was_heard()
 }
 
-fn recorded_status(root: Root, container: &Identity) -> Option<String> {
+fn recorded_status(root: Root, folder: &str) -> Option<String> {
     #[derive(Deserialize)]
     struct Record {
         status: String,
     }
-    let text = root.text(&format!("{}/state.json", folder_on_disk(root, container)))?;
+    let text = root.text(&format!("{folder}/state.json"))?;
     Some(serde_json::from_str::<Record>(&text).ok()?.status)
 }
 

@@ -252,7 +252,7 @@ impl Reader<'_> {
         let wait =
             |manner, holders| Wait { kind: WaitKind::Child, manner, holders, ..Wait::default() };
         let catches_exits = status.signals.caught >> (libc::SIGCHLD - 1) & 1 == 1;
-        let depth = status.nested_pids.len().saturating_sub(1);
+        let depth = status.namespace_depth();
 
         let mut waits = Vec::new();
         for thread in threads {
