@@ -251,7 +251,13 @@ fn pods_that_share_one_look_all_learn_of_a_new_culprit() -> Result<()> {
         assert_eq!(tracer.stuck(pod)?["culprit"]["pid"], holder);
     }
     // No event shows that the plugins now wait for another process.
+    // The tracer is held meanwhile, since each plugin has the first lock for a moment, and is then
+    // truly the others' culprit. That often cuts one of its looks in two.
+    tracer.signal(Signal::SIGSTOP)?;
     lab.sh(&format!("kill {holder}"))?;
+    let waiters = r#"grep -c -- "->.*:$(stat -c %i /run/second.lock) " /proc/locks"#;
+    until(&lab, &format!("test $({waiters}) = {}", pods.len()))?;
+    tracer.signal(Signal::SIGCONT)?;
     std::thread::sleep(crate::LONG_ENOUGH_TO_ALARM * 2);
     let trace = tracer.stop()?;
     for pod in &pods {

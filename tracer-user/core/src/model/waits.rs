@@ -77,7 +77,7 @@ pub enum Role {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Condition {
-    /// It could not be read in time.
+    /// It could not be read in time: before a deadline, or before it went on.
     #[default]
     Unread,
     Stopped,

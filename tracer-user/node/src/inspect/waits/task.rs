@@ -46,6 +46,11 @@ impl Reader<'_> {
             task.limit = limits::reached(self.node.root, pid, &cgroups);
             task.waits = self.waits_of(&task, &status, &threads);
             task.condition = self.condition_of(&threads, &cgroups);
+            // One that has gone on meanwhile has closed or reaped what it waited for, or has exited.
+            let seems_idle = task.condition == Condition::Idle && task.waits.is_empty();
+            if seems_idle && (threads.is_empty() || threads.iter().any(Thread::has_left_its_wait)) {
+                task.condition = Condition::Unread;
+            }
         }
         Some(task)
     }

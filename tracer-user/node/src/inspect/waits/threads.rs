@@ -115,6 +115,18 @@ pub struct Thread {
     pub module: Option<String>,
 }
 
+impl Thread {
+    /// Whether it has woken or ended since it was read. Timers, thread pools and event loops wake
+    /// all the time, so they do not count.
+    pub fn has_left_its_wait(&self) -> bool {
+        if matches!(self.call, Call::Running | Call::Sleep(_) | Call::Idle | Call::Watch { .. }) {
+            return false;
+        }
+        let then = (self.status.state, self.status.switches);
+        Status::read(self.status.pid).is_none_or(|now| (now.state, now.switches) != then)
+    }
+}
+
 /// This takes locks of the process and reads its memory, so it must run on a thread that may hang.
 pub fn read_once(pid: Pid) -> Vec<Thread> {
     let tids = procfs::numbers_in(&format!("/proc/{pid}/task")).take(MOST_THREADS);
@@ -306,7 +318,34 @@ impl Memory {
 
 #[cfg(test)]
 mod tests {
+    use std::io::{Read, Write};
+    use std::process::{Command, Stdio};
+
     use super::*;
+
+    #[test]
+    fn a_thread_that_wakes_or_ends_has_left_its_wait() {
+        let mut cat =
+            Command::new("cat").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let (mut input, mut output) = (cat.stdin.take().unwrap(), cat.stdout.take().unwrap());
+        let pid = cat.id();
+        let is_reading = || {
+            std::thread::sleep(BETWEEN_LOOKS);
+            read(pid)[0].call == Call::Read(0)
+        };
+        let reading = || {
+            assert!((0..4000).any(|_| is_reading()), "cat does not read its input");
+            read(pid).remove(0)
+        };
+        let before = reading();
+        input.write_all(b"x").unwrap();
+        output.read_exact(&mut [0]).unwrap();
+        let after = reading();
+        assert!(before.has_left_its_wait() && !after.has_left_its_wait());
+        drop(input);
+        cat.wait().unwrap();
+        assert!(after.has_left_its_wait());
+    }
 
     #[test]
     fn any_call_is_read_back_and_a_cut_one_is_refused() {
