@@ -44,15 +44,19 @@ fn a_starved_shutdown() -> Result<()> {
 #[test]
 fn a_shutdown_that_waits_for_writeback() -> Result<()> {
     check("writeback", |lab, name| {
-        let flush = "dd if=/dev/zero of=/volumes/data/file bs=1M count=6 conv=fsync";
-        let script = format!("trap '{flush}; exit' TERM; sleep 1000 & wait");
+        // The data is written beforehand, or the step's one sample could fall into the copying.
+        let write = "dd if=/dev/zero of=/volumes/data/file";
+        let script = format!(
+            "trap '{write} count=1 conv=notrunc,fsync; exit' TERM; \
+             {write} bs=1M count=6; touch /volumes/data/written; sleep 1000 & wait"
+        );
         let spec = PodSpec::new(name).container(ContainerSpec::new("app", &["sh", "-c", &script]));
         let pod =
             lab.run_pod(&spec.volume("data", "kubernetes.io~local-volume", VolumeKind::Disk))?;
         let (disk, app) = (pod.volumes[0].display(), &pod.containers[0]);
         let device = lab.sh(&format!("grep ' {disk} ' /proc/1/mountinfo | cut -d' ' -f3"))?;
         lab.sh(&format!("echo '{device} wbps=1000000' > {}/io.max", app.cgroup.display()))?;
-        until(lab, &format!("grep -q . /proc/{0}/task/{0}/children", app.pid))?;
+        until(lab, &format!("test -e {disk}/written"))?;
         Ok(Slow::new(pod, "grace", json!({"kind": "mount"}), "waits for writeback to /dev/loop")
             .in_a_guest())
     })
