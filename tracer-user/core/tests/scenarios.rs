@@ -64,6 +64,10 @@ impl Scenario {
     }
 }
 
+fn output_of(name: &str) -> String {
+    SCENARIOS.iter().find(|scenario| scenario.stem.ends_with(name)).unwrap().output()
+}
+
 fn teardowns() -> impl Iterator<Item = &'static Teardown> {
     let reports = SCENARIOS.iter().flat_map(|scenario| &scenario.reports);
     reports.filter_map(|report| match report {
@@ -127,8 +131,7 @@ fn every_recording_gives_its_expected_output() {
 /// No lab has containerd 2.0.1, so this recording stands for the fault.
 #[test]
 fn a_late_why_suspects_the_containerd_that_loses_the_kills_of_gvisor() {
-    let is_it = |scenario: &&Scenario| scenario.stem.ends_with("gvisor-containerd-2.0.1-why");
-    let output = SCENARIOS.iter().find(is_it).unwrap().output();
+    let output = output_of("gvisor-containerd-2.0.1-why");
     let finding: Value = serde_json::from_str(output.lines().next().unwrap()).unwrap();
     assert_eq!([&finding["cause"], &finding["certainty"]], ["kill-misdirected", "likely"]);
     assert!(finding["summary"].as_str().unwrap().contains("containerd 2.0.1 is known to"));
@@ -137,8 +140,7 @@ fn a_late_why_suspects_the_containerd_that_loses_the_kills_of_gvisor() {
 /// The first attempt hangs for 7 s. The failures last 17 s, but the last look is 6 s into them.
 #[test]
 fn a_cause_costs_the_time_after_the_last_look_too() {
-    let is_it = |it: &&Scenario| it.stem.ends_with("del-fails-after-the-last-look");
-    let output = SCENARIOS.iter().find(is_it).unwrap().output();
+    let output = output_of("del-fails-after-the-last-look");
     let last: Value = serde_json::from_str(output.lines().last().unwrap()).unwrap();
     assert_eq!([&last["outcome"], &last["cause"]], ["recovered", "cni-del-error"]);
 }
