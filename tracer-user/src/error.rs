@@ -60,6 +60,11 @@ pub enum Error {
         path.display()
     )]
     Recorder { path: PathBuf, source: io::Error },
+    #[error(
+        "{0} is no pod of this node, and anything else takes the API to find: give a kubeconfig"
+    )]
+    #[cfg(target_os = "linux")]
+    NeedsApi(String),
     #[error("no agent has answered, and only agents keep a history of teardowns")]
     NoAgent,
     #[error("cannot write the results: {0}")]

@@ -7,6 +7,7 @@ mod cli;
 mod error;
 mod explain;
 mod files;
+mod forecast;
 mod logging;
 #[cfg_attr(not(target_os = "linux"), path = "no_node.rs")]
 mod node;
@@ -78,6 +79,10 @@ fn run(cli: Cli) -> Result<ExitCode, Error> {
             with_page(console, html, replay::TITLE, |console| replay::run(args, console))
         }
         Command::Profile(args) => profile::run(args, console),
+        Command::Forecast(args) => {
+            args.forecasting.files().reading_state(&args.state_dir).check()?;
+            node::forecast(args, console)
+        }
         Command::Agent(args) => node::agent(args, console),
         Command::Watch(args) => block_on(watch::run(args, console)),
         Command::Check(args) => node::check(args, console),

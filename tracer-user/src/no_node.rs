@@ -1,4 +1,4 @@
-//! Takes the place of `node` on macOS and Windows: `why` asks the API, and the rest say what they need.
+//! Takes the place of `node` on macOS and Windows: `why` and `forecast` ask the API, and the rest say what they need.
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -48,6 +48,19 @@ pub fn why(args: commands::Why, console: Console) -> Result<ExitCode, Error> {
         };
         let answer = answer_from_afar(&ask_the_api(&args, &cluster).await, &args)?;
         exit_code(&answer, console.show_answer(&answer.lines, &answer.otherwise))
+    })
+}
+
+pub fn forecast(args: commands::Forecast, console: Console) -> Result<ExitCode, Error> {
+    let args = args.forecasting;
+    block_on(async {
+        match Access::from(args.api.clone()).connect_if_possible().await? {
+            Ok(cluster) => args.show_from_afar(&cluster, &console).await,
+            Err(reason) => {
+                let instead = format!("From here it can only ask a cluster's API, but {reason}");
+                Err(needs_linux("termtrace forecast", &instead))
+            }
+        }
     })
 }
 

@@ -10,7 +10,7 @@ use termtrace_core::model::inquiry::Question;
 use termtrace_export::console::{Console, Format};
 use termtrace_local::signals::StopSignals;
 
-use crate::cli::plugin::{Cli, Command, OneOff, Profile, Trace, Why};
+use crate::cli::plugin::{Cli, Command, Forecast, OneOff, Profile, Trace, Why};
 use crate::cli::shared;
 use crate::files::Files;
 use crate::page::with_page;
@@ -41,6 +41,10 @@ pub fn run(cli: Cli) -> Result<ExitCode, Error> {
         Command::Profile(args) => {
             let ask = || block_on(ask_for_profiles(&args));
             profile::run_across_nodes(&args.profiling, &args.api, console, ask)
+        }
+        Command::Forecast(args) => {
+            args.forecasting.files().check()?;
+            block_on(ask_for_a_forecast(args, console))
         }
         Command::Explain(args) => explain::run(args, console),
         Command::Replay { args, html } => {
@@ -76,6 +80,16 @@ async fn ask(args: Why, console: Console) -> Result<ExitCode, Error> {
     let recorded = why::record(&asking, args.record.as_deref());
     let answer = asking.inquiry.answer()?;
     recorded.and(why::exit_code(&answer, console.show_merged(&options.question, &answer)))
+}
+
+async fn ask_for_a_forecast(args: Forecast, console: Console) -> Result<ExitCode, Error> {
+    let Forecast { one_off, forecasting } = args;
+    let may_start_pods = one_off.image.is_some();
+    let sessions = connect(&forecasting.api.clone().into(), one_off).await?;
+    let scope = forecasting.scope_in(&sessions.cluster);
+    let mut asking = forecasting.asking(&scope);
+    plugin::forecast::ask(&sessions, &mut asking, &scope, may_start_pods).await?;
+    forecasting.show(&asking, &scope, &console)
 }
 
 async fn ask_for_profiles(args: &Profile) -> Result<profile::Gathered, Error> {

@@ -5,7 +5,9 @@ use std::io::Read;
 use std::path::Path;
 use std::process::ExitCode;
 
+use termtrace_core::forecast;
 use termtrace_core::holds::Inquiry;
+use termtrace_core::model::inquiry::Question;
 use termtrace_core::model::observation::{Event, Observation};
 use termtrace_core::model::text::printable;
 use termtrace_core::model::time::Nanos;
@@ -158,8 +160,14 @@ impl Replay {
             self.observe(Observation { at: self.last_at, event: Event::End }, outlets)?;
         }
         let Analysis::Holds(inquiry) = &self.analysis else { return Ok(()) };
-        match inquiry.answer() {
-            Ok(answer) => console.show_merged(inquiry.question(), &answer).map_err(Error::Output),
+        let shown = match inquiry.question() {
+            Question::Forecast(scope) => {
+                forecast::answer(inquiry, scope).map(|answer| console.show_forecast(&answer))
+            }
+            question => inquiry.answer().map(|answer| console.show_merged(question, &answer)),
+        };
+        match shown {
+            Ok(shown) => shown.map_err(Error::Output),
             Err(error) => {
                 log::warn!("{} has no answer: {}", self.name, printable(&error.to_string()));
                 Ok(())

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 /// Each may use only those before it.
-const CORE_MODULES: [&str; 12] = [
+const CORE_MODULES: [&str; 13] = [
     "model", "ttrpc", "facts", "runtime", "steps", "diagnose", "teardown", "journal", "wire",
-    "profile", "why", "holds",
+    "profile", "why", "holds", "forecast",
 ];
 
 /// All that a package needs in order to build, however indirectly.

@@ -24,6 +24,8 @@ enum Part {
     Namesake,
     /// `why` among up to 5,000 processes with 200,000 descriptors
     Crowd,
+    /// `forecast` beside `why` on 110 pods, and what its gauge costs an agent
+    Forecast,
     /// `why -A` and `watch` among 20,000 API objects, of which 200 are held
     Cluster,
     /// 10,000 and 100,000 recorded teardowns

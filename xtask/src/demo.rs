@@ -1,14 +1,13 @@
-//! The demo: four real pods, traced live.
+//! The demo, on real pods: why one hangs, where the time goes, and what will hang.
 
-use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
-use xtask::faults::{self, healthy};
-use xtask::lab::{self, ContainerSpec, Lab, Pod, PodSpec, Signal, wait_for};
+use xtask::agent::Agent;
+use xtask::faults::{self, healthy, pod_running};
+use xtask::lab::{self, ContainerSpec, Lab, Pod, PodSpec, Signal, VolumeKind};
 use xtask::tools::{as_root, is_root};
-use xtask::tracer::{self, is_about, json_lines, patience};
+use xtask::tracer::{self, patience};
 
 use crate::{announce, build_binaries, show};
 
@@ -39,66 +38,66 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 fn perform() -> Result<()> {
-    announce("Starting containerd in private namespaces");
+    announce("Starting containerd and termtrace's agent in private namespaces");
     let lab = Lab::start()?;
-    let folder = tempfile::tempdir()?;
-    let recording = folder.path().join("demo.jsonl");
-    let mut tracer = tracer::termtrace(&lab)?
-        .args(["trace", "--stuck-after", "3s", "--record"])
-        .arg(&recording)
-        .spawn()?;
-    let said = |kind, pod: &Pod| {
-        wait_until(&recording, kind, |object| {
-            is_about(object, kind, pod) && object["outcome"] != "unfinished"
-        })
-    };
-    wait_until(&recording, "ready", |object| object["type"] == "ready")?;
+    let mut agent = Agent::start(tracer::termtrace(&lab)?, &["--stuck-after", "3s"])?;
 
-    announce("A pod that stops cleanly");
-    let clean = lab.run_pod(&healthy("web"))?;
-    lab.delete_pod(&clean);
-    let teardown = said("teardown", &clean)?;
-    ensure!(teardown["outcome"] == "clean", "expected a clean teardown: {teardown:#}");
+    announce("1. Why it hangs. A pod is deleted, and its CNI plugin does not return");
+    let fault = faults::stopped_network_agent(&lab, "checkout")?;
+    let finding = agent.about("stuck", &fault.pod.uid)?;
+    fault.verify(&finding)?;
+    termtrace(&lab, "why --stuck-after 3s", 1, "kill -CONT")?;
+    lab.sh(finding["commands"][0]["run"].as_str().context("the finding has no command")?)?;
+    agent.about("teardown", &fault.pod.uid)?;
 
-    announce("A pod whose first process has no handler for SIGTERM");
-    let deaf = lab.run_pod(
-        &PodSpec::new("batch").grace(2).container(ContainerSpec::new("app", &["sleep", "9999"])),
-    )?;
-    lab.delete_pod(&deaf);
-    let teardown = said("teardown", &deaf)?;
-    ensure!(
-        teardown["outcome"] == "forced" && teardown["cause"] == "stop-signal-unhandled",
-        "expected a forced teardown: {teardown:#}"
+    announce("2. Where the time goes. Two workloads are rolled out");
+    let old = [web("web-0"), web("web-1"), api("api-0"), api("api-1")];
+    let old = old.iter().map(|spec| lab.run_pod(spec)).collect::<Result<Vec<Pod>>>()?;
+    for deletion in old.iter().map(|pod| lab.delete_pod(pod)).collect::<Vec<_>>() {
+        deletion.wait(patience())?;
+    }
+    old.iter().try_for_each(|pod| agent.about("teardown", &pod.uid).map(drop))?;
+    // It writes its last recordings as it ends.
+    ensure!(agent.end_with(Signal::SIGTERM)?.success(), "the agent has failed: {}", agent.log());
+    termtrace(&lab, "profile -n shop", 0, "sh is PID 1 and has no handler")?;
+
+    announce("3. What will hang. Five pods run, and none has been deleted");
+    for spec in [web("web-2"), web("web-3"), api("api-2")] {
+        lab.run_pod(&spec)?;
+    }
+    let machine = lab.run_pod(&pod_running("virt-launcher", &["threads"]).namespace("vms"))?;
+    faults::isolate_a_thread(&lab, &machine)?;
+    let db = healthy("db").namespace("shop").volume(
+        "data",
+        "kubernetes.io~empty-dir",
+        VolumeKind::Tmpfs,
     );
-
-    announce("A pod with a threaded child cgroup, under runc 1.1: the KubeVirt hang");
-    let fault = faults::threaded_cgroup(&lab, "virt-launcher")?;
-    fault.verify(&said("stuck", &fault.pod)?)?;
-
-    announce(
-        "A pod whose sandbox's Kill is answered but not acted on: the gVisor hang, by a stand-in",
-    );
-    let fault = faults::kill_misdirected(&lab, "sandboxed")?;
-    fault.verify(&said("stuck", &fault.pod)?)?;
-
-    announce("Stopping the tracer, with those two still stuck");
-    lab::signal(&tracer, Signal::SIGINT)?;
-    ensure!(tracer.wait()?.success(), "termtrace failed");
-    Ok(())
+    faults::idler(&lab, &format!("cd {}", lab.run_pod(&db)?.volumes[0].display()))?;
+    termtrace(&lab, "forecast", 1, "2 of 5 pods would stay")
 }
 
-/// The tracer's own output is for the terminal, so its recording is what is checked.
-fn wait_until(recording: &Path, what: &str, wanted: impl Fn(&Value) -> bool) -> Result<Value> {
-    let found = wait_for(what, patience(), || {
-        std::thread::sleep(std::time::Duration::from_millis(100));
-        let replay = Command::new(tracer::binary()?)
-            .args(["replay", "-o", "json"])
-            .arg(recording)
-            .env_clear()
-            .output()?;
-        json_lines(&replay.stdout)?.into_iter().find(&wanted).context("not yet")
-    })?;
-    // Let the tracer print it before the next announcement.
-    std::thread::sleep(std::time::Duration::from_millis(100));
-    Ok(found)
+/// A shell as the entrypoint.
+fn web(name: &str) -> PodSpec {
+    let app = ContainerSpec::new("app", &["sh", "-c", "sleep 9999; true"]);
+    PodSpec::new(name).namespace("shop").grace(3).container(app)
+}
+
+/// It takes a second to drain.
+fn api(name: &str) -> PodSpec {
+    pod_running(name, &["drain", "1"]).namespace("shop")
+}
+
+/// Shows a command and its output, which must end with this exit code and have these words.
+fn termtrace(lab: &Lab, arguments: &str, code: i32, words: &str) -> Result<()> {
+    let output =
+        tracer::termtrace(lab)?.env("NODE_NAME", "lab").args(arguments.split(' ')).output()?;
+    let text = String::from_utf8_lossy(&output.stdout);
+    println!("\n$ termtrace {arguments}\n{}\n", text.trim_end());
+    ensure!(
+        output.status.code() == Some(code) && text.contains(words),
+        "expected exit code {code} and \"{words}\", got {}: {}",
+        output.status,
+        String::from_utf8_lossy(&output.stderr)
+    );
+    Ok(())
 }

@@ -184,6 +184,7 @@ impl Run<'_> {
             containerd.prepare()?;
         }
         Runtime::Runc1_3.prepare()?;
+        xtask::lab::programs::prepare()?;
         xtask::lab::journal::prepare()?;
         for debugger in ["gdb", "strace"] {
             if tools::which(debugger).is_err() {

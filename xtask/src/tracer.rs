@@ -18,6 +18,8 @@ use crate::keep;
 use crate::lab::{self, Lab, Pod};
 use crate::tools::sibling;
 
+const FORECAST_RECORDING: &str = "/run/forecast.jsonl";
+
 /// How long anything that should happen may take. Only a failing test waits it out.
 pub fn patience() -> Duration {
     Duration::from_secs(if in_guest() { 240 } else { 90 })
@@ -72,6 +74,35 @@ pub fn why_while(
         keep::recording("why", || Ok(std::fs::read(lab.path(RECORDING))?));
     }
     Ok((output.status.code().context("why was killed")?, json_lines(&output.stdout)?))
+}
+
+/// Runs `command` as `forecast -o json`, and checks that its recording replays to the same objects.
+pub fn forecast_with(lab: &Lab, mut command: Command, args: &[&str]) -> Result<(i32, Vec<Value>)> {
+    command.args(["forecast", "-o", "json", "--record", FORECAST_RECORDING]).args(args);
+    let output = command.stdin(Stdio::null()).stderr(Stdio::inherit()).output()?;
+    let found = json_lines(&output.stdout)?;
+    if !found.is_empty() {
+        let replay = termtrace(lab)?.args(["replay", "-o", "json", FORECAST_RECORDING]).output()?;
+        ensure!(json_lines(&replay.stdout)? == found, "the replay differs from {found:#?}");
+    }
+    Ok((output.status.code().context("forecast was killed")?, found))
+}
+
+/// The same on the lab's node with no API. It keeps the recording of one that has found something.
+pub fn forecast(lab: &Lab, args: &[&str]) -> Result<(i32, Vec<Value>)> {
+    let answer = forecast_with(lab, termtrace(lab)?, args)?;
+    if answer.0 == 1 {
+        keep_forecast(lab);
+    }
+    Ok(answer)
+}
+
+pub fn keep_forecast(lab: &Lab) {
+    keep::recording("forecast", || Ok(std::fs::read(lab.path(FORECAST_RECORDING))?));
+}
+
+pub fn hazards(lines: &[Value]) -> Vec<&Value> {
+    lines.iter().filter(|line| line["type"] == "forecast").collect()
 }
 
 pub fn is_about(object: &Value, kind: &str, pod: &Pod) -> bool {

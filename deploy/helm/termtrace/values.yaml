@@ -21,6 +21,8 @@ agent:
   # The share of clean teardowns whose traces are exported, unless they take `slowAfter` or longer.
   sampleClean: 1
   slowAfter: 10s
+  # Such as 15m: how often to forecast the node's pods, for the gauge termtrace_hazards. Empty means never.
+  forecastEvery: ""
   # text or json: the form of the results in the pod's log.
   output: text
   # Where you serve docs/runbook.md. Findings, spans and Events then link to URL#CAUSE.

@@ -48,7 +48,7 @@ impl Asking {
         asking
     }
 
-    pub(crate) fn sending_dry_runs(self, sends_dry_runs: bool) -> Self {
+    pub fn sending_dry_runs(self, sends_dry_runs: bool) -> Self {
         Self { sends_dry_runs, ..self }
     }
 

@@ -16,6 +16,7 @@ mod objects;
 mod pages;
 pub mod plugin;
 mod pod;
+mod policies;
 pub mod remote;
 mod replies;
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{OwnerReference, Time};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::Value;
 use termtrace_core::model::api::{Deletion, ObjectName};
 use termtrace_core::model::error_text::without_credentials;
@@ -9,6 +10,7 @@ use termtrace_core::model::identity::PodName;
 use termtrace_core::model::objects::{
     AttachmentDetails, Condition, Details, Kind, Object, Owner, Status, VolumeDetails, resource,
 };
+use termtrace_core::model::selector::Labels;
 
 /// An object that may be listed and watched.
 pub trait Listed: Clone + serde::de::DeserializeOwned + Send + 'static {
@@ -27,6 +29,7 @@ pub struct Metadata {
     pub name: String,
     pub uid: String,
     pub resource_version: String,
+    pub generation: i64,
     deletion_timestamp: Option<Time>,
     deletion_grace_period_seconds: Option<i64>,
     pub finalizers: Vec<String>,
@@ -54,6 +57,7 @@ impl Metadata {
             deletion: self.deletion(),
             finalizers: self.finalizers.clone(),
             owners: self.owner_references.iter().map(owner).collect(),
+            labels: Labels::new(),
             details,
         }
     }
@@ -84,6 +88,39 @@ impl Listed for OnlyMetadata {
 
     fn metadata(&self) -> &Metadata {
         &self.metadata
+    }
+}
+
+/// The metadata with its labels.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Labelled {
+    metadata: LabelledMetadata,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct LabelledMetadata {
+    labels: Labels,
+    /// These two are named so that they are skipped unread, and not kept for `common` to skip.
+    #[serde(rename = "annotations")]
+    _annotations: IgnoredAny,
+    #[serde(rename = "managedFields")]
+    _managed_fields: IgnoredAny,
+    #[serde(flatten)]
+    common: Metadata,
+}
+
+impl Listed for Labelled {
+    const IS_METADATA: bool = true;
+
+    fn metadata(&self) -> &Metadata {
+        &self.metadata.common
+    }
+}
+
+impl Labelled {
+    pub fn object(self, kind: &Kind) -> Object {
+        Object { labels: self.metadata.labels, ..self.metadata.common.object(kind, None) }
     }
 }
 

@@ -1,13 +1,13 @@
-//! A pod as the API sends it. Only these fields are parsed: the environment, the commands and the
-//! hooks' contents are skipped unread.
-
-use std::collections::BTreeMap;
+//! A pod as the API sends it. Only these fields are parsed: the environment and the commands are
+//! skipped unread, and a preStop hook is cut down as it is read.
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use termtrace_core::model::api::{ApiContainer, ApiPod, Hook, Workload};
+use termtrace_core::model::api::{ApiContainer, ApiPod, Workload};
+use termtrace_core::model::hook::Handler;
 use termtrace_core::model::identity::PodName;
-use termtrace_core::model::objects::{Condition, Details, Kind, Object, PodDetails};
+use termtrace_core::model::objects::{Condition, Details, Kind, Object, PodDetails, Prospects};
+use termtrace_core::model::selector::{Labels, NodeTerm, Placement};
 
 use crate::objects::{Listed, Metadata, seconds};
 
@@ -32,12 +32,6 @@ struct PodMetadata {
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-struct Labels {
-    #[serde(rename = "pod-template-hash")]
-    template_hash: Option<String>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
 struct Annotations {
     #[serde(rename = "kubernetes.io/config.mirror")]
     mirror: Option<IgnoredAny>,
@@ -47,7 +41,8 @@ struct Annotations {
 #[serde(default, rename_all = "camelCase")]
 pub struct Spec {
     pub node_name: String,
-    node_selector: BTreeMap<String, String>,
+    node_selector: Labels,
+    affinity: Affinity,
     termination_grace_period_seconds: Option<i64>,
     init_containers: Vec<Container>,
     containers: Vec<Container>,
@@ -70,16 +65,23 @@ struct Lifecycle {
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct Handler {
-    exec: Option<IgnoredAny>,
-    sleep: Option<Sleep>,
+#[serde(default, rename_all = "camelCase")]
+struct Affinity {
+    node_affinity: NodeAffinity,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-struct Sleep {
-    seconds: i64,
+struct NodeAffinity {
+    /// In spite of its name, a kubelet that restarts holds a running pod to it.
+    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+    required: RequiredTerms,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct RequiredTerms {
+    node_selector_terms: Vec<NodeTerm>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -150,6 +152,30 @@ impl Pod {
 
     /// `trimmed` is from [`Self::trimmed`], with what its caller has added.
     pub fn object(&self, kind: &Kind, trimmed: ApiPod) -> Object {
+        self.metadata().object(kind, Some(Details::Pod(Box::new(self.details(trimmed)))))
+    }
+
+    /// With all that a forecast needs.
+    pub fn described(&self, kind: &Kind) -> Object {
+        let runs = |container: &&Container| {
+            self.statuses().any(|it| it.name == container.name && it.state.running.is_some())
+        };
+        // Before its first status, any container may be about to run.
+        let may_run = |container: &&Container| runs(container) || self.statuses().next().is_none();
+        let containers = self.spec.init_containers.iter().chain(&self.spec.containers);
+        let hook = |it: &Container| Some((it.name.clone(), it.lifecycle.pre_stop?.0));
+        let prospects = Prospects {
+            placement: self.placement(),
+            is_pending: self.status.phase == "Pending",
+            is_ready: self.status.conditions.iter().any(|it| it.r#type == "Ready" && it.is_true()),
+            pre_stops: containers.filter(may_run).filter_map(hook).collect(),
+        };
+        let details = PodDetails { prospects: Some(prospects), ..self.details(self.trimmed()) };
+        let object = self.metadata().object(kind, Some(Details::Pod(Box::new(details))));
+        Object { labels: self.metadata.labels.clone(), ..object }
+    }
+
+    fn details(&self, trimmed: ApiPod) -> PodDetails {
         let mut details = PodDetails {
             node: self.spec.node_name.clone(),
             pod: trimmed,
@@ -163,22 +189,14 @@ impl Pod {
                 details.ephemeral_claims.push(format!("{}-{}", self.metadata().name, volume.name));
             }
         }
-        self.metadata().object(kind, Some(Details::Pod(Box::new(details))))
+        details
     }
 
-    pub fn has_selector(&self) -> bool {
-        !self.spec.node_selector.is_empty()
-    }
-
-    pub fn unmatched_selector(&self, labels: &BTreeMap<String, String>) -> Vec<String> {
-        let term = |(key, wanted): (&String, &String)| match labels.get(key) {
-            Some(actual) if actual == wanted => None,
-            Some(actual) => {
-                Some(format!("it wants {key}={wanted}, and the node has {key}={actual}"))
-            }
-            None => Some(format!("it wants {key}={wanted}, and the node has no such label")),
-        };
-        self.spec.node_selector.iter().filter_map(term).collect()
+    pub fn placement(&self) -> Placement {
+        Placement {
+            node_selector: self.spec.node_selector.clone(),
+            affinity: self.spec.affinity.node_affinity.required.node_selector_terms.clone(),
+        }
     }
 
     pub fn trimmed(&self) -> ApiPod {
@@ -221,13 +239,7 @@ impl Pod {
         ApiContainer {
             name: container.name.clone(),
             sidecar: is_init && container.restart_policy == "Always",
-            pre_stop: container.lifecycle.pre_stop.as_ref().map(|handler| {
-                match (&handler.exec, &handler.sleep) {
-                    (Some(_), _) => Hook::Exec,
-                    (_, Some(sleep)) => Hook::Sleep { seconds: seconds(sleep.seconds) },
-                    _ => Hook::Http,
-                }
-            }),
+            pre_stop: container.lifecycle.pre_stop.map(|Handler(kept)| kept.hook),
             has_post_start: container.lifecycle.post_start.is_some(),
             starting: !self.runs_an_init_container()
                 && status
@@ -248,7 +260,7 @@ impl Pod {
     fn workload(&self) -> Option<Workload> {
         let mut owners = self.metadata().owner_references.iter();
         let owner = owners.find(|owner| owner.controller == Some(true))?;
-        let hash = self.metadata.labels.template_hash.as_ref();
+        let hash = self.metadata.labels.get("pod-template-hash");
         let deployment = hash
             .filter(|_| owner.kind == "ReplicaSet")
             .and_then(|hash| owner.name.strip_suffix(hash.as_str())?.strip_suffix('-'));
@@ -262,7 +274,7 @@ impl Pod {
 #[cfg(test)]
 mod tests {
     use serde_json::json;
-    use termtrace_core::model::api::Deletion;
+    use termtrace_core::model::api::{Deletion, Hook};
 
     use super::*;
 

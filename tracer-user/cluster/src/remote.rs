@@ -16,6 +16,7 @@ use tokio::time::Instant;
 use crate::Cluster;
 
 const AGENTS: &str = "app.kubernetes.io/name=termtrace,app.kubernetes.io/component=agent";
+pub(crate) const ONE_OFF_PREFIX: &str = "termtrace-once-";
 const CONTAINER: &str = "termtrace";
 /// If even the plugin's clean-up is killed, the pod still ends by itself.
 const LONGEST_LIFE_SECONDS: u32 = 12 * 3600;
@@ -150,7 +151,7 @@ impl OneOff {
     pub(crate) fn host(&self, cluster: &Cluster) -> Host {
         let suffix: String = std::iter::repeat_with(fastrand::lowercase).take(8).collect();
         let pods = Api::namespaced(cluster.client.clone(), &self.pod_namespace);
-        Host { pods, name: format!("termtrace-once-{suffix}"), is_one_off: true }
+        Host { pods, name: format!("{ONE_OFF_PREFIX}{suffix}"), is_one_off: true }
     }
 
     pub(crate) async fn start(

@@ -7,9 +7,10 @@ use serde::de::IgnoredAny;
 use termtrace_core::model::inquiry::{Batch, Query, Reply, Select};
 use termtrace_core::model::objects::{Kind, Kinds, Object, resource};
 
-use crate::objects::{Listed, Metadata, OnlyMetadata, Whole};
+use crate::objects::{Labelled, Listed, Metadata, OnlyMetadata, Whole};
 use crate::pages::Collection;
 use crate::pod::Pod;
+use crate::policies::Policy;
 use crate::{Cluster, Error, discovery, notices};
 
 /// As many as kubectl takes.
@@ -37,6 +38,9 @@ async fn try_fetch(
         Query::Kinds => Ok(Reply::Kinds(discovery::kinds(cluster).await?)),
         Query::Get { resource, namespace, name } => {
             Ok(Reply::Object(get(cluster, kind(resource)?, namespace, name).await?))
+        }
+        Query::Describe { resource, namespace, name } => {
+            Ok(Reply::Object(describe(cluster, kind(resource)?, namespace, name).await?))
         }
         Query::List { resource, namespace, select } => {
             Ok(Reply::Objects(list(cluster, kind(resource)?, namespace.as_deref(), select).await?))
@@ -73,6 +77,19 @@ async fn get(
     Ok(found.map(|found| found.metadata.object(kind, None)))
 }
 
+async fn describe(
+    cluster: &Cluster,
+    kind: &Kind,
+    namespace: &str,
+    name: &str,
+) -> Result<Option<Object>, Error> {
+    let from = Collection::of(kind, Some(namespace));
+    if kind.resource() == resource::POD {
+        return Ok(cluster.get::<Pod>(&from, name).await?.map(|pod| pod.described(kind)));
+    }
+    Ok(cluster.get::<Labelled>(&from, name).await?.map(|found| found.object(kind)))
+}
+
 async fn list(
     cluster: &Cluster,
     kind: &Kind,
@@ -87,6 +104,23 @@ async fn list(
         }
         Select::Storage => {
             return collect(cluster, &of, params, |whole: Whole| Some(whole.object(kind))).await;
+        }
+        Select::Described { node } if kind.resource() == resource::POD => {
+            // From the API server's cache, since etcd would have to scan all the cluster's pods.
+            if let Some(node) = node {
+                params = ListParams::default().fields(&format!("spec.nodeName={node}")).match_any();
+            }
+            let keep = |pod: Pod| (!pod.is_mirror()).then(|| pod.described(kind));
+            return collect(cluster, &of, params, keep).await;
+        }
+        Select::Described { .. } => {
+            return collect(cluster, &of, params, |found: Policy| Some(found.object(kind))).await;
+        }
+        Select::Finalized => {
+            let keep = |found: Labelled| {
+                (!found.metadata().finalizers.is_empty()).then(|| found.object(kind))
+            };
+            return collect(cluster, &of, params, keep).await;
         }
         Select::OnNode(node) => {
             params = params.fields(&format!("spec.nodeName={node}"));

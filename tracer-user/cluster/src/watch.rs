@@ -100,12 +100,13 @@ impl Cluster {
 
     /// Adds what only the node's labels can explain.
     pub(crate) async fn explained(&self, pod: &Pod) -> ApiPod {
-        let mut object = pod.trimmed();
+        let (mut object, placement) = (pod.trimmed(), pod.placement());
         if object.finished
-            && pod.has_selector()
+            && placement.needs_labels()
             && let Ok(labels) = self.node_labels(&pod.spec.node_name).await
         {
-            object.unmatched = pod.unmatched_selector(&labels);
+            let unmet = placement.unmet(&pod.spec.node_name, &labels);
+            object.unmatched = unmet.into_iter().map(|unmet| unmet.words).collect();
         }
         object
     }

@@ -2,7 +2,7 @@
 //!
 //! It does no I/O and reads no clock, so a recording replays to exactly the live result. Each module
 //! uses only those before it in this order: `model`, `ttrpc`, `facts`, `runtime`, `steps`,
-//! `diagnose`, `teardown`, `journal`, `wire`, `profile`, `why`, `holds`.
+//! `diagnose`, `teardown`, `journal`, `wire`, `profile`, `why`, `holds`, `forecast`.
 //! `docs/architecture.md` follows one SIGTERM through them.
 //!
 //! This crate is internal to termtrace, and is no stable interface.
@@ -11,6 +11,7 @@
 
 pub mod diagnose;
 mod facts;
+pub mod forecast;
 pub mod holds;
 pub mod journal;
 pub mod model;

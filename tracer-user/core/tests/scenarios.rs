@@ -10,11 +10,14 @@ use std::sync::LazyLock;
 
 use serde_json::Value;
 use termtrace_core::diagnose::rule_names;
+use termtrace_core::forecast;
 use termtrace_core::holds::Inquiry;
 use termtrace_core::model::cause::{Cause, StepName};
 use termtrace_core::model::diagnosis::Diagnosis;
+use termtrace_core::model::inquiry::Question;
 use termtrace_core::model::report::{Report, Teardown};
 use termtrace_core::teardown::{Engine, Output};
+use termtrace_core::wire::forecast::Forecast;
 use termtrace_core::wire::recording::Reader;
 use termtrace_core::wire::{Line, Name, Stuck};
 
@@ -54,7 +57,13 @@ impl Scenario {
                 None => engine.observe(&observation, &mut output),
             }
         }
-        let answer = inquiry.map(|inquiry| inquiry.answer().unwrap().lines).unwrap_or_default();
+        let answer = match inquiry.as_ref().map(|inquiry| (inquiry, inquiry.question())) {
+            Some((inquiry, Question::Forecast(scope))) => {
+                forecast::answer(inquiry, scope).unwrap().lines()
+            }
+            Some((inquiry, _)) => inquiry.answer().unwrap().lines,
+            None => Vec::new(),
+        };
         Self { stem: stem.into(), reports: output.reports, answer }
     }
 
@@ -149,7 +158,9 @@ fn a_cause_costs_the_time_after_the_last_look_too() {
 fn some_recording_reaches_each_cause() {
     let mut reached: BTreeSet<Cause> = diagnoses().map(|diagnosis| diagnosis.cause).collect();
     for line in SCENARIOS.iter().flat_map(|scenario| &scenario.answer) {
-        if let Line::Stuck(Stuck { cause: Name::Known(cause), .. }) = line {
+        if let Line::Stuck(Stuck { cause: Name::Known(cause), .. })
+        | Line::Forecast(Forecast { cause: Name::Known(cause), .. }) = line
+        {
             reached.insert(*cause);
         }
     }

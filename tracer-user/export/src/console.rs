@@ -4,11 +4,12 @@ use std::cell::RefCell;
 use std::io::{self, IsTerminal, Write};
 use std::rc::Rc;
 
+use termtrace_core::forecast;
 use termtrace_core::holds::Merged;
 use termtrace_core::model::answer::Gap;
 use termtrace_core::model::inquiry::Question;
 use termtrace_core::model::report::Teardown;
-use termtrace_core::model::text::printable;
+use termtrace_core::model::text::{counted, printable};
 use termtrace_core::wire::profile::Profile;
 use termtrace_core::wire::{Explanation, Line, Runbook, Step, Stuck};
 
@@ -154,6 +155,26 @@ impl Console {
         let mut lines = profiles.into_iter().map(Line::Profile);
         lines.try_for_each(|line| self.show(&line, |_| None))?;
         self.show_gaps(gaps)
+    }
+
+    pub fn show_forecast(&self, answer: &forecast::Answer) -> io::Result<()> {
+        let lines = self.show_as_data(&answer.lines())?;
+        let mut hazards = Vec::new();
+        for line in &lines {
+            if let Line::Forecast(hazard) = line {
+                hazards.push(hazard);
+            }
+        }
+        let pods = counted(answer.pods as u64, "pod");
+        self.say(|style| match (&hazards[..], &answer.gaps[..]) {
+            ([], []) => format!("No hazard was found in {pods}."),
+            ([], _) => format!("No hazard was found in {pods}, but not everything could be seen."),
+            (hazards, _) => style.hazards(hazards),
+        })?;
+        if let Some(drain) = &answer.drain {
+            self.say(|style| style.drain(drain))?;
+        }
+        self.say_gaps(&lines)
     }
 
     /// A trace's JSON has only what has happened, from which `profile` adds up the same.

@@ -5,6 +5,7 @@ use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use termtrace_core::forecast;
 use termtrace_core::holds::watch;
 use termtrace_core::model::cause::{Cause, Outcome};
 use termtrace_core::model::health::Health;
@@ -99,6 +100,12 @@ impl Outlets {
 
     pub fn routes(&self, node: &str) -> Arc<Routes> {
         Routes::new(node, Arc::clone(&self.metrics))
+    }
+
+    /// What another thread may call to put a forecast into the metrics.
+    pub fn hazard_gauge(&self) -> impl Fn(&forecast::Answer) + Send + use<> {
+        let metrics = Arc::clone(&self.metrics);
+        move |forecast| lock(&metrics).set_hazards(forecast)
     }
 
     pub fn is_exporting(&self) -> bool {

@@ -5,6 +5,7 @@
 
 pub mod check;
 pub mod clock;
+pub mod forecast;
 mod inspect;
 pub mod kernel;
 pub mod live;

@@ -78,6 +78,59 @@ pub struct Why {
 }
 
 #[derive(clap::Args)]
+#[group(skip)]
+pub struct Forecast {
+    #[command(flatten)]
+    pub forecasting: Forecasting,
+    /// The agent's flight recorder, which has the last teardowns of each workload
+    #[arg(long, value_name = "DIR", default_value = state_folder::DEFAULT)]
+    pub state_dir: PathBuf,
+    /// Only print what this node shows, for the kubectl plugin or the agent to judge
+    #[arg(long, hide = true)]
+    pub remote: bool,
+}
+
+// The plugin has these too.
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Forecasting {
+    /// node/NAME, namespace/NAME, a workload such as deploy/NAME, or a pod. Without it, this node's pods or, in the plugin, the namespace's
+    pub target: Option<String>,
+    /// The name, if TARGET is only a kind, as in `forecast node worker-3`
+    pub name: Option<String>,
+    /// Only this namespace
+    #[arg(short, long, value_name = "NS")]
+    pub namespace: Option<String>,
+    /// Everything in the cluster
+    #[arg(short = 'A', long, conflicts_with_all = ["target", "namespace", "no_api"])]
+    pub all_namespaces: bool,
+    /// What makes the exit code 1. With `gap`, anything that was not seen makes it 2
+    #[arg(
+        long,
+        value_enum,
+        value_name = "LIST",
+        value_delimiter = ',',
+        ignore_case = true,
+        default_value = "stuck,forced,killed,blocked"
+    )]
+    pub fail_on: Vec<FailOn>,
+    /// Save what the forecast rests on, for `replay` or a bug report
+    #[arg(long, value_name = "FILE", value_parser = PathBufValueParser::new().try_map(recording_path))]
+    pub record: Option<PathBuf>,
+    #[command(flatten)]
+    pub api: Api,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum FailOn {
+    Stuck,
+    Forced,
+    Killed,
+    Blocked,
+    Gap,
+}
+
+#[derive(clap::Args)]
 pub struct Agent {
     /// Serve /metrics, /healthz and /readyz here; :PORT is every address, IPv4 and IPv6
     #[arg(long, value_name = "ADDR", value_parser = address, default_value = "127.0.0.1:9464")]
@@ -94,6 +147,9 @@ pub struct Agent {
     /// Post no Events on pods
     #[arg(long)]
     pub no_events: bool,
+    /// Forecast this node's pods so often, such as every 15m, for the gauge termtrace_hazards
+    #[arg(long, value_name = "D", value_parser = duration)]
+    pub forecast_every: Option<Duration>,
     /// Measure the probes' run time, which costs every BPF program on the node a little
     #[arg(long)]
     pub probe_stats: bool,

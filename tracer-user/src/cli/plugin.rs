@@ -38,6 +38,8 @@ pub enum Command {
     },
     /// Show where teardown time goes for each workload, from the flight recorders of all agents
     Profile(Profile),
+    /// Say which pods would hang, be killed or block a drain. Exits 0 if none would, 1 if some would
+    Forecast(Forecast),
     /// Run a recording through the same analysis
     Replay {
         #[command(flatten)]
@@ -122,11 +124,20 @@ pub struct Profile {
     pub api: Api,
 }
 
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Forecast {
+    #[command(flatten)]
+    pub one_off: OneOff,
+    #[command(flatten)]
+    pub forecasting: commands::Forecasting,
+}
+
 #[derive(clap::Args, Default)]
 pub struct OneOff {
-    /// The image of the one-off pod, for a node with no agent
-    #[arg(long, value_name = "IMAGE", env = "TERMTRACE_IMAGE", default_value = "termtrace")]
-    image: String,
+    /// The image of the one-off pod, for a node with no agent. By default `termtrace`, but `forecast` starts no pod without it
+    #[arg(long, value_name = "IMAGE", env = "TERMTRACE_IMAGE")]
+    pub image: Option<String>,
     /// The namespace for that pod. It must allow privileged pods
     #[arg(long, value_name = "NS", default_value = "kube-system")]
     pod_namespace: String,
@@ -138,7 +149,7 @@ pub struct OneOff {
 impl From<OneOff> for remote::OneOff {
     fn from(flags: OneOff) -> Self {
         Self {
-            image: flags.image,
+            image: flags.image.unwrap_or("termtrace".into()),
             pod_namespace: flags.pod_namespace,
             pod_timeout: flags.pod_timeout,
         }

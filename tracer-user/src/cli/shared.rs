@@ -52,6 +52,9 @@ pub struct Html {
 }
 
 impl Html {
+    /// For a command that writes no page.
+    pub const NONE: &Self = &Self { html: None };
+
     pub fn is_wanted(&self) -> bool {
         self.html.is_some()
     }

@@ -15,8 +15,8 @@ use termtrace_node::run::Run;
 use termtrace_node::store::Store;
 use termtrace_node::{clock, kernel};
 
-use super::api;
 use super::trace::HEALTH_INTERVAL;
+use super::{api, hazard_gauge};
 use crate::Error;
 use crate::cli::commands;
 use crate::service::{Service, WRITE_PATIENCE};
@@ -50,6 +50,9 @@ pub async fn run(args: commands::Agent, console: Console) -> Result<ExitCode, Er
     };
     if let Some(store) = &store {
         outlets.resume(&live.run.resume(store));
+    }
+    if let Some(interval) = args.forecast_every {
+        hazard_gauge::start(interval, args.state_dir, cluster.clone(), outlets.hazard_gauge())?;
     }
     live.begin(cluster.map(api::watch)).await;
     let (wants_store, troubles) = (args.state_size > 0, Vec::new());

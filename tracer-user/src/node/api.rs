@@ -30,9 +30,16 @@ pub async fn own_pods(
     cluster: &Cluster,
     residents: Vec<PodName>,
 ) -> Result<(String, Vec<ApiPod>), termtrace_cluster::Error> {
-    let node = cluster.own_node(&local_node(residents)).await?;
+    let node = own_name(cluster, residents).await?;
     let pods = cluster.pods_on(&node).await?;
     Ok((node, pods))
+}
+
+pub async fn own_name(
+    cluster: &Cluster,
+    residents: Vec<PodName>,
+) -> Result<String, termtrace_cluster::Error> {
+    cluster.own_node(&local_node(residents)).await
 }
 
 fn local_node(residents: Vec<PodName>) -> LocalNode {

@@ -3,6 +3,8 @@
 mod agent;
 mod api;
 mod check;
+mod forecast;
+mod hazard_gauge;
 mod trace;
 mod why;
 
@@ -28,6 +30,13 @@ pub fn trace(args: commands::Trace, html: Html, console: Console) -> Result<Exit
 
 pub fn why(args: commands::Why, console: Console) -> Result<ExitCode, Error> {
     block_on(why::run(args, console))
+}
+
+pub fn forecast(args: commands::Forecast, console: Console) -> Result<ExitCode, Error> {
+    if args.remote {
+        return forecast::print_outlook(&args);
+    }
+    block_on(forecast::run(args, console))
 }
 
 pub fn agent(args: commands::Agent, console: Console) -> Result<ExitCode, Error> {

@@ -8,6 +8,7 @@ use xtask::lab::Lab;
 use xtask::tracer::json_lines;
 
 use crate::trouble::binaries;
+use crate::usage::children_cpu;
 
 const DESCRIPTORS_EACH: usize = 40;
 
@@ -38,11 +39,4 @@ pub fn why() -> Result<()> {
         (fault.lift)(&lab)?;
     }
     Ok(())
-}
-
-/// The seconds of user and system time of the children that have been waited for.
-fn children_cpu() -> Result<f64> {
-    let usage = nix::sys::resource::getrusage(nix::sys::resource::UsageWho::RUSAGE_CHILDREN)?;
-    let total = usage.user_time() + usage.system_time();
-    Ok(total.tv_sec() as f64 + total.tv_usec() as f64 / 1e6)
 }

@@ -7,6 +7,7 @@ mod cluster;
 mod collector;
 mod cost;
 mod crowd;
+mod forecast;
 mod replay;
 mod sampling;
 mod soak;
@@ -28,6 +29,7 @@ fn main() -> Result<()> {
         "stuck" => trouble::stuck(),
         "namesake" => trouble::namesake(),
         "crowd" => crowd::why(),
+        "forecast" => forecast::run(),
         "cluster" => cluster::run(),
         "hook" => cost::hook(),
         "replay" => replay::run(),

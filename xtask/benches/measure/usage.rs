@@ -34,3 +34,10 @@ pub fn map_mebibytes(pid: u32) -> Result<f64> {
         .collect();
     Ok(maps.values().sum::<f64>() / MIB)
 }
+
+/// The seconds of user and system time of the children that have been waited for.
+pub fn children_cpu() -> Result<f64> {
+    let usage = nix::sys::resource::getrusage(nix::sys::resource::UsageWho::RUSAGE_CHILDREN)?;
+    let total = usage.user_time() + usage.system_time();
+    Ok(total.tv_sec() as f64 + total.tv_usec() as f64 / 1e6)
+}

@@ -1,10 +1,10 @@
 //! What every fault is put through.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
-use super::{Fault, Maker};
-use crate::lab::Lab;
+use super::{Fault, Maker, healthy};
+use crate::lab::{Lab, VolumeKind};
 use crate::tracer::{self, Tracer, is_about};
 
 /// The step, the cause and the culprit must be right when traced live, and again for a `why` that
@@ -12,6 +12,37 @@ use crate::tracer::{self, Tracer, is_about};
 pub fn check(lab: &Lab, make: Maker) -> Result<()> {
     let tracer = Tracer::start(lab)?;
     let fault = make(lab, "victim")?;
+    follow_through(lab, tracer, fault)
+}
+
+/// The same for a fault that can be seen coming. A sound pod must have no forecast and go cleanly
+/// first, and the fault's pod must then be forecast to be stuck for the very cause that it has.
+pub fn foresee(lab: &Lab, make: Maker) -> Result<()> {
+    let tracer = Tracer::start(lab)?;
+    let twin =
+        lab.run_pod(&healthy("twin").volume("data", "kubernetes.io~projected", VolumeKind::Tmpfs))?;
+    let (code, found) = tracer::forecast(lab, &[])?;
+    ensure!(code == 0 && found.len() == 1, "a sound pod gives exit {code}: {found:#?}");
+    lab.delete_pod(&twin).wait(tracer::patience())?;
+    let teardown = tracer.teardown(&twin)?;
+    ensure!(teardown["outcome"] == "clean", "{teardown:#}");
+
+    let (fault, (code, found)) =
+        lab.holding_deletions(|| anyhow::Ok((make(lab, "victim")?, tracer::forecast(lab, &[])?)))?;
+    let [hazard] = tracer::hazards(&found)[..] else { bail!("not one hazard: {found:#?}") };
+    let is_right = hazard["expect"] == "stuck" && hazard["cause"] == fault.cause;
+    ensure!(code == 1 && is_right && is_about(hazard, "forecast", &fault.pod), "{hazard:#}");
+    let mut commands = hazard["commands"].as_array().into_iter().flatten();
+    ensure!(commands.all(|command| command["loses"].is_null()), "it advises harm: {hazard:#}");
+
+    let finding = tracer.stuck(&fault.pod)?;
+    for field in ["kind", "pid", "path"] {
+        ensure!(hazard["culprit"][field] == finding["culprit"][field], "{hazard:#}\n{finding:#}");
+    }
+    follow_through(lab, tracer, fault)
+}
+
+fn follow_through(lab: &Lab, tracer: Tracer, fault: Fault) -> Result<()> {
     fault.verify(&tracer.stuck(&fault.pod)?).context("traced live")?;
 
     let args: &[&str] = if fault.leaves_state { &[] } else { &["default/victim", "--wait"] };

@@ -5,12 +5,18 @@ use anyhow::Result;
 use super::{Fault, healthy, idler, pid, pod_running, until};
 use crate::lab::{Lab, Pod};
 
-/// What KubeVirt's `isolateEmulatorThread` does. runc 1.1 then cannot list the container's processes.
-pub fn threaded_cgroup(lab: &Lab, name: &str) -> Result<Fault> {
-    let pod = lab.run_pod(&pod_running(name, &["threads"]))?;
+/// Does what KubeVirt's `isolateEmulatorThread` does, and gives the child cgroup's path.
+pub fn isolate_a_thread(lab: &Lab, pod: &Pod) -> Result<String> {
     let (cgroup, main_thread) = (pod.containers[0].cgroup.display(), pod.containers[0].pid);
     let child = format!("{cgroup}/housekeeping");
     lab.sh(&format!("mkdir {child}; echo threaded > {child}/cgroup.type; echo {main_thread} > {child}/cgroup.threads"))?;
+    Ok(child)
+}
+
+/// runc 1.1 cannot list the processes of a container that has isolated a thread.
+pub fn threaded_cgroup(lab: &Lab, name: &str) -> Result<Fault> {
+    let pod = lab.run_pod(&pod_running(name, &["threads"]))?;
+    let child = isolate_a_thread(lab, &pod)?;
     let fault = Fault::deleting(lab, pod, "delete", "threaded-cgroup");
     Ok(fault
         .naming([format!("rmdir {child}"), "runc 1.1".into()])

@@ -21,7 +21,7 @@ use serde_json::Value;
 
 use crate::lab::{ContainerSpec, Lab, Pod, PodSpec};
 pub use baseline::{EVERY_STEP, clean_and_forced};
-pub use check::check;
+pub use check::{check, foresee};
 pub use containers::*;
 pub use crowds::*;
 pub use daemons::*;

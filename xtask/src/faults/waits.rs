@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::remains::sabotaged_del;
 use super::{Fault, actor, healthy, idler, until};
-use crate::lab::{ContainerSpec, Lab, PodSpec, tools_dir};
+use crate::lab::{ContainerSpec, Lab, PodSpec, VolumeKind, tools_dir};
 
 /// The real `dhcp` plugin, a Go program, calls its real daemon, which is stopped.
 pub fn stopped_network_agent(lab: &Lab, name: &str) -> Result<Fault> {
@@ -79,6 +79,26 @@ pub fn log_on_a_dead_mount(lab: &Lab, name: &str) -> Result<Fault> {
     Ok(Fault::deleting(lab, pod, "delete", "log-write-blocked")
         .blaming(json!({"kind": "mount", "path": log, "pid": server}))
         .naming([format!("containerd (pid {})", lab.containerd_pid())])
+        .fixed_by("/abort".into()))
+}
+
+/// A thread that is not the first writes to a file of a FUSE server, which never answers that.
+pub fn write_to_a_silent_server(lab: &Lab, name: &str) -> Result<Fault> {
+    let spec =
+        PodSpec::new(name).grace(1).volume("data", "kubernetes.io~empty-dir", VolumeKind::Dir);
+    let mut pod = lab.run_pod(&spec)?;
+    let file = format!("{}/log", pod.volumes[0].display());
+    lab.sh(&format!("touch {file}"))?;
+    let server = actor(lab, &format!("mount-fuse:{file}"), "server", "serve-all-but-writes")?;
+    let argv = ["lab-helper", "write-in-thread", "/volumes/data/log"];
+    let mut app = lab.create_container(&pod, &ContainerSpec::new("app", &argv))?;
+    lab.start_container(&mut app)?;
+    until(lab, &format!("grep -qE 'fuse|request_wait_answer' /proc/{}/task/*/wchan", app.pid))?;
+    // The container keeps its own copy of the mount.
+    lab.sh(&format!("umount --lazy --no-canonicalize {file}"))?;
+    pod.containers.push(app);
+    Ok(Fault::deleting(lab, pod, "exit", "uninterruptible-task")
+        .blaming(json!({"kind": "mount", "pid": server}))
         .fixed_by("/abort".into()))
 }
 

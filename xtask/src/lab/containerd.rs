@@ -81,17 +81,18 @@ impl Lab {
             self.start_journald()?;
         }
         self.start_containerd()?;
+        self.import(&assets.images, &[image::PAUSE, image::APP, image::APP_SIGUSR1])
+    }
+
+    pub(super) fn import(&self, archive: &Path, names: &[&str]) -> Result<()> {
         run(self
             .command("ctr")
             .arg("--address")
             .arg(&self.socket)
             .args(["--namespace", "k8s.io", "images", "import"])
-            .arg(&assets.images))?;
+            .arg(archive))?;
         // The CRI plugin learns of them from an event, a moment later.
-        for name in [image::PAUSE, image::APP, image::APP_SIGUSR1] {
-            wait_for(name, PATIENCE, || self.cri.require_image(name))?;
-        }
-        Ok(())
+        names.iter().try_for_each(|name| wait_for(name, PATIENCE, || self.cri.require_image(name)))
     }
 
     /// Sets up CNI and the runtime's wrapper. `bundle` is a container's, with `$id` for its id.

@@ -63,6 +63,14 @@ impl Lab {
         self.delete_pod_retrying(pod, Duration::MAX)
     }
 
+    /// Does `work`, and lets the deletions that it asks for begin only afterwards.
+    pub fn holding_deletions<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.holds_deletions.store(true, Ordering::Relaxed);
+        let result = work();
+        self.holds_deletions.store(false, Ordering::Relaxed);
+        result
+    }
+
     /// As `delete_pod`, but a CRI call still open after `interval` is cancelled, and made again
     /// a second later. A real kubelet does so at its deadline, two minutes on.
     /// An interval within the grace never reaches SIGKILL, as each call starts the grace again.
@@ -76,7 +84,13 @@ impl Lab {
             deletion: deletion.clone(),
             interval,
         };
-        thread::spawn(move || kubelet.tear_down());
+        let is_held = Arc::clone(&self.holds_deletions);
+        thread::spawn(move || {
+            while is_held.load(Ordering::Relaxed) && !kubelet.deletion.is_abandoned() {
+                thread::sleep(Duration::from_millis(20));
+            }
+            kubelet.tear_down()
+        });
         deletion
     }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
-use serde_json::json;
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::tools::{cached, copy_into, debian, libraries, run, sibling};
@@ -19,18 +19,28 @@ pub const APP_SIGUSR1: &str = "lab.invalid/app-sigusr1:1";
 pub fn archive(tools: &Path) -> Result<PathBuf> {
     let helper = sibling("lab-helper")?;
     let dir = cached(&format!("images-{}", &digest(&helper)?[..16]), |dir| {
-        let parts = tempfile::tempdir()?;
-        let layer = parts.path().join("layer.tar");
-        write_layer(&tools.join("bin/busybox"), &helper, &layer)?;
-        write_manifest(parts.path(), &digest(&layer)?)?;
-        tar(parts.path(), &dir.join("images.tar"))
+        let root = tempfile::tempdir()?;
+        fill_root(&tools.join("bin/busybox"), &helper, root.path())?;
+        let images = [
+            (PAUSE, json!({"Entrypoint": ["/pause", "pause"]})),
+            (APP, json!({"Env": ["PATH=/bin"]})),
+            (APP_SIGUSR1, json!({"Env": ["PATH=/bin"], "StopSignal": "SIGUSR1"})),
+        ];
+        pack(root.path(), &images, &dir.join("images.tar"))
     })?;
     Ok(dir.join("images.tar"))
 }
 
-fn write_layer(busybox: &Path, helper: &Path, layer: &Path) -> Result<()> {
-    let root = tempfile::tempdir()?;
-    let root = root.path();
+/// Makes an archive of images that all have `root` as their one layer, each with its configuration.
+pub(super) fn pack(root: &Path, images: &[(&str, Value)], archive: &Path) -> Result<()> {
+    let parts = tempfile::tempdir()?;
+    let layer = parts.path().join("layer.tar");
+    tar(root, &layer)?;
+    write_manifest(parts.path(), images, &digest(&layer)?)?;
+    tar(parts.path(), archive)
+}
+
+fn fill_root(busybox: &Path, helper: &Path, root: &Path) -> Result<()> {
     copy_into(root, busybox, "bin/busybox")?;
     for applet in run(Command::new(busybox).arg("--list"))?.lines().filter(|a| *a != "busybox") {
         symlink("busybox", root.join("bin").join(applet))?;
@@ -42,18 +52,12 @@ fn write_layer(busybox: &Path, helper: &Path, layer: &Path) -> Result<()> {
     for library in libraries(helper)? {
         copy_into(root, &library, &library)?;
     }
-    fs::create_dir(root.join("tmp"))?;
-    tar(root, layer)
+    Ok(fs::create_dir(root.join("tmp"))?)
 }
 
-fn write_manifest(dir: &Path, layer_digest: &str) -> Result<()> {
-    let images = [
-        (PAUSE, json!({"Entrypoint": ["/pause", "pause"]})),
-        (APP, json!({"Env": ["PATH=/bin"]})),
-        (APP_SIGUSR1, json!({"Env": ["PATH=/bin"], "StopSignal": "SIGUSR1"})),
-    ];
+fn write_manifest(dir: &Path, images: &[(&str, Value)], layer_digest: &str) -> Result<()> {
     let mut manifest = Vec::new();
-    for (index, (name, config)) in images.into_iter().enumerate() {
+    for (index, (name, config)) in images.iter().enumerate() {
         let image = json!({
             "architecture": if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" },
             "os": "linux",

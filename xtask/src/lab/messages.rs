@@ -119,6 +119,8 @@ pub struct ContainerConfig {
     pub mounts: Vec<Mount>,
     #[prost(message, repeated, tag = "9")]
     pub labels: Vec<KeyValue>,
+    #[prost(message, repeated, tag = "10")]
+    pub annotations: Vec<KeyValue>,
     #[prost(string, tag = "11")]
     pub log_path: String,
     #[prost(bool, tag = "14")]

@@ -13,6 +13,7 @@ pub mod journal;
 mod messages;
 mod node;
 mod pod;
+pub mod programs;
 mod requests;
 mod runtimes;
 mod sabotage;
@@ -186,6 +187,7 @@ impl Builder {
             shim: self.shim,
             containerd_pid: AtomicU32::new(0),
             dropped: Arc::default(),
+            holds_deletions: Arc::default(),
             _supervisor: supervisor,
         };
         if self.root_on_disk {
@@ -213,6 +215,7 @@ pub struct Lab {
     shim: Option<StandInShim>,
     containerd_pid: AtomicU32,
     dropped: Arc<AtomicBool>,
+    holds_deletions: Arc<AtomicBool>,
     _supervisor: Supervisor,
 }
 

@@ -26,6 +26,10 @@ pub fn create_container(pod: &Pod, spec: &ContainerSpec, attempt: u32) -> Create
         envs: spec.env.iter().map(|(key, value)| pair(key, value)).collect(),
         mounts: mounts.collect(),
         labels,
+        annotations: vec![pair(
+            "io.kubernetes.pod.terminationGracePeriod",
+            &pod.spec.grace.to_string(),
+        )],
         log_path: format!("{}/{attempt}.log", spec.name),
         tty: spec.tty,
         linux: Some(LinuxContainerConfig { security_context: Some(security_context) }),

@@ -163,6 +163,12 @@ impl ContainerSpec {
         self
     }
 
+    /// Uses one of [`super::programs`], which the lab must have imported.
+    pub fn image(mut self, name: &'static str) -> Self {
+        self.image = name;
+        self
+    }
+
     /// Uses the image whose STOPSIGNAL is SIGUSR1.
     pub fn stop_signal_image(mut self) -> Self {
         self.image = super::image::APP_SIGUSR1;

@@ -18,12 +18,12 @@ mod crio {
 
 mod v1 {
     use anyhow::Result;
-    use xtask::faults::{check, machine};
+    use xtask::faults::{check, foresee, machine};
     use xtask::lab::Lab;
 
     #[test]
     fn frozen_cgroup() -> Result<()> {
-        check(&Lab::start()?, machine::frozen_cgroup)
+        foresee(&Lab::start()?, machine::frozen_cgroup)
     }
 
     #[test]
@@ -34,13 +34,13 @@ mod v1 {
 
 mod v2 {
     use anyhow::Result;
-    use xtask::faults::{check, machine, pod_running};
+    use xtask::faults::{check, foresee, machine, pod_running};
     use xtask::lab::Lab;
     use xtask::tracer::{Tracer, patience};
 
     #[test]
     fn uninterruptible_task() -> Result<()> {
-        check(&Lab::start()?, machine::uninterruptible_task)
+        foresee(&Lab::start()?, machine::uninterruptible_task)
     }
 
     #[test]

@@ -9,8 +9,12 @@ use crate::{assert_finding, verdict};
 #[test]
 fn a_prestop_hook_that_never_ends_uses_the_grace_up() -> Result<()> {
     let (node, _turn) = shared()?;
-    let app = json!({"lifecycle": {"preStop": {"exec": {"command": ["sh", "-c", "sleep 9999 # hunter2"]}}}});
+    let app = json!({"lifecycle": {"preStop": {"exec": {"command": ["sh", "-c", "sleep 9999; : hunter2"]}}}});
     let pod = node.run("prestop", spec(app, json!({"terminationGracePeriodSeconds": 20})))?;
+    pod.expect("forced prestop-hang")?;
+    // The kubelet has told the runtime of the hook and the grace too.
+    let (without_the_api, _) = node.forecast(&format!("--no-api {}", pod.name))?;
+    assert_eq!(without_the_api, [format!("{} forced prestop-hang", pod.name)]);
     pod.delete()?;
     let teardown = pod.quiet_teardown()?;
     assert_eq!(verdict(&teardown), "forced prestop-hang by api-delete", "{teardown:#}");
@@ -74,6 +78,7 @@ fn a_finalizer_holds_a_pod_and_a_policy_refuses_its_removal() -> Result<()> {
     ))?;
     let metadata = json!({"finalizers": ["lab.invalid/backup"], "labels": {"policy": policy}});
     let pod = node.create("held", metadata, spec(json!({}), json!({})))?.ready()?;
+    assert_eq!(pod.expect("stuck finalizer-held")?["culprit"]["name"], *policy);
     pod.delete()?;
 
     let live = pod.stuck()?;
@@ -108,6 +113,23 @@ mod more {
     use super::*;
 
     #[test]
+    fn a_prestop_sleep_is_forecast_only_if_it_takes_the_whole_grace() -> Result<()> {
+        let (node, _turn) = shared()?;
+        let run = |name, seconds: u32, grace: u32| {
+            let app = json!({"lifecycle": {"preStop": {"sleep": {"seconds": seconds}}}});
+            node.run(name, spec(app, json!({"terminationGracePeriodSeconds": grace})))
+        };
+        let (long, short) = (run("long-sleep", 20, 20)?, run("short-sleep", 2, 60)?);
+        assert_eq!(long.expect("forced prestop-hang")?["certainty"], "proven");
+        short.expect_no_hazard()?;
+        long.delete()?;
+        short.delete()?;
+        assert_eq!(verdict(&long.quiet_teardown()?), "forced prestop-hang by api-delete");
+        assert_eq!(verdict(&short.quiet_teardown()?), "clean by api-delete");
+        Ok(())
+    }
+
+    #[test]
     fn a_held_volume_and_a_mount_in_one_hang_the_real_kubelet() -> Result<()> {
         let (node, _turn) = shared()?;
         let volumes = json!({"volumes": [{"name": "data", "emptyDir": {"medium": "Memory"}}]});
@@ -124,6 +146,7 @@ mod more {
         let holder = node
             .sh(&format!("cd {held}; setsid sleep 9999 < /dev/null > /dev/null 2>&1 & echo $!"))?;
         node.sh(&format!("mkdir {other}/bucket; mount -t tmpfs bucket {other}/bucket"))?;
+        busy.expect("stuck volume-busy")?;
         busy.delete()?;
         covered.delete()?;
         for (pod, cause, fix) in [

@@ -4,14 +4,14 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use serde_json::json;
+use serde_json::{Value, json};
 use xtask::dist::{self, chart};
 use xtask::objects::{FINALIZER, object};
 use xtask::tools::run;
 
 use crate::assert_finding;
 use crate::collector::{Collector, attribute};
-use crate::node::{K0S, Node, STUCK_AFTER, launcher, results, shared, spec};
+use crate::node::{K0S, Node, STUCK_AFTER, foretold, launcher, results, shared, spec};
 use crate::webhook::forward;
 
 /// `kubectl termtrace`, with the plugin found on PATH as a user's kubectl finds it.
@@ -142,6 +142,15 @@ fn a_hung_pod_shows_its_cause_with_the_chart_and_without_it() -> Result<()> {
     let pod = node.run("fleet", launcher(Some("runc-old")))?;
     let fix = format!("rmdir {}", pod.isolate_a_thread()?);
     wait_for_the_agent(node)?;
+    // Other tests' pods come and go on the node meanwhile.
+    let of_the_node = ["forecast", &format!("node/{}", node.node_name()), "-o", "json"];
+    let (code, found) = results(&mut bare_plugin(node, folder.path(), &of_the_node)?)?;
+    let hazard = format!("{} stuck threaded-cgroup", pod.name);
+    let is_held = |line: &Value| line["type"] == "drain" && line["held_pods"] != 0;
+    assert!(
+        code == 1 && foretold(&found).contains(&hazard) && found.iter().any(is_held),
+        "{found:#?}"
+    );
     pod.delete()?;
 
     node.patiently("the marker", || {
@@ -227,6 +236,27 @@ fn a_hung_pod_shows_its_cause_with_the_chart_and_without_it() -> Result<()> {
 mod more {
     use super::*;
     use crate::node::alone;
+
+    #[test]
+    fn a_forecast_starts_a_one_off_pod_only_if_it_is_given_an_image() -> Result<()> {
+        let (node, _turn) = alone()?;
+        import_image(node)?;
+        let app = json!({"command": ["sleep", "9999"]});
+        let pod = node.run("deaf", spec(app, json!({"terminationGracePeriodSeconds": 10})))?;
+        let folder = tempfile::tempdir()?;
+        let forecast = |flags: &[&str]| {
+            let args = [&["forecast", &pod.name, "-o", "json"], flags].concat();
+            results(&mut bare_plugin(node, folder.path(), &args)?)
+        };
+        let (code, found) = forecast(&[])?;
+        assert!(code == 2 && found[0]["reason"].to_string().contains("no agent"), "{found:#?}");
+        let (code, found) = forecast(&["--image", "termtrace"])?;
+        let hazard = format!("{} forced stop-signal-unhandled", pod.name);
+        assert_eq!((code, foretold(&found), one_off_pods(node)?), (1, vec![hazard], String::new()));
+        pod.delete()?;
+        assert_eq!(crate::verdict(&pod.teardown()?), "forced stop-signal-unhandled by api-delete");
+        Ok(())
+    }
 
     /// Busy loops have requested nearly all of the node's CPU, so the agent gets only its share.
     #[test]

@@ -12,9 +12,11 @@ fn a_kubevirt_launcher_hangs_under_runc_1_1_and_not_under_1_3() -> Result<()> {
     let (node, _turn) = shared()?;
     let old = node.run("launcher-old", launcher(Some("runc-old")))?;
     let child = old.isolate_a_thread()?;
+    assert_eq!(old.expect("stuck threaded-cgroup")?["culprit"]["path"], *child);
     old.delete()?;
     let new = node.run("launcher-new", launcher(None))?;
     new.isolate_a_thread()?;
+    new.expect_no_hazard()?;
     new.delete()?;
     let teardown = new.quiet_teardown()?;
     assert_eq!(verdict(&teardown), "clean by api-delete", "{teardown:#}");

@@ -13,7 +13,7 @@ use xtask::feed::Feed;
 use xtask::keep;
 use xtask::lab::wait_for;
 use xtask::tools::sibling;
-use xtask::tracer::{binary, json_lines};
+use xtask::tracer::{binary, hazards, json_lines};
 
 /// As on the node where the KubeVirt launcher hung.
 pub const K0S: Options = Options { driver: Driver::Cgroupfs, paths: Paths::K0s };
@@ -40,7 +40,7 @@ impl Deref for Node {
 
 /// The guest ends with this process.
 static NODE: LazyLock<Result<Node>> = LazyLock::new(Node::start);
-static RUNS_OF_WHY: AtomicU32 = AtomicU32::new(0);
+static RECORDINGS: AtomicU32 = AtomicU32::new(0);
 static TURNS: RwLock<()> = RwLock::new(());
 
 fn started() -> Result<&'static Node> {
@@ -75,6 +75,16 @@ pub fn results(command: &mut Command) -> Result<(i32, Vec<Value>)> {
     let output = command.stdin(Stdio::null()).output()?;
     eprint!("{}", String::from_utf8_lossy(&output.stderr));
     Ok((output.status.code().context("it was killed")?, json_lines(&output.stdout)?))
+}
+
+/// Each hazard as `POD EXPECT CAUSE`.
+pub fn foretold(lines: &[Value]) -> Vec<String> {
+    let words = |line: &Value| {
+        [&line["pod"]["name"], &line["expect"], &line["cause"]]
+            .map(|it| it.as_str().unwrap())
+            .join(" ")
+    };
+    hazards(lines).into_iter().map(words).collect()
 }
 
 /// A pod's spec with one container, `app`. Fields of `app` and of `spec` override the defaults.
@@ -146,7 +156,7 @@ impl Node {
     /// `termtrace why` on the node.
     pub fn why(&self, args: &str) -> Result<(i32, Vec<Value>)> {
         let is_kept = keep::folder().is_some() && !args.contains("--record");
-        let recording = format!("/run/why-{}", RUNS_OF_WHY.fetch_add(1, Ordering::Relaxed));
+        let recording = format!("/run/why-{}", RECORDINGS.fetch_add(1, Ordering::Relaxed));
         let record = if is_kept { format!("--record {recording}") } else { String::new() };
         let (code, found) = results(&mut self.command(&format!(
             "termtrace why -o json --stuck-after {STUCK_AFTER} --request-timeout 60s {record} {args}"
@@ -168,6 +178,20 @@ impl Node {
         })??;
         anyhow::ensure!(code == 1 && found.len() == 1, "why {args} exited with {code}: {found:#?}");
         Ok(found.remove(0))
+    }
+
+    /// The hazards that `termtrace forecast` finds on the node, each as `POD EXPECT CAUSE`, with its lines.
+    pub fn forecast(&self, args: &str) -> Result<(Vec<String>, Vec<Value>)> {
+        let recording = format!("/run/forecast-{}", RECORDINGS.fetch_add(1, Ordering::Relaxed));
+        let (code, found) = results(&mut self.command(&format!(
+            "termtrace forecast -o json --request-timeout 60s --record {recording} {NO_HISTORY} {args}"
+        )))?;
+        let told = foretold(&found);
+        anyhow::ensure!(code == i32::from(!told.is_empty()), "exit {code}: {found:#?}");
+        if code == 1 {
+            keep::recording("forecast", || Ok(self.sh(&format!("cat {recording}"))?.into()));
+        }
+        Ok((told, found))
     }
 
     /// `termtrace why` on the host, with a kubeconfig and no privileges.
@@ -193,6 +217,19 @@ impl Pod<'_> {
             "--timeout=300s",
         ])?;
         Ok(self)
+    }
+
+    /// Its only hazard must be this one, such as `stuck threaded-cgroup`. It gives that line.
+    pub fn expect(&self, hazard: &str) -> Result<Value> {
+        let (told, mut found) = self.node.forecast(&self.name)?;
+        anyhow::ensure!(told == [format!("{} {hazard}", self.name)], "{found:#?}");
+        Ok(found.remove(0))
+    }
+
+    pub fn expect_no_hazard(&self) -> Result<()> {
+        let (told, found) = self.node.forecast(&self.name)?;
+        anyhow::ensure!(told.is_empty(), "{found:#?}");
+        Ok(())
     }
 
     pub fn delete(&self) -> Result<()> {

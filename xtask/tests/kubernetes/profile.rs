@@ -46,10 +46,24 @@ mod more {
         let (code, found) = results(&mut profile(&["-o", "json"])?)?;
         assert!(code == 2 && found[0]["what"] == "node lab-node", "with no agent: {found:#?}");
 
-        install(node, &format!("--set=watch.enabled=false,agent.stuckAfter={STUCK_AFTER}"))?;
+        install(
+            node,
+            &format!(
+                "--set=watch.enabled=false,agent.stuckAfter={STUCK_AFTER},agent.forecastEvery=20s"
+            ),
+        )?;
         node.apply(&deployment(&name).to_string())?;
         wait_for_the_agent(node)?;
         node.kubectl(&["rollout", "status", &target, "--timeout=300s"])?;
+        let forecast = ["forecast", &target, "-o", "json"];
+        let (code, found) = results(&mut bare_plugin(node, folder.path(), &forecast)?)?;
+        let is_the_shell = |line: &Value| line["container"] == "app" && line["expect"] == "forced";
+        assert!(code == 1 && found.len() == 2 && found.iter().all(is_the_shell), "{found:#?}");
+        let agent = "get pods -n termtrace -o jsonpath={.items[0].status.podIP}";
+        let address = node.kubectl(&Vec::from_iter(agent.split(' ')))?;
+        node.until(&format!(
+            r#"curl -s {address}:9464/metrics > /run/page; grep -E '^termtrace_hazards.*stop-signal-unhandled.* 2$' /run/page; grep -E '^termtrace_forecast_gaps.* 0$' /run/page"#
+        ))?;
         node.kubectl(&["rollout", "restart", &target])?;
         let web = node.patiently("both of the old pods to go", || {
             let (code, found) =

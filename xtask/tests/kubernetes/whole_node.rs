@@ -14,6 +14,7 @@ fn gvisor_pod_that_lasted_until_its_deletion(node: &Node) -> Result<Pod<'_>> {
         node.sh(&format!("rm -f {PANIC_LOG}"))?;
         let spec = spec(json!({}), json!({"runtimeClassName": "gvisor"}));
         let pod = node.run(&format!("gvisor-{attempt}"), spec)?;
+        pod.expect_no_hazard()?;
         pod.delete()?;
         pod.teardown()?;
         if !node.sh(&format!("cat {PANIC_LOG}"))?.contains("assertTaskGoroutine") {
@@ -76,7 +77,9 @@ fn a_restarted_kubelet_kills_a_pod_whose_selector_no_longer_matches() -> Result<
     let vm_container = vm.container_id()?;
     draining.delete()?;
     node.until(&format!("ctr tasks ps {} | grep -c . | grep -x 4", draining.container_id()?))?;
+    vm.expect_no_hazard()?;
     relabel("general")?;
+    assert_eq!(vm.expect("killed node-selector-unmatched")?["culprit"]["name"], *label);
 
     node.sh("systemctl stop kubelet")?;
     let while_away = (|| {
@@ -151,6 +154,7 @@ mod more {
         let outcome = (|| {
             let pod = node.run("launcher-systemd", launcher(Some("runc-old")))?;
             assert!(pod.isolate_a_thread()?.contains(".scope/"));
+            pod.expect_no_hazard()?;
             pod.delete()?;
             pod.quiet_teardown()
         })();

@@ -5,26 +5,45 @@ use xtask::lab::{Containerd, Lab, Runtime};
 use xtask::tracer::Tracer;
 
 macro_rules! scenarios {
-    ($($fault:ident),* $(,)?) => {$(
+    ($check:ident: $($fault:ident),* $(,)?) => {$(
         #[test]
         fn $fault() -> anyhow::Result<()> {
-            faults::check(&Lab::start()?, faults::$fault)
+            faults::$check(&Lab::start()?, faults::$fault)
         }
     )*};
 }
 
+// These can be seen coming, and so are forecast first.
 scenarios! {
+    foresee:
+    deaf_tracer,
+    debugger_attached,
+    frozen_shim,
+    full_disk,
+    missing_cni_config,
+    missing_cni_plugin,
+    missing_delegate,
+    missing_runtime,
+    node_plugin_error,
+    read_only_disk,
+    rootfs_busy,
+    runtime_without_its_mode,
+    stopped_shim,
+    threaded_cgroup,
+    truncated_plugin,
+    volume_busy,
+    write_to_a_silent_server,
+}
+
+scenarios! {
+    check:
     absent_kubelet,
     cni_del_blocked,
     cni_del_error,
     container_cgroup_busy,
     damaged_cni_result,
-    deaf_tracer,
-    debugger_attached,
     exit_not_reported,
     failing_delete,
-    frozen_shim,
-    full_disk,
     held_address_lock,
     holder_among_many,
     hung_nri_plugin,
@@ -33,21 +52,13 @@ scenarios! {
     kill_misdirected,
     lock_held_by_a_loop,
     lost_cni_watch,
-    missing_cni_config,
-    missing_cni_plugin,
-    missing_delegate,
-    missing_runtime,
     mount_in_volume,
     mount_on_netns,
     mounts_stacked_on_netns,
-    node_plugin_error,
     plugin_leaves_a_child,
     pod_cgroup_busy,
-    read_only_disk,
-    rootfs_busy,
     runtime_has_lost_its_state,
     runtime_kill_error,
-    runtime_without_its_mode,
     shim_out_of_descriptors,
     signal_denied,
     silent_fanotify_listener,
@@ -56,12 +67,8 @@ scenarios! {
     slowly_failing_del,
     stopped_containerd,
     stopped_network_agent,
-    stopped_shim,
-    threaded_cgroup,
-    truncated_plugin,
     unparsable_cni_config,
     unreaped_zombie,
-    volume_busy,
 }
 
 #[test]

@@ -16,6 +16,7 @@ mod complaints;
 mod crio;
 mod dist;
 mod flame;
+mod forecast;
 mod grace;
 mod honesty;
 mod hostile;

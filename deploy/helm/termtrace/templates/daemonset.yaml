@@ -52,6 +52,9 @@ spec:
             - --sample-clean={{ $agent.sampleClean }}
             - --slow-after={{ $agent.slowAfter }}
             - --state-size={{ .Values.flightRecorder.sizeMiB }}
+            {{- with $agent.forecastEvery }}
+            - --forecast-every={{ . }}
+            {{- end }}
             {{- if not $agent.events }}
             - --no-events
             {{- end }}

@@ -1,5 +1,6 @@
 //! `kubectl termtrace`, which runs termtrace on the nodes through the API server.
 
+pub mod forecast;
 mod nodes;
 pub mod profile;
 mod session;

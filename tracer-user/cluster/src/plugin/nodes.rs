@@ -35,6 +35,22 @@ pub struct Nodes<'a> {
 /// A node, and the arguments that tell it what to look at.
 type Scope = (String, Vec<String>);
 
+/// Asks a few nodes at a time. Each is awaited after an interruption too, so that its one-off pod
+/// is removed.
+pub(super) async fn side_by_side<N, A>(nodes: Vec<N>, ask: impl AsyncFn(N) -> A) -> Vec<A> {
+    let all = nodes.len();
+    let asking = stream::iter(nodes).map(|node| ask(node)).buffer_unordered(NODES_AT_ONCE);
+    let (mut asking, mut answers, mut progress) =
+        (std::pin::pin!(asking), Vec::new(), Progress::new());
+    while answers.len() < all {
+        tokio::select! {
+            answer = asking.next() => answers.extend(answer),
+            () = progress.is_due() => log::info!("asking the nodes: {} of {all} have answered", answers.len()),
+        }
+    }
+    answers
+}
+
 impl Nodes<'_> {
     pub fn scopes(&self, found: &Conclusion) -> Vec<Scope> {
         let nodes = self.worth_asking(found).into_iter();
@@ -52,7 +68,7 @@ impl Nodes<'_> {
                 (Some(target), namespace.as_ref().or(implied))
             }
             Question::Everything { namespace } => (None, namespace.as_ref()),
-            Question::Objects { .. } => return Vec::new(),
+            Question::Objects { .. } | Question::Forecast(_) => return Vec::new(),
         };
         let mut arguments = Vec::from_iter(namespace.map(|name| format!("--namespace={name}")));
         arguments.extend(["--no-api".into(), "--".into()]);
@@ -108,18 +124,8 @@ impl Nodes<'_> {
 
     /// Each node's reply. The only error is an interruption.
     pub async fn ask_each(&self, scopes: Vec<Scope>) -> Result<Vec<(String, Reply)>, Error> {
-        let all = scopes.len();
         let ask = async |(node, arguments): Scope| (self.ask(&node, arguments).await, node);
-        let mut asking =
-            std::pin::pin!(stream::iter(scopes).map(ask).buffer_unordered(NODES_AT_ONCE));
-        let (mut answers, mut progress) = (Vec::new(), Progress::new());
-        // Each is awaited after an interruption too, so that its one-off pod is removed.
-        while answers.len() < all {
-            tokio::select! {
-                answer = asking.next() => answers.extend(answer),
-                () = progress.is_due() => log::info!("asking the nodes: {} of {all} have answered", answers.len()),
-            }
-        }
+        let answers = side_by_side(scopes, ask).await;
         let mut replies = Vec::new();
         for (answer, node) in answers {
             let reply = match answer {

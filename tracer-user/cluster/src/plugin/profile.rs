@@ -58,7 +58,12 @@ pub async fn ask(sessions: &Sessions, options: &Options) -> Result<Merged, Error
     command.extend(options.namespace.as_ref().map(|name| format!("--namespace={name}")));
     command.extend(options.since.map(|age| format!("--since={}", age.as_secs_f64())));
     let ask = async |(node, agent): (&String, &Host)| {
-        (node.clone(), lines_of(sessions, node, agent, &command).await)
+        (
+            node.clone(),
+            sessions
+                .whole_answer(node, Some(agent), &command, ANSWER_WAIT, MOST_LINES_FROM_A_NODE)
+                .await,
+        )
     };
     let mut asking = std::pin::pin!(stream::iter(&agents).map(ask).buffer_unordered(NODES_AT_ONCE));
     let (mut heard, mut progress) = (0, Progress::new());
@@ -97,29 +102,4 @@ impl Merged {
         }
         Ok(())
     }
-}
-
-/// An answer counts only if it is whole.
-async fn lines_of(
-    sessions: &Sessions,
-    node: &str,
-    agent: &Host,
-    command: &[String],
-) -> Result<Vec<String>, Error> {
-    let mut lines = Vec::new();
-    let mut keep = |line: &str| {
-        lines.push(line.to_owned());
-        lines.len() < MOST_LINES_FROM_A_NODE
-    };
-    let ending = sessions.run(node, Some(agent), command, ANSWER_WAIT, &mut keep).await?;
-    if ending.log.iter().any(|line| line.contains("subcommand 'profile'")) {
-        return Err(Error::Failed("it is too old to have `profile`".into()));
-    }
-    if ending.code != 0 {
-        return Err(Error::Failed(ending.last_words().into()));
-    }
-    if lines.len() == MOST_LINES_FROM_A_NODE {
-        return Err(Error::Failed("its answer has no end".into()));
-    }
-    Ok(lines)
 }

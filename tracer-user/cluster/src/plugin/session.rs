@@ -93,6 +93,34 @@ impl Sessions {
         result
     }
 
+    /// All the lines of a command's output, which counts only if it is whole.
+    pub(super) async fn whole_answer(
+        &self,
+        node: &str,
+        agent: Option<&Host>,
+        args: &[String],
+        limit: Duration,
+        most_lines: usize,
+    ) -> Result<Vec<String>, Error> {
+        let mut lines = Vec::new();
+        let mut keep = |line: &str| {
+            lines.push(line.to_owned());
+            lines.len() < most_lines
+        };
+        let ending = self.run(node, agent, args, limit, &mut keep).await?;
+        let command = args.first().map_or("", String::as_str);
+        if ending.log.iter().any(|line| line.contains(&format!("subcommand '{command}'"))) {
+            return Err(Error::Failed(format!("it is too old to have `{command}`")));
+        }
+        if ending.code != 0 {
+            return Err(Error::Failed(ending.last_words().into()));
+        }
+        if lines.len() == most_lines {
+            return Err(Error::Failed("its answer has no end".into()));
+        }
+        Ok(lines)
+    }
+
     async fn attend(
         &self,
         mut process: kube::api::AttachedProcess,

@@ -31,21 +31,20 @@ pub fn threaded_cgroup(case: &Case) -> Option<Diagnosis> {
         Some(cgroup) if !cgroup.children.is_empty() => all_quoted(&cgroup.children),
         _ => quoted(path),
     };
-    let mut diagnosis = Diagnosis::new(
-        Cause::ThreadedCgroup,
-        format!(
-            "{} cannot read {path}/cgroup.procs: it is a threaded cgroup (EOPNOTSUPP).",
-            case.runtime()
-        ),
-        "Upgrade runc to 1.2 or later.",
-    )
-    .proven(Culprit::cgroup(path))
-    .fixed_by("To free this pod now", format!("rmdir {to_remove}"));
+    let mut diagnosis = unreadable_cgroup(case.runtime(), path)
+        .fixed_by("To free this pod now", format!("rmdir {to_remove}"));
     diagnosis.evidence.extend(case.error_evidence());
     if cgroup.is_some_and(|cgroup| cgroup.processes.is_empty()) {
         diagnosis.evidence.push(format!("no process is left in {}", case.title()));
     }
     Some(diagnosis)
+}
+
+pub fn unreadable_cgroup(runtime: &str, path: &str) -> Diagnosis {
+    let summary =
+        format!("{runtime} cannot read {path}/cgroup.procs: it is a threaded cgroup (EOPNOTSUPP).");
+    Diagnosis::new(Cause::ThreadedCgroup, summary, "Upgrade runc to 1.2 or later.")
+        .proven(Culprit::cgroup(path))
 }
 
 pub fn rootfs_busy(case: &Case) -> Option<Diagnosis> {

@@ -5,9 +5,12 @@ use crate::facts::{Container, Coverage, Pod};
 use crate::model::answer::Culprit;
 use crate::model::api::Hook;
 use crate::model::cause::Cause;
-use crate::model::observation::signal_name;
 use crate::model::runtime::RuntimeKind;
+use crate::model::signals::signal_name;
 use crate::model::time::{Nanos, human};
+
+pub const PRESTOP_ADVICE: &str =
+    "Bound the hook, so that it ends well within terminationGracePeriodSeconds.";
 
 pub fn forced(pod: &Pod, container: &Container) -> Diagnosis {
     let killed = container.stop.kill_request().map_or(0, |kill| kill.at);
@@ -98,7 +101,7 @@ pub fn prestop_hang(container: &Container, hook: Hook, took: Nanos) -> Diagnosis
             container.title(),
             human(took)
         ),
-        "Bound the hook, so that it ends well within terminationGracePeriodSeconds.",
+        PRESTOP_ADVICE,
     )
     .proven(Culprit::object("preStop"))
     .with(["no stop signal was sent while the hook ran".to_owned(), format!("the container {end}")])

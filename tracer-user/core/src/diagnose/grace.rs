@@ -5,7 +5,8 @@ use super::chain::{Chain, End, Walk};
 use crate::facts::{Container, Pod, casualties};
 use crate::model::Pid;
 use crate::model::cause::Cause;
-use crate::model::observation::{Handler, Signal, signal_name};
+use crate::model::observation::{Handler, Signal};
+use crate::model::signals::signal_name;
 use crate::model::waits::{Condition, Effect, Role, Task, WaitKind};
 
 /// A finding about a grace, whose summary is `lead`, a colon and what the processes do.
@@ -71,31 +72,11 @@ pub fn explain(
         }
         let effect = task.signals.effect_of(signal);
         let was_passed_over = index > 0 && is_only_waiting && was_never_signalled(task.pid);
-        let (cause, state, fate, advice) = match effect {
+        let Miss { cause, state, fate, advice } = match effect {
             Effect::Handled if !was_passed_over => continue,
             Effect::Pending => continue,
-            Effect::Ignored => (
-                Cause::StopSignalUnhandled,
-                "ignores-signal",
-                format!("ignores {name}"),
-                format!("Have {} handle {name}.", task.name),
-            ),
-            Effect::Dropped => (
-                Cause::StopSignalUnhandled,
-                "ignores-signal",
-                format!("is PID 1 and has no handler for {name}"),
-                unhandled_advice(&name),
-            ),
             Effect::Fatal if index == 0 => return None,
-            Effect::Fatal | Effect::Handled => (
-                Cause::StopSignalNotForwarded,
-                "not-signalled",
-                format!("never got {name}"),
-                format!(
-                    "Pass {name} on to {}, or `exec` it. A shell runs a trap only once its foreground child has ended, so start that with `&` and `wait` for it.",
-                    task.name
-                ),
-            ),
+            _ => Miss::of(effect, &task.name, &name),
         };
         let line = chain.clone().up_to(index);
         let parents: String = line.hops()[1..]
@@ -138,6 +119,45 @@ pub fn explain(
         && chain.end != End::Wait
         && !chain.ends_in_trouble();
     Some(if is_only_slow { diagnosis.for_the_past().advising(OVERRUN_ADVICE) } else { diagnosis })
+}
+
+/// How a stop signal fails to end a process.
+pub struct Miss {
+    pub cause: Cause,
+    /// For the process's link in a chain.
+    pub state: &'static str,
+    /// The end of a sentence about the process.
+    pub fate: String,
+    pub advice: String,
+}
+
+impl Miss {
+    /// A process that would have acted on the signal can only have been passed over.
+    pub fn of(effect: Effect, process: &str, signal: &str) -> Self {
+        let unhandled = |fate, advice| Self {
+            cause: Cause::StopSignalUnhandled,
+            state: "ignores-signal",
+            fate,
+            advice,
+        };
+        match effect {
+            Effect::Ignored => {
+                unhandled(format!("ignores {signal}"), format!("Have {process} handle {signal}."))
+            }
+            Effect::Dropped => unhandled(
+                format!("is PID 1 and has no handler for {signal}"),
+                unhandled_advice(signal),
+            ),
+            Effect::Fatal | Effect::Handled | Effect::Pending => Self {
+                cause: Cause::StopSignalNotForwarded,
+                state: "not-signalled",
+                fate: format!("never got {signal}"),
+                advice: format!(
+                    "Pass {signal} on to {process}, or `exec` it. A shell runs a trap only once its foreground child has ended, so start that with `&` and `wait` for it."
+                ),
+            },
+        }
+    }
 }
 
 /// `None` if the process took the signal.

@@ -9,18 +9,23 @@ use crate::model::daemon_log::Duty;
 use crate::model::identity::short;
 use crate::model::messages::Meaning;
 use crate::model::names::file_name;
-use crate::model::observation::{Method, Verb, signal_name};
+use crate::model::observation::{Method, Verb};
+use crate::model::signals::signal_name;
 
 pub const UPGRADE: &str = "Upgrade containerd and the runtime (gVisor needs containerd 2.0.6 or later), and check any wrapper around the runtime.";
 
 pub fn missing_runtime(case: &Case) -> Option<Diagnosis> {
     let path = case.present?.missing_runtime.as_ref().filter(|_| case.worker.is_none())?;
-    let diagnosis = Diagnosis::new(
-        Cause::RuntimeKillError,
-        format!("The runtime of {} is missing: there is no {path}.", case.title()),
-        "Put the runtime back at that path, which a running container keeps. The next retry then ends the pod.",
-    );
+    let diagnosis = lost_runtime(&format!("The runtime of {}", case.title()), path);
     Some(diagnosis.proven_if(case.has_own_error(), Culprit::file(path)).with(case.error_evidence()))
+}
+
+pub fn lost_runtime(whose: &str, path: &str) -> Diagnosis {
+    Diagnosis::new(
+        Cause::RuntimeKillError,
+        format!("{whose} is missing: there is no {path}."),
+        "Put the runtime back at that path, which a running container keeps. The next retry then ends the pod.",
+    )
 }
 
 pub fn kill_error(case: &Case) -> Option<Diagnosis> {
@@ -144,10 +149,7 @@ pub fn kill_without_effect(case: &Case) -> Option<Diagnosis> {
         return None;
     }
     let version = case.state.daemon_version.as_deref().unwrap_or_default();
-    if container.is_virtualised()
-        && case.runtime().contains("runsc")
-        && misdirects_gvisors_kills(version)
-    {
+    if container.is_virtualised() && loses_kills(case.runtime(), version) {
         let summary = format!(
             "SIGKILL has not ended {title}: containerd {version} is known to lose the kills of gVisor pods."
         );
@@ -173,11 +175,11 @@ pub fn kill_without_effect(case: &Case) -> Option<Diagnosis> {
     Some(free_the_pod(diagnosis.proven_if(present.has_left_its_cgroup, init.into()), init.pid))
 }
 
-/// containerd 2.0 did before 2.0.6.
-fn misdirects_gvisors_kills(version: &str) -> bool {
-    let Some(rest) = version.strip_prefix("2.0.") else { return false };
+/// containerd 2.0 lost those of gVisor before 2.0.6.
+pub fn loses_kills(runtime: &str, containerd_version: &str) -> bool {
+    let Some(rest) = containerd_version.strip_prefix("2.0.") else { return false };
     let patch = rest.split(|digit: char| !digit.is_ascii_digit()).next().unwrap_or_default();
-    patch.parse::<u32>().is_ok_and(|patch| patch < 6)
+    runtime.contains("runsc") && patch.parse::<u32>().is_ok_and(|patch| patch < 6)
 }
 
 /// Whether it is proven that this Kill sent nothing to the container's process.

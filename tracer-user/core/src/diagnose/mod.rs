@@ -1,7 +1,8 @@
 //! From a late step and the evidence to a cause, its culprit and a remedy.
 //!
 //! Each rule is a function that gives a diagnosis if it recognises its fault. `rules.rs` says at
-//! which steps each is tried, and in which order.
+//! which steps each is tried, and in which order. `hazards` looks for the same faults in a pod that
+//! still runs.
 
 mod case;
 mod chain;
@@ -12,6 +13,7 @@ mod delete;
 pub(crate) mod finalizers;
 mod forced;
 mod grace;
+pub(crate) mod hazards;
 pub(crate) mod holdup;
 mod kill;
 mod kubelet;

@@ -11,8 +11,11 @@ use crate::model::daemon_log::{Duty, Said};
 use crate::model::evidence::Helper;
 use crate::model::messages::Meaning;
 use crate::model::names::{file_name, parent};
+use crate::model::node::CniSetup;
 use crate::model::observation::ExitStatus;
 use crate::model::time::{Nanos, human};
+
+pub const CANNOT_RUN_DEL: &str = "containerd cannot run CNI DEL";
 
 /// The runtime reads a plugin's output to its end, which a process that the plugin left can put off.
 pub fn plugin_output_held(case: &Case) -> Option<Diagnosis> {
@@ -101,26 +104,13 @@ pub fn cni_not_set_up(case: &Case) -> Option<Diagnosis> {
     let has_none_loaded = error.is_some_and(|(_, text)| Meaning::NoCniConfig.is_in(text));
     // While it has a configuration loaded, it runs the plugins whatever is in the folder.
     let may_have_none = has_none_loaded || (error.is_none() && case.pod.plugins.is_empty());
-    let (folder, lead) = (&setup.config_folder, "containerd cannot run CNI DEL");
+    let (folder, lead) = (&setup.config_folder, CANNOT_RUN_DEL);
     let finding = |summary, advice: String| {
         Diagnosis::new(Cause::CniDelError, summary, advice).with(netns_evidence(case))
     };
 
-    if may_have_none && !setup.has_config {
-        let advice = format!(
-            "Restore the network's configuration in {folder}, which the network's DaemonSet usually writes."
-        );
-        return Some(
-            finding(format!("{lead}: {folder} holds no configuration."), advice)
-                .proven(Culprit::file(folder)),
-        );
-    }
-    if let Some(path) = setup.missing_plugins.first() {
-        let advice = format!("Restore {}.", setup.missing_plugins.join(" and "));
-        return Some(
-            finding(format!("{lead}: the plugin {path} is missing."), advice)
-                .proven(Culprit::file(path)),
-        );
+    if let Some(diagnosis) = incomplete_set_up(setup, may_have_none) {
+        return Some(diagnosis.with(netns_evidence(case)));
     }
     let text = error.map_or("", |(_, text)| text);
     if let Some(path) = missing_delegate(text) {
@@ -148,6 +138,24 @@ pub fn cni_not_set_up(case: &Case) -> Option<Diagnosis> {
         ),
         None => diagnosis,
     })
+}
+
+/// `may_have_none` says that containerd may have no configuration loaded.
+pub fn incomplete_set_up(setup: &CniSetup, may_have_none: bool) -> Option<Diagnosis> {
+    let finding = |fault: String, advice: String, path: &str| {
+        Diagnosis::new(Cause::CniDelError, format!("{CANNOT_RUN_DEL}: {fault}."), advice)
+            .proven(Culprit::file(path))
+    };
+    let folder = &setup.config_folder;
+    if may_have_none && !setup.has_config {
+        let advice = format!(
+            "Restore the network's configuration in {folder}, which the network's DaemonSet usually writes."
+        );
+        return Some(finding(format!("{folder} holds no configuration"), advice, folder));
+    }
+    let path = setup.missing_plugins.first()?;
+    let advice = format!("Restore {}.", setup.missing_plugins.join(" and "));
+    Some(finding(format!("the plugin {path} is missing"), advice, path))
 }
 
 /// From `failed to find plugin "NAME" in path [FOLDER FOLDER]`.

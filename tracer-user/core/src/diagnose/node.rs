@@ -20,7 +20,19 @@ pub fn disk_unwritable(case: &Case) -> Option<Diagnosis> {
     }
     let is_named = |disk: &&Disk| error.is_some_and(|text| text.contains(&disk.folder));
     // The node lists containerd's root first, which is where it records an exit.
-    let Disk { folder, mount, trouble } = disks.iter().find(is_named).or(disks.first())?;
+    let disk = disks.iter().find(is_named).or(disks.first())?;
+    let effect = if case.is_unrecorded() {
+        format!("containerd cannot record the exit of {}", case.title())
+    } else {
+        format!("The {} step of {} cannot write", case.step, case.title())
+    };
+    let diagnosis = unwritable(disk, &effect, " The next retry then goes on, within 5 minutes.");
+    Some(diagnosis.with(disks.iter().map(describe_disk)))
+}
+
+/// `effect` begins the summary, and `afterwards` ends the advice.
+pub fn unwritable(disk: &Disk, effect: &str, afterwards: &str) -> Diagnosis {
+    let Disk { folder, mount, trouble } = disk;
     let (state, advice) = match trouble {
         DiskTrouble::Full => (
             "is full",
@@ -37,16 +49,9 @@ pub fn disk_unwritable(case: &Case) -> Option<Diagnosis> {
             ),
         ),
     };
-    let effect = if case.is_unrecorded() {
-        format!("containerd cannot record the exit of {}", case.title())
-    } else {
-        format!("The {} step of {} cannot write", case.step, case.title())
-    };
     let summary = format!("{effect}: the file system of {folder} {state}.");
-    let advice = format!("{advice} The next retry then goes on, within 5 minutes.");
-    let diagnosis = Diagnosis::new(Cause::DiskUnwritable, summary, advice)
-        .proven(Culprit::mount(mount, folder));
-    Some(diagnosis.with(disks.iter().map(describe_disk)))
+    Diagnosis::new(Cause::DiskUnwritable, summary, advice + afterwards)
+        .proven(Culprit::mount(mount, folder))
 }
 
 pub fn describe_disk(Disk { folder, mount, trouble }: &Disk) -> String {

@@ -1,6 +1,7 @@
 //! Processes that cannot die.
 
 use super::case::{describe_thread, describe_threads};
+use super::chain::Chain;
 use super::shell::quoted;
 use super::{Case, Diagnosis};
 use crate::model::answer::Culprit;
@@ -69,12 +70,25 @@ pub fn uninterruptible_task(case: &Case) -> Option<Diagnosis> {
         thread.name,
         case.title()
     );
+    let mut diagnosis = held_in_kernel(process, thread, case.chain_from(process.pid), &lead);
+    if let Some(worker) = case.worker {
+        diagnosis.evidence.extend(case.describe_helper(worker));
+    }
+    Some(diagnosis)
+}
+
+/// A finding whose summary is `lead`, and then what the thread waits for.
+pub fn held_in_kernel(
+    process: &Process,
+    thread: &Thread,
+    chain: Option<Chain>,
+    lead: &str,
+) -> Diagnosis {
     let is_in_kernel = |kind| {
         !matches!(kind, WaitKind::Child | WaitKind::Pipe | WaitKind::UnixSocket | WaitKind::Tcp)
     };
-    let chain = case
-        .chain_from(process.pid)
-        .filter(|chain| chain.hops()[0].wait.is_some_and(|wait| is_in_kernel(wait.kind)));
+    let chain =
+        chain.filter(|chain| chain.hops()[0].wait.is_some_and(|wait| is_in_kernel(wait.kind)));
     let mut diagnosis = match &chain {
         Some(chain) => chain.diagnosis(
             Cause::UninterruptibleTask,
@@ -100,11 +114,7 @@ pub fn uninterruptible_task(case: &Case) -> Option<Diagnosis> {
                 .fixed_by("The file system is frozen. Find out who froze it, then thaw it", run);
         }
     }
-    diagnosis.evidence.push(describe_thread(process, thread));
-    if let Some(worker) = case.worker {
-        diagnosis.evidence.extend(case.describe_helper(worker));
-    }
-    Some(diagnosis)
+    diagnosis.with([describe_thread(process, thread)])
 }
 
 /// A thread that should have gone, and sleeps in the kernel. One that only waits for the other

@@ -7,8 +7,10 @@
 //!
 //! `search` follows each object to the one that holds it, `hold` and its siblings say what each
 //! finalizer waits for, `merge` adds what the nodes say, and `watch` decides when to ask unattended.
+//! `ahead` answers the API's part of a forecast.
 
 mod admission;
+pub mod ahead;
 mod controllers;
 mod dependents;
 mod finding;
@@ -28,10 +30,11 @@ pub mod watch;
 
 use std::collections::BTreeMap;
 
-use crate::model::inquiry::{Query, Question, Reply};
+use crate::model::inquiry::{Query, Question, Reply, Scope};
 use crate::model::objects::Kinds;
 use crate::model::observation::{Event, Observation};
 use crate::model::time::Nanos;
+use ahead::Ahead;
 pub use finding::{Conclusion, End, Held};
 pub use merge::{Merged, NodeAnswer, merge};
 use reader::Reader;
@@ -80,6 +83,7 @@ impl Inquiry {
                 (Some(Reply::Objects(start)), Reply::Objects(rest)) => start.append(rest),
                 (Some(Reply::Notices(start)), Reply::Notices(rest)) => start.append(rest),
                 (Some(Reply::Lines(start)), Reply::Lines(rest)) => start.append(rest),
+                (Some(Reply::Outlook(start)), Reply::Outlook(rest)) => start.append(rest),
                 (_, reply) => drop(self.replies.insert(*query, reply)),
             },
             _ => {}
@@ -100,7 +104,10 @@ impl Inquiry {
             return if is_asked { Vec::new() } else { vec![Query::Kinds] };
         };
         // An error is met again by `conclude`.
-        let _ = search::run(&mut reader);
+        match &self.question {
+            Question::Forecast(scope) => drop(ahead::run(&mut reader, scope)),
+            _ => drop(search::run(&mut reader)),
+        }
         reader.into_wanted()
     }
 
@@ -111,14 +118,28 @@ impl Inquiry {
         Ok(Conclusion { gaps: reader.into_gaps(), ..conclusion })
     }
 
+    /// What the API shows ahead of these pods' deletion. `None` if it was not asked.
+    pub fn ahead(&self, scope: &Scope) -> Result<Option<Ahead<'_>>, Error> {
+        if !self.replies.contains_key(&Query::Kinds) {
+            return Ok(None);
+        }
+        let mut reader = Reader::new(self)?;
+        let ahead = ahead::run(&mut reader, scope)?;
+        Ok(Some(Ahead { gaps: reader.into_gaps(), ..ahead }))
+    }
+
+    /// By the name of each node that was asked.
+    pub fn replies_of_nodes(&self) -> impl Iterator<Item = (&str, &Reply)> {
+        self.replies.iter().filter_map(|(query, reply)| match query {
+            Query::Node { name } => Some((name.as_str(), reply)),
+            _ => None,
+        })
+    }
+
     /// What the API and the nodes show together.
     pub fn answer(&self) -> Result<Merged, Error> {
-        let mut answers = Vec::new();
-        for (query, reply) in &self.replies {
-            if let Query::Node { name } = query {
-                answers.push(NodeAnswer::of_reply(name, reply));
-            }
-        }
+        let replies = self.replies_of_nodes();
+        let answers = replies.map(|(name, reply)| NodeAnswer::of_reply(name, reply)).collect();
         match self.conclude() {
             Ok(mut conclusion) => {
                 if let Some(Reply::Failed(failure)) = self.replies.get(&Query::Agents) {

@@ -188,6 +188,23 @@ impl<'a> Reader<'a> {
         found
     }
 
+    /// An object with its labels, and all else that a forecast needs of it.
+    pub fn describe(&mut self, resource: &str, namespace: &str, name: &str) -> Option<&'a Object> {
+        let kind = self.kind(resource)?;
+        let query = Query::Describe {
+            resource: resource.into(),
+            namespace: namespace.into(),
+            name: name.into(),
+        };
+        let unread = match self.probe(query) {
+            Ok(Reply::Object(object)) => return object.as_ref(),
+            Ok(_) => Unread::Lacking,
+            Err(unread) => unread,
+        };
+        self.note(Gap::of_kind(kind), "get", kind.namespaced.then_some(namespace), unread);
+        None
+    }
+
     /// The same object with its details, or `None` if it has gone.
     pub fn get_again(&mut self, name: &ObjectName) -> Result<Option<&'a Object>, Unread<'a>> {
         let found = self.get(&name.resource, &name.namespace, &name.name)?;

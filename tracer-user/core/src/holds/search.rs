@@ -51,6 +51,8 @@ pub fn run(reader: &mut Reader) -> Result<Conclusion, Error> {
         Question::Objects { objects, .. } => {
             objects.iter().for_each(|name| search.named(name));
         }
+        // Nothing is held yet.
+        Question::Forecast(_) => {}
     }
     Ok(search.conclusion)
 }

@@ -28,17 +28,18 @@ pub fn of<'a>(
         return Some(diagnosis);
     }
     let (mut evidence, mut is_allowed) = (None, false);
+    let holding = || held_by(&object.name, &object.finalizers);
     if !object.finalizers.is_empty() {
         evidence = Some(match admission::dry_run(reader, &object.name) {
             DryRun::Gone => return None,
             DryRun::Refused(words) => {
                 let evidence =
                     format!("a dry run that removes the finalizers was refused: {words}");
-                return Some(refused(object, words).with([evidence]));
+                return Some(refused(object, words, &holding()).with([evidence]));
             }
             DryRun::RefusedToItsKind(words) => {
                 let evidence = "no dry run was sent for it, as that of another object of its kind has timed out";
-                let diagnosis = refused(object, words).with([evidence.into()]);
+                let diagnosis = refused(object, words, &holding()).with([evidence.into()]);
                 return Some(diagnosis.resting_on(Basis::Symptom));
             }
             DryRun::Inconclusive(words) => {
@@ -85,10 +86,10 @@ fn in_use<'a>(reader: &mut Reader<'a>, object: &Object, holds: &[Hold<'a>]) -> O
     }
 }
 
-fn refused(object: &Object, words: &str) -> Diagnosis {
+/// `words` are those of the refusal, and `holding` begins the summary.
+pub fn refused(object: &Object, words: &str, holding: &str) -> Diagnosis {
     let names = object.finalizers.join(", ");
     let refusal = Refusal::in_words(words).unwrap_or_else(|| Refusal::by_the_api_server(&names));
-    let holding = held_by(&object.name, &object.finalizers);
     let summary = format!("{holding}, and {} refuses the removal: {words}", refusal.who);
     let mut diagnosis = refusal.diagnosis(&object.name, summary);
     add_quote(&mut diagnosis.quotes, "kube-apiserver", words);

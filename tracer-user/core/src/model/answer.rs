@@ -216,7 +216,7 @@ pub struct Gap {
     /// The resource's group, unless that is the core.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub group: Option<String>,
-    /// A right is missing, so asking again would not help. Only the exit code shows this.
+    /// A right is missing, or the thing is out of reach, so asking again would not help. Only the exit code shows this.
     #[serde(skip)]
     pub is_forbidden: bool,
 }

@@ -89,6 +89,24 @@ names! {
 }
 
 names! {
+    /// What a forecast expects of a pod, from the worst to the least.
+    Expect {
+        Stuck = "stuck",
+        Forced = "forced",
+        Killed = "killed",
+        Blocked = "blocked",
+    }
+}
+
+names! {
+    /// What the estimate of a drain rests on.
+    Estimate {
+        History = "history",
+        Grace = "grace",
+    }
+}
+
+names! {
     Trigger {
         ApiDelete = "api-delete",
         ForceDelete = "force-delete",
@@ -146,6 +164,8 @@ names! {
         CpuThrottled = "cpu-throttled",
         DiskUnwritable = "disk-unwritable",
         LimitReached = "limit-reached",
+        NodeSelectorUnmatched = "node-selector-unmatched",
+        DisruptionBudget = "disruption-budget",
         Unknown = "unknown",
     }
 }

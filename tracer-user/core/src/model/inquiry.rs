@@ -1,10 +1,13 @@
 //! What the `holds` engine is asked, what it asks the cluster, and the replies. These are part of
 //! the recording format.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::api::ObjectName;
 use super::objects::{Kinds, Notice, Object};
+use super::outlook;
 
 /// The reason of the Event that termtrace posts on what is stuck.
 pub const STUCK_EVENT: &str = "TeardownStuck";
@@ -25,6 +28,20 @@ pub enum Question {
     /// What holds up each of these. It is asked unattended, so it reads no Secret, and looks for
     /// dependents only among `resources`.
     Objects { objects: Vec<ObjectName>, resources: Vec<String> },
+    /// What would go wrong if these pods were stopped now.
+    Forecast(Scope),
+}
+
+/// The pods that a forecast is about.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Scope {
+    /// Those of a namespace or, for `None`, of the cluster.
+    Everything { namespace: Option<String> },
+    /// Those of the object that a user has named. The fields are as in [`Question::Target`].
+    Target { target: String, namespace: Option<String>, default_namespace: String },
+    /// Those of one node, which may be narrowed to a namespace or to some UIDs.
+    Node { name: String, namespace: Option<String>, uids: Option<BTreeSet<String>> },
 }
 
 /// One request. A `resource` is a [`super::objects::Kind::resource`].
@@ -34,6 +51,12 @@ pub enum Query {
     Kinds,
     /// `namespace` is empty for an object of the whole cluster.
     Get {
+        resource: String,
+        namespace: String,
+        name: String,
+    },
+    /// The same, with its labels and all that a forecast needs of it.
+    Describe {
         resource: String,
         namespace: String,
         name: String,
@@ -57,7 +80,7 @@ pub enum Query {
     /// The search for agents, of which only a failure is told. The engine asks for neither this nor
     /// the next, and takes what its caller has got.
     Agents,
-    /// `termtrace why` on that node.
+    /// `termtrace why` on that node, or its outlook for a forecast.
     Node {
         name: String,
     },
@@ -77,6 +100,10 @@ pub enum Select {
     Storage,
     /// The metadata of the pods on this node.
     OnNode(String),
+    /// The metadata and the labels of those that have a finalizer.
+    Finalized,
+    /// All, as [`Query::Describe`] gives them. A node narrows that to its pods.
+    Described { node: Option<String> },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -89,6 +116,7 @@ pub enum Reply {
     Notices(Batch<Notice>),
     /// Lines of the JSON output, as the node has printed them.
     Lines(Batch<String>),
+    Outlook(Batch<outlook::Item>),
     Accepted,
     Failed(Failure),
 }
@@ -133,6 +161,7 @@ impl Reply {
             Self::Objects(batch) => batch.split().into_iter().map(Self::Objects).collect(),
             Self::Notices(batch) => batch.split().into_iter().map(Self::Notices).collect(),
             Self::Lines(batch) => batch.split().into_iter().map(Self::Lines).collect(),
+            Self::Outlook(batch) => batch.split().into_iter().map(Self::Outlook).collect(),
             whole => vec![whole],
         }
     }

@@ -14,6 +14,8 @@ pub enum Activity {
     WaitsForPermission,
     /// It writes to a file system that `fsfreeze` holds.
     WaitsForThaw,
+    /// A freezer may hold it, which only its cgroup can confirm.
+    MayBeFrozen,
     /// It waits until dirty data has been written, in a sync or because there is too much of it.
     WaitsForWriteback,
     /// It unmounts a file system, which first writes its dirty data.
@@ -32,6 +34,7 @@ const TABLE: &[(Activity, &[&str])] = &[
     (Activity::WaitsForChildren, &["*zap_pid_ns_processes*", "*do_wait*"]),
     (Activity::WaitsForExec, &["kernel_clone", "*wait_for_vfork_done*"]),
     (Activity::WaitsForPermission, &["fanotify_handle_event*", "fanotify_get_response*"]),
+    (Activity::MayBeFrozen, &["*freezer_trap*", "get_signal", "__refrigerator"]),
     (Activity::WaitsForThaw, &["*percpu_rwsem_wait*", "*sb_start*"]),
     (
         Activity::WaitsForWriteback,

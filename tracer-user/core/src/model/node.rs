@@ -66,6 +66,21 @@ pub enum DiskTrouble {
     ReadOnly,
 }
 
+/// A runtime or a plugin that cannot be started.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BadProgram {
+    pub path: String,
+    pub flaw: Flaw,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Flaw {
+    Missing,
+    Empty,
+    NotExecutable,
+}
+
 /// What starts the node's daemons. One that is `None` has no known service.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -91,4 +106,7 @@ pub struct CniSetup {
     pub is_watched: bool,
     /// Where the plugins of the pod's network should be and are not.
     pub missing_plugins: Vec<String>,
+    /// Those that are there and cannot be started. Only a forecast looks for these.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub bad_plugins: Vec<BadProgram>,
 }

@@ -4,11 +4,15 @@ use serde::{Deserialize, Serialize};
 
 use super::answer::Culprit;
 use super::api::{ApiPod, Deletion, ObjectName};
+use super::hook::PreStop;
+use super::policy::{Budget, Guard};
+use super::selector::{Labels, Placement};
 
 /// The kinds that termtrace knows more of than their metadata, each by its [`Kind::resource`].
 pub mod resource {
     pub const API_SERVICE: &str = "apiservices.apiregistration.k8s.io";
     pub const ATTACHMENT: &str = "volumeattachments.storage.k8s.io";
+    pub const BUDGET: &str = "poddisruptionbudgets.policy";
     pub const CLAIM: &str = "persistentvolumeclaim";
     pub const DEFINITION: &str = "customresourcedefinitions.apiextensions.k8s.io";
     pub const INGRESS: &str = "ingresses.networking.k8s.io";
@@ -16,11 +20,18 @@ pub mod resource {
     pub const NAMESPACE: &str = "namespace";
     pub const NODE: &str = "node";
     pub const POD: &str = "pod";
+    pub const POLICY: &str = "validatingadmissionpolicies.admissionregistration.k8s.io";
+    pub const POLICY_BINDING: &str =
+        "validatingadmissionpolicybindings.admissionregistration.k8s.io";
     pub const RESOURCE_CLAIM: &str = "resourceclaims.resource.k8s.io";
     pub const SECRET: &str = "secret";
     pub const SERVICE: &str = "service";
     pub const SERVICE_CIDR: &str = "servicecidrs.networking.k8s.io";
     pub const VOLUME: &str = "persistentvolume";
+    pub const WEBHOOKS: [&str; 2] = [
+        "validatingwebhookconfigurations.admissionregistration.k8s.io",
+        "mutatingwebhookconfigurations.admissionregistration.k8s.io",
+    ];
 
     /// Those whose spec or status bears on a deletion.
     pub const WITH_DETAILS: [&str; 12] = [
@@ -100,6 +111,22 @@ pub struct Kinds {
 }
 
 impl Kinds {
+    /// Those of these that every cluster has, for a question that can do without discovery.
+    pub fn built_in(resources: &[&str]) -> Self {
+        let kind = |(group, kind, namespaced): (&str, &str, bool)| Kind {
+            group: group.into(),
+            version: "v1".into(),
+            kind: kind.into(),
+            plural: format!("{}s", kind.to_lowercase()),
+            namespaced,
+            aliases: Vec::new(),
+        };
+        let all = [("", "Pod", true), ("", "Node", false), ("policy", "PodDisruptionBudget", true)];
+        let mut served = Vec::from(all.map(kind));
+        served.retain(|kind| resources.contains(&kind.resource().as_str()));
+        Self { served, unread: Vec::new() }
+    }
+
     /// The kind that a user means by `word`.
     pub fn named(&self, word: &str) -> Option<&Kind> {
         // A whole name comes first, since a group's name may be the start of another's.
@@ -130,7 +157,7 @@ impl UnreadApi {
     }
 }
 
-/// An object, without its labels, its annotations and its contents.
+/// An object, without its annotations and its contents.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Object {
@@ -138,6 +165,9 @@ pub struct Object {
     pub deletion: Option<Deletion>,
     pub finalizers: Vec<String>,
     pub owners: Vec<Owner>,
+    /// Only a forecast reads these.
+    #[serde(skip_serializing_if = "Labels::is_empty")]
+    pub labels: Labels,
     /// Only for a few kinds, and only if the query has asked for more than metadata.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub details: Option<Details>,
@@ -171,6 +201,20 @@ impl Object {
         match self.details.as_ref()? {
             Details::Attachment(attachment) => Some(attachment),
             _ => None,
+        }
+    }
+
+    pub fn budget(&self) -> Option<&Budget> {
+        match self.details.as_ref()? {
+            Details::Budget(budget) => Some(budget),
+            _ => None,
+        }
+    }
+
+    pub fn guards(&self) -> &[Guard] {
+        match &self.details {
+            Some(Details::Guards(guards)) => guards,
+            _ => &[],
         }
     }
 
@@ -208,6 +252,9 @@ pub enum Details {
     Pod(Box<PodDetails>),
     Volume(Box<VolumeDetails>),
     Attachment(Box<AttachmentDetails>),
+    Budget(Box<Budget>),
+    /// The webhooks of a configuration, or one policy or binding.
+    Guards(Vec<Guard>),
     /// Of any other kind that has details.
     Status(Box<Status>),
 }
@@ -224,6 +271,20 @@ pub struct PodDetails {
     /// The kubelet's last word on one of its containers is that it runs.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_running_container: bool,
+    /// Only a forecast reads this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prospects: Option<Prospects>,
+}
+
+/// What decides how a pod's end will go, as far as the API shows it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Prospects {
+    pub placement: Placement,
+    pub is_pending: bool,
+    pub is_ready: bool,
+    /// By the name of each container that runs and has one.
+    pub pre_stops: Vec<(String, PreStop)>,
 }
 
 impl PodDetails {

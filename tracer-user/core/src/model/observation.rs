@@ -12,6 +12,7 @@ use super::identity::{Identity, PodName, Sandbox};
 use super::inquiry;
 use super::node::Pressure;
 use super::sample::Sample;
+use super::signals::signal_name;
 use super::time::Nanos;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -224,18 +225,6 @@ impl std::fmt::Display for ExitStatus {
             0 => write!(f, "exited {}", self.0 >> 8),
             signal => write!(f, "killed by {}", signal_name(signal)),
         }
-    }
-}
-
-pub fn signal_name(signal: u32) -> String {
-    const NAMES: [&str; 31] = [
-        "HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV", "USR2",
-        "PIPE", "ALRM", "TERM", "STKFLT", "CHLD", "CONT", "STOP", "TSTP", "TTIN", "TTOU", "URG",
-        "XCPU", "XFSZ", "VTALRM", "PROF", "WINCH", "IO", "PWR", "SYS",
-    ];
-    match NAMES.get((signal as usize).wrapping_sub(1)) {
-        Some(name) => format!("SIG{name}"),
-        None => format!("signal {signal}"),
     }
 }
 

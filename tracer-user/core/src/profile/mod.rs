@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use crate::model::api::Workload;
 use crate::model::report::Teardown;
 use crate::wire::profile::Profile;
-pub use naming::across_runs;
+pub use naming::{across_runs, workload_of};
 pub use path::{BETWEEN, Leg, critical_path};
 pub use stacks::{Stack, stacks};
 use totals::Totals;
@@ -31,7 +31,8 @@ pub struct Profiler {
 
 impl Profiler {
     pub fn add(&mut self, teardown: &Teardown) {
-        self.totals(&teardown.pod.namespace, naming::workload(teardown)).add(teardown);
+        let workload = workload_of(&teardown.pod, teardown.workload.as_ref());
+        self.totals(&teardown.pod.namespace, workload).add(teardown);
     }
 
     /// Takes in a profile from [`Self::mergeable`], as another node has sent it.

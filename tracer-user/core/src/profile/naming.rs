@@ -1,7 +1,7 @@
 //! Takes out of names what differs from one pod of a workload to the next.
 
 use crate::model::api::Workload;
-use crate::model::report::Teardown;
+use crate::model::identity::PodName;
 
 /// The letters from which Kubernetes generates the ends of names. They can spell no word.
 const GENERATED: &str = "bcdfghjklmnpqrstvwxz2456789";
@@ -11,10 +11,10 @@ const ID_SHAPES: [(usize, &[usize]); 3] = [(64, &[]), (36, &[8, 13, 18, 23]), (3
 const SCHEDULE_DIGITS: usize = 8;
 
 /// Where the API has named no owner, pods go together if only the ends of their names differ.
-pub fn workload(teardown: &Teardown) -> Workload {
-    match &teardown.workload {
+pub fn workload_of(pod: &PodName, owner: Option<&Workload>) -> Workload {
+    match owner {
         Some(workload) => across_runs(workload.clone()),
-        None => Workload { kind: "Pod".into(), name: pod_pattern(&teardown.pod.name) },
+        None => Workload { kind: "Pod".into(), name: pod_pattern(&pod.name) },
     }
 }
 

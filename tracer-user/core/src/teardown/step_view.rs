@@ -6,8 +6,9 @@ use crate::model::api::Hook;
 use crate::model::cause::{StepName, StepState};
 use crate::model::evidence::PodState;
 use crate::model::names::file_name;
-use crate::model::observation::{Handler, Verb, signal_name};
+use crate::model::observation::{Handler, Verb};
 use crate::model::report::{ContainerName, Operation, OperationKind, Step};
+use crate::model::signals::signal_name;
 use crate::model::time::WallClock;
 use crate::steps::{Scope, StepSpan};
 

@@ -9,6 +9,7 @@ use std::fmt;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
+use super::forecast::{Drain, Forecast};
 use super::profile::Profile;
 use super::values::{Milliseconds, Name, Timestamp};
 use crate::model::answer::{Casualties, Command, Culprit, Gap, Link, Quote};
@@ -52,6 +53,10 @@ pub enum Line {
     Gap(Gap),
     /// Where the teardowns of one workload spend their time, from `profile`.
     Profile(Profile),
+    /// One thing that would go wrong if a pod were stopped now, from `forecast`.
+    Forecast(Forecast),
+    /// How long a drain of a node would take, from `forecast`.
+    Drain(Drain),
     #[serde(untagged)]
     #[cfg_attr(test, schemars(skip))]
     Newer(NewerLine),
@@ -322,7 +327,7 @@ pub struct Explanation {
 
 impl Line {
     /// The `type` of each variant but `Newer`. A test holds this to the schema.
-    pub(super) const TYPES: [&str; 11] = [
+    pub(super) const TYPES: [&str; 13] = [
         "ready",
         "lost",
         "stuck",
@@ -334,12 +339,15 @@ impl Line {
         "explanation",
         "gap",
         "profile",
+        "forecast",
+        "drain",
     ];
 
     /// The pod that it is about, if any.
     pub fn pod(&self) -> Option<&PodName> {
         match self {
             Self::Stuck(Stuck { pod, .. }) | Self::Teardown(Teardown { pod, .. }) => Some(pod),
+            Self::Forecast(forecast) => Some(&forecast.pod),
             Self::Running(status) | Self::Terminating(status) | Self::Finished(status) => {
                 Some(&status.pod)
             }
@@ -349,6 +357,7 @@ impl Line {
             | Self::Explanation(_)
             | Self::Gap(_)
             | Self::Profile(_)
+            | Self::Drain(_)
             | Self::Newer(_) => None,
         }
     }

@@ -1,6 +1,7 @@
 //! The two formats that leave termtrace and come back: the JSON output, and recordings.
 
 pub mod event;
+pub mod forecast;
 mod from_report;
 mod line;
 pub mod profile;

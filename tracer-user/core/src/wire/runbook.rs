@@ -31,6 +31,7 @@ impl Runbook {
     pub fn apply(&self, line: &mut Line) {
         let (cause, runbook) = match line {
             Line::Stuck(stuck) => (&stuck.cause, &mut stuck.runbook),
+            Line::Forecast(forecast) => (&forecast.cause, &mut forecast.runbook),
             Line::Explanation(section) => (&section.cause, &mut section.runbook),
             Line::Teardown(super::Teardown {
                 cause: Some(cause), runbook: Some(runbook), ..

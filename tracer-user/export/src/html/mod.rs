@@ -63,7 +63,11 @@ impl Page {
                 self.gaps.push(printable(&format!("{}: {}", gap.title(), gap.reason)))
             }
             Line::Profile(profile) => self.workloads.add(profile),
-            Line::Check(_) | Line::Explanation(_) | Line::Newer(_) => {}
+            Line::Check(_)
+            | Line::Explanation(_)
+            | Line::Forecast(_)
+            | Line::Drain(_)
+            | Line::Newer(_) => {}
         }
     }
 

@@ -12,10 +12,12 @@ use std::collections::BTreeMap;
 use std::time::{Instant, SystemTime};
 
 use opentelemetry_semantic_conventions::attribute::K8S_NAMESPACE_NAME;
+use termtrace_core::forecast;
 use termtrace_core::holds::watch;
 use termtrace_core::model::cause::StepName;
 use termtrace_core::model::health::Health;
 use termtrace_core::model::report::{Report, Teardown};
+use termtrace_core::wire::forecast::Forecast;
 
 use gauge::StuckGauge;
 pub use histogram::{BOUNDS, Exemplar, Histogram};
@@ -86,6 +88,8 @@ pub struct Metrics {
     ttrpc_hook: String,
     /// The steps that are stuck or, for a watcher, the objects that are held.
     stuck: StuckGauge,
+    /// The hazards of the last forecast and the number of its gaps, once there has been one.
+    hazards: Option<(StuckGauge, usize)>,
     pub(crate) is_of_watcher: bool,
 }
 
@@ -101,6 +105,7 @@ impl Default for Metrics {
             workloads: Workloads::default(),
             ttrpc_hook: String::new(),
             stuck: StuckGauge::default(),
+            hazards: None,
             is_of_watcher: false,
         }
     }
@@ -168,6 +173,20 @@ impl Metrics {
         self.stuck.set(&subject.uid, stuck);
     }
 
+    /// A gap that no look could close is not counted.
+    pub fn set_hazards(&mut self, forecast: &forecast::Answer) {
+        let labels = |hazard: &Forecast| {
+            vec![
+                ("termtrace.expect", hazard.expect.to_string().into()),
+                ("termtrace.cause", hazard.cause.to_string().into()),
+                (K8S_NAMESPACE_NAME, hazard.pod.namespace.clone().into()),
+            ]
+        };
+        let (gauge, gaps) = self.hazards.get_or_insert_default();
+        gauge.set("", forecast.hazards.iter().map(|hazard| (labels(hazard), 0)).collect());
+        *gaps = forecast.gaps.iter().filter(|gap| !gap.is_forbidden).count();
+    }
+
     pub fn snapshot(&self) -> Vec<Metric> {
         let mut metrics = if self.is_of_watcher { self.of_objects() } else { self.of_teardowns() };
         if let Some(health) = &self.health {
@@ -210,6 +229,20 @@ impl Metrics {
             ),
         ];
         metrics.extend(self.workloads.metrics());
+        if let Some((hazards, gaps)) = &self.hazards {
+            metrics.push(metric(
+                "termtrace.hazards",
+                "{hazard}",
+                "What would go wrong if the node's pods were stopped now",
+                Points::Gauge(hazards.counts()),
+            ));
+            metrics.push(metric(
+                "termtrace.forecast.gaps",
+                "{gap}",
+                "What the last forecast could not read",
+                Points::Gauge(single(*gaps as f64)),
+            ));
+        }
         metrics
     }
 

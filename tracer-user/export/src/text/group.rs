@@ -218,7 +218,7 @@ fn more_of(findings: &[&Stuck], one_does: &str, several_do: &str) -> String {
     }
 }
 
-fn wrapped(names: BTreeSet<String>) -> Vec<String> {
+pub(super) fn wrapped(names: BTreeSet<String>) -> Vec<String> {
     let mut rows: Vec<String> = Vec::new();
     for name in names {
         match rows.last_mut() {

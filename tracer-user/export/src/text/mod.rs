@@ -5,6 +5,7 @@
 
 mod blame;
 mod check;
+mod forecast;
 mod group;
 mod profile;
 mod runbook;
@@ -106,6 +107,8 @@ impl Style {
             Line::Explanation(section) => self.section(section),
             Line::Gap(gap) => self.gaps(&[gap]),
             Line::Profile(profile) => self.profile(profile),
+            Line::Forecast(hazard) => self.hazards(&[hazard]),
+            Line::Drain(drain) => self.drain(drain),
             Line::Lost { .. } | Line::Newer(_) => return None,
         })
     }

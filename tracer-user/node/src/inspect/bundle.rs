@@ -4,6 +4,7 @@
 use std::collections::HashMap;
 
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
 use super::cgroups::Cgroups;
 use super::layout::{self, Annotation, crio};
@@ -77,6 +78,11 @@ pub fn vouches_for(root: Root, shim: &Status) -> bool {
 
 pub fn annotation(root: Root, bundle: &str, wanted: Annotation) -> Option<String> {
     config(root, bundle)?.annotations.remove(layout::of_bundle(bundle).key(wanted)?)
+}
+
+/// Those that `T` has fields for.
+pub fn annotations<T: DeserializeOwned>(root: Root, bundle: &str) -> Option<T> {
+    serde_json::from_value(serde_json::to_value(config(root, bundle)?.annotations).ok()?).ok()
 }
 
 fn config(root: Root, bundle: &str) -> Option<Config> {

@@ -56,6 +56,33 @@ struct Network {
 #[derive(Deserialize)]
 struct Plugin {
     r#type: String,
+    ipam: Option<Addresses>,
+}
+
+#[derive(Deserialize)]
+struct Addresses {
+    r#type: Option<String>,
+}
+
+/// The names of the programs that a DEL runs under this configuration, which is a list or one plugin.
+pub fn programs_for_del(root: Root, config: &str) -> Vec<String> {
+    /// These run their `ipam` as a program. Others may have it built in.
+    const DELEGATING: [&str; 7] =
+        ["bridge", "ptp", "macvlan", "ipvlan", "vlan", "host-device", "calico"];
+    let plugins = match serde_json::from_str::<Network>(config) {
+        Ok(network) => network.plugins,
+        Err(_) => Vec::from_iter(serde_json::from_str::<Plugin>(config)),
+    };
+    let mut programs = Vec::new();
+    for Plugin { r#type: name, ipam } in plugins {
+        let delegate = ipam.and_then(|ipam| ipam.r#type).filter(|_| DELEGATING.contains(&&*name));
+        programs.extend([name].into_iter().chain(delegate));
+    }
+    // containerd adds this network of its own, unless it is told to set the interface up itself.
+    if root.files_in(RESULTS).iter().any(|name| name.starts_with("cni-loopback-")) {
+        programs.push("loopback".into());
+    }
+    programs
 }
 
 /// `wanted` picks by file name, which holds the sandbox's id.

@@ -4,20 +4,22 @@ use std::os::unix::fs::MetadataExt;
 
 use serde::Deserialize;
 
+use super::cni;
 use super::procfs::{self, DescriptorInfo};
 use super::root::Root;
 use termtrace_core::model::node::CniSetup;
 use termtrace_core::model::{Pid, names};
 
+/// Below its root folder.
+pub const DATABASE: &str = "/io.containerd.metadata.v1.bolt/meta.db";
 const RECORDS: &str = "io.containerd.grpc.v1.cri/containers";
 const SANDBOXES: &str = "io.containerd.grpc.v1.cri/sandboxes";
 const MOST_IMPORTS: usize = 32;
 
 /// Its `root` folder, which is where it has its database open.
 pub fn root_folder(daemon: Pid) -> Option<String> {
-    procfs::descriptors(daemon).find_map(|(_, target)| {
-        target.strip_suffix("/io.containerd.metadata.v1.bolt/meta.db").map(str::to_owned)
-    })
+    procfs::descriptors(daemon)
+        .find_map(|(_, target)| target.strip_suffix(DATABASE).map(str::to_owned))
 }
 
 /// What a containerd has to do with a pod, from least to most.
@@ -69,29 +71,61 @@ pub fn host_name(root: Root, folder: &str, sandbox: &str) -> Option<String> {
 
 /// `plugins` are the names of those that the pod's network uses.
 pub fn cni_setup(root: Root, daemon: Pid, plugins: &[String]) -> Option<CniSetup> {
-    let settings = cni_settings(root, daemon)?;
-    let config_folder = settings.conf_dir.unwrap_or("/etc/cni/net.d".into());
-    let mut program_folders = settings.bin_dirs;
-    program_folders.extend(settings.bin_dir.filter(|folder| !folder.is_empty()));
-    if program_folders.is_empty() {
-        program_folders.push("/opt/cni/bin".into());
+    Some(CniFolders::of(root, daemon)?.setup(daemon, plugins))
+}
+
+/// The same for a DEL that is still to come, which goes by the configuration as it is now.
+pub fn present_cni_setup(root: Root, daemon: Pid) -> Option<CniSetup> {
+    let folders = CniFolders::of(root, daemon)?;
+    let config = folders.first_config().and_then(|path| root.text(&path)).unwrap_or_default();
+    let plugins = cni::programs_for_del(root, &config);
+    let present = plugins.iter().filter_map(|plugin| folders.locate(plugin));
+    let bad_plugins = present.filter_map(|path| root.flaw_of_program(path)).collect();
+    Some(CniSetup { bad_plugins, ..folders.setup(daemon, &plugins) })
+}
+
+struct CniFolders {
+    root: Root,
+    config: String,
+    /// It is never empty.
+    programs: Vec<String>,
+}
+
+impl CniFolders {
+    fn of(root: Root, daemon: Pid) -> Option<Self> {
+        let settings = cni_settings(root, daemon)?;
+        let mut programs = settings.bin_dirs;
+        programs.extend(settings.bin_dir.filter(|folder| !folder.is_empty()));
+        if programs.is_empty() {
+            // Distributions build containerd with one of the others as its default.
+            programs = ["/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"].map(Into::into).into();
+        }
+        Some(Self { root, config: settings.conf_dir.unwrap_or("/etc/cni/net.d".into()), programs })
     }
-    let is_missing = |plugin: &&String| {
-        program_folders.iter().all(|folder| !root.exists(&format!("{folder}/{plugin}")))
-    };
-    let is_config =
-        |name: &String| [".conf", ".conflist", ".json"].iter().any(|end| name.ends_with(end));
-    let first_folder = &program_folders[0];
-    Some(CniSetup {
-        has_config: root.files_in(&config_folder).iter().any(is_config),
-        is_watched: watches(root, daemon, &config_folder),
-        missing_plugins: plugins
-            .iter()
-            .filter(is_missing)
-            .map(|name| format!("{first_folder}/{name}"))
-            .collect(),
-        config_folder,
-    })
+
+    /// The first by name is the one in use.
+    fn first_config(&self) -> Option<String> {
+        let is_config =
+            |name: &String| [".conf", ".conflist", ".json"].iter().any(|end| name.ends_with(end));
+        let name = self.root.files_in(&self.config).into_iter().find(is_config)?;
+        Some(format!("{}/{name}", self.config))
+    }
+
+    fn locate(&self, plugin: &str) -> Option<String> {
+        let mut paths = self.programs.iter().map(|folder| format!("{folder}/{plugin}"));
+        paths.find(|path| self.root.exists(path))
+    }
+
+    fn setup(&self, daemon: Pid, plugins: &[String]) -> CniSetup {
+        let missing = plugins.iter().filter(|plugin| self.locate(plugin).is_none());
+        CniSetup {
+            config_folder: self.config.clone(),
+            has_config: self.first_config().is_some(),
+            is_watched: watches(self.root, daemon, &self.config),
+            missing_plugins: missing.map(|name| format!("{}/{name}", self.programs[0])).collect(),
+            bad_plugins: Vec::new(),
+        }
+    }
 }
 
 #[derive(Default, Deserialize)]

@@ -91,6 +91,14 @@ pub fn full_disks(root: Root, mounts: &Mounts, folders: Vec<String>) -> Vec<Disk
     folders.into_iter().filter_map(disk).collect()
 }
 
+/// Whether a file system that is full for others still has blocks that are kept for root.
+pub fn has_reserve(root: Root, folder: &str) -> bool {
+    /// ext4 counts up to 16 MiB as free that not even root may use.
+    const UNUSABLE: u64 = 32 << 20;
+    let figures = root.with_path(folder, |path| rustix::fs::statvfs(path).ok()).flatten();
+    figures.is_some_and(|figures| figures.f_bfree * figures.f_frsize > UNUSABLE)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

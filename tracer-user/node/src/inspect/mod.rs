@@ -15,6 +15,7 @@ mod lane;
 mod layout;
 mod logs;
 mod mounts;
+pub mod outlook;
 mod processes;
 pub mod procfs;
 mod quick_scan;

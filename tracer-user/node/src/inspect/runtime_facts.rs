@@ -16,6 +16,7 @@ use termtrace_core::model::Pid;
 use termtrace_core::model::error_text;
 use termtrace_core::model::evidence::LoggedError;
 use termtrace_core::model::messages::Meaning;
+use termtrace_core::model::node::{BadProgram, Flaw};
 
 /// On a busy node the answer can take longer. It is then there for the next look.
 const VERSION_WAIT: Duration = Duration::from_millis(800);
@@ -49,6 +50,14 @@ fn locate(root: Root, search_path: &str, program: &str) -> Option<String> {
 /// A runtime's path or name, if its shim would not find it.
 pub fn missing(root: Root, shim: Option<Pid>, runtime: &str) -> Option<String> {
     locate(root, &search_path(root, shim), runtime).is_none().then(|| runtime.into())
+}
+
+/// The same, and also if its shim would find it and could not start it.
+pub fn flaw(root: Root, shim: Option<Pid>, runtime: &str) -> Option<BadProgram> {
+    match locate(root, &search_path(root, shim), runtime) {
+        Some(path) => root.flaw_of_program(path),
+        None => Some(BadProgram { path: runtime.into(), flaw: Flaw::Missing }),
+    }
 }
 
 /// Such as `runc 1.1.12`.

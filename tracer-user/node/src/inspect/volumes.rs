@@ -11,7 +11,7 @@ use termtrace_core::model::evidence::{Process, Volume};
 use termtrace_core::model::kernel_functions::Activity;
 use termtrace_core::model::names::{self, PodVolume};
 
-const MOST_VOLUMES: usize = 64;
+pub const MOST_VOLUMES: usize = 64;
 
 pub fn mounts_of<'a>(mounts: &'a Mounts, pod_uid: &'a str) -> impl Iterator<Item = &'a Entry> {
     let of_pod = move |entry: &&Entry| {

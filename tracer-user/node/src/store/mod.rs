@@ -24,7 +24,7 @@ use claims::Claims;
 pub(crate) use claims::is_claimed;
 use recorder::{LeftOpen, Progress, Recorder};
 pub(crate) use recordings::all_files;
-pub use recordings::{Stored, boot_id, list};
+pub use recordings::{Stored, boot_id, latest_ended, list};
 
 /// Stories that wait for the disk. A drain of a full node fits.
 const MOST_QUEUED: usize = 1024;

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use termtrace_core::journal::Standing;
 use termtrace_core::model::observation::{Event, Observation};
@@ -51,13 +52,17 @@ pub fn boot_id() -> String {
 
 /// Oldest first, each with the space that it takes.
 pub(super) fn files(folder: &Path) -> Vec<(PathBuf, u64)> {
+    let mut files = dated_files(folder);
+    files.sort();
+    files.into_iter().map(|(_, path, size)| (path, size)).collect()
+}
+
+fn dated_files(folder: &Path) -> Vec<(SystemTime, PathBuf, u64)> {
     let described = fs::read_dir(folder).into_iter().flatten().flatten().filter_map(|entry| {
         let metadata = entry.metadata().ok().filter(fs::Metadata::is_file)?;
         Some((metadata.modified().ok()?, entry.path(), metadata.len().next_multiple_of(BLOCK)))
     });
-    let mut files: Vec<_> = described.collect();
-    files.sort();
-    files.into_iter().map(|(_, path, size)| (path, size)).collect()
+    described.collect()
 }
 
 /// The recordings with one of these standings, oldest first within each.
@@ -66,18 +71,30 @@ pub fn list(root: &Path, wanted: &[Standing]) -> Vec<Stored> {
     let paths = folders.flat_map(|(standing, name)| {
         files(&root.join(name)).into_iter().map(|(path, _)| (*standing, path))
     });
-    let open = |(standing, path): (Standing, PathBuf)| {
-        let settings = match File::open(&path).map_err(ReadError::from).and_then(Reader::new) {
-            Ok(reader) => reader.settings,
-            Err(ReadError::Io(error)) if error.kind() == io::ErrorKind::NotFound => return None,
-            Err(error) => {
-                log::warn!("{} is left out: {error}", path.display());
-                return None;
-            }
-        };
-        Some(Stored { subject: settings.subject.clone()?, path, standing, settings })
+    paths.filter_map(|(standing, path)| open(standing, path)).collect()
+}
+
+/// The recordings of teardowns that are over, the latest first. Each is opened when it is taken.
+pub fn latest_ended(root: &Path) -> impl Iterator<Item = Stored> + use<> {
+    let mut all = Vec::new();
+    for (standing, name) in FOLDERS.into_iter().filter(|(it, _)| *it != Standing::Open) {
+        let files = dated_files(&root.join(name)).into_iter();
+        all.extend(files.map(|(written, path, _)| (written, standing, path)));
+    }
+    all.sort();
+    all.into_iter().rev().filter_map(|(_, standing, path)| open(standing, path))
+}
+
+fn open(standing: Standing, path: PathBuf) -> Option<Stored> {
+    let settings = match File::open(&path).map_err(ReadError::from).and_then(Reader::new) {
+        Ok(reader) => reader.settings,
+        Err(ReadError::Io(error)) if error.kind() == io::ErrorKind::NotFound => return None,
+        Err(error) => {
+            log::warn!("{} is left out: {error}", path.display());
+            return None;
+        }
     };
-    paths.filter_map(open).collect()
+    Some(Stored { subject: settings.subject.clone()?, path, standing, settings })
 }
 
 /// Every file that `why` may read, or that an agent needs.

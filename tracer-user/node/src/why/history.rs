@@ -32,7 +32,7 @@ pub struct History {
     claimed: BTreeSet<PathBuf>,
 }
 
-fn within_disk_wait<T: Send + 'static>(
+pub fn within_disk_wait<T: Send + 'static>(
     root: &Path,
     read: impl FnOnce(&Path) -> T + Send + 'static,
 ) -> Option<T> {

@@ -25,6 +25,7 @@ use crate::run::Run;
 use crate::store::Stored;
 use crate::{Error, clock};
 pub use history::History;
+pub(crate) use history::{teardowns, within_disk_wait};
 pub use wait::until_settled;
 
 /// Every risky read has its own, much shorter limit. This one is for a runtime folder that is dead.
@@ -49,13 +50,13 @@ impl Question {
 /// The pods that are on this node now.
 pub struct Node {
     name: String,
-    runtimes: Runtimes,
-    survey: Survey,
+    pub(crate) runtimes: Runtimes,
+    pub(crate) survey: Survey,
     /// Its pods in the API.
     objects: Vec<ApiPod>,
 }
 
-fn hangs() -> Error {
+pub(crate) fn hangs() -> Error {
     Error::Hangs(bounded::unanswered().join("; "))
 }
 
@@ -106,7 +107,7 @@ impl Node {
         }
     }
 
-    fn candidates(&self) -> impl Iterator<Item = Candidate<'_>> {
+    pub fn candidates(&self) -> impl Iterator<Item = Candidate<'_>> {
         let containers =
             self.survey.containers.iter().map(|known| (&known.sandbox.pod, known.id.as_str()));
         let remains = self.survey.remains.iter().map(|sandbox| (&sandbox.pod, sandbox.id.as_str()));

@@ -63,6 +63,12 @@ impl Sandbox {
         config["root"] = json!({"path": rootfs});
         config["mounts"] = own.into_iter().chain(volumes).collect();
         config["annotations"]["io.kubernetes.cri-o.MountPoint"] = rootfs.into();
+        for KeyValue { key, value } in &container.annotations {
+            config["annotations"][key] = value.as_str().into();
+        }
+        if container.image.as_ref().is_some_and(|it| it.image == crate::lab::image::APP_SIGUSR1) {
+            config["annotations"]["org.opencontainers.image.stopSignal"] = "SIGUSR1".into();
+        }
         write(id, &config)
     }
 

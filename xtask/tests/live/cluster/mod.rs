@@ -1,6 +1,7 @@
 //! What a cluster holds, on a real etcd, kube-apiserver and kube-controller-manager. There is no
 //! kubelet, so the tests write the statuses of pods and nodes in its place.
 
+mod forecast;
 mod gaps;
 mod manners;
 mod namespaces;

@@ -32,7 +32,7 @@ pub fn blame(case: &Case, kind: &Kind, requests: &[Request]) -> Option<Diagnosis
     let first = |rule: fn(&Kind, &Request) -> Option<Diagnosis>| {
         requests.iter().find_map(|request| rule(kind, request))
     };
-    if let Some(diagnosis) = first(stopped).or_else(|| first(absent)).or_else(|| first(failing)) {
+    if let Some(diagnosis) = unavailable(kind, requests).or_else(|| first(failing)) {
         return Some(diagnosis);
     }
     // A driver that listens is suspect only if a kubelet is there to ask it, and has had the time.
@@ -40,6 +40,12 @@ pub fn blame(case: &Case, kind: &Kind, requests: &[Request]) -> Option<Diagnosis
         return None;
     }
     first(silent)
+}
+
+/// Blames a driver that cannot answer at all.
+pub fn unavailable(kind: &Kind, requests: &[Request]) -> Option<Diagnosis> {
+    let is_stopped = requests.iter().find_map(|request| stopped(kind, request));
+    is_stopped.or_else(|| requests.iter().find_map(|request| absent(kind, request)))
 }
 
 fn stopped(kind: &Kind, request: &Request) -> Option<Diagnosis> {

@@ -188,9 +188,8 @@ impl<'a> Examiner<'a> {
             Some(init) if init.dying => state.foreign_zombies = self.foreign_zombies(init.pid),
             Some(_) => {}
             None => {
-                let tail = format!("/{}/rootfs", known.id);
-                let rootfs = self.mounts.all().rfind(|entry| entry.path.ends_with(&tail));
-                state.rootfs = rootfs.map(|entry| self.held_mount(entry, &tail));
+                state.rootfs =
+                    self.rootfs(known).map(|(entry, tail)| self.held_mount(entry, &tail));
                 state.stdio_holders = self.stdio_holders(known, siblings);
             }
         }
@@ -229,6 +228,12 @@ impl<'a> Examiner<'a> {
             parent: self.table.get(zombie.parent).map(processes::outline).unwrap_or_default(),
         });
         foreign.take(MOST_PROCESSES).collect()
+    }
+
+    /// Its mount, and the end of that path by which its holders are found.
+    pub fn rootfs(&self, container: &Identity) -> Option<(&Entry, String)> {
+        let tail = format!("/{}/rootfs", container.id);
+        Some((self.mounts.all().rfind(|entry| entry.path.ends_with(&tail))?, tail))
     }
 
     pub fn held_mount(&self, entry: &Entry, tail: &str) -> Mount {
@@ -293,7 +298,7 @@ impl<'a> Examiner<'a> {
         })
     }
 
-    fn version(&self, runtime: &str, shim: Option<Pid>) -> Option<String> {
+    pub fn version(&self, runtime: &str, shim: Option<Pid>) -> Option<String> {
         let mut versions = self.versions.borrow_mut();
         versions
             .entry(runtime.into())
@@ -302,7 +307,7 @@ impl<'a> Examiner<'a> {
     }
 }
 
-fn has_a_program(known: &Identity) -> bool {
+pub fn has_a_program(known: &Identity) -> bool {
     !known.runtime.is_empty() && !bundle::has_built_in_runtime(known)
 }
 

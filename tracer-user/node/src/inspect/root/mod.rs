@@ -6,6 +6,7 @@ mod walk;
 use std::fs::{self, File};
 use std::io::Read;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::PermissionsExt;
 use std::time::SystemTime;
 
 use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags, StatxAttributes, StatxFlags};
@@ -14,6 +15,7 @@ use rustix::io::Errno;
 use super::hangs;
 use super::procfs::FIRST_READ;
 use termtrace_core::model::Pid;
+use termtrace_core::model::node::{BadProgram, Flaw};
 
 /// The largest file that is read. A `config.json` holds the environment, of up to 2 MiB or so.
 const LARGEST_FILE: u64 = 8 << 20;
@@ -81,6 +83,17 @@ impl Root {
 
     pub fn modified(self, path: &str) -> Option<SystemTime> {
         self.with_path(path, |path| fs::metadata(path)?.modified())?.ok()
+    }
+
+    /// What keeps a file that is there from being started, as far as its metadata shows that.
+    pub fn flaw_of_program(self, path: String) -> Option<BadProgram> {
+        let file = self.with_path(&path, |path| fs::metadata(path))?.ok()?;
+        let flaw = match (file.len(), file.permissions().mode() & 0o111) {
+            (0, _) => Flaw::Empty,
+            (_, 0) => Flaw::NotExecutable,
+            _ => return None,
+        };
+        Some(BadProgram { path, flaw })
     }
 
     /// `None` on a kernel that cannot tell. It asks for nothing that a server would have to answer.

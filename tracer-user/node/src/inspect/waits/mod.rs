@@ -8,7 +8,7 @@ mod locks;
 mod sampled;
 mod suspects;
 mod task;
-mod threads;
+pub(super) mod threads;
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::{HashMap, VecDeque};
@@ -24,6 +24,7 @@ pub use launch::FANOTIFY;
 use locks::Lock;
 use sampled::History;
 use suspects::{Hold, Suspects};
+pub(super) use task::READ_LIMIT;
 use termtrace_core::model::Pid;
 use termtrace_core::model::time::Nanos;
 use termtrace_core::model::waits::{Task, WaitGraph};

@@ -112,7 +112,8 @@ impl Reader<'_> {
         else {
             return false;
         };
-        task.signals.are_awaited = threads.iter().any(|thread| thread.call == Call::SigWait);
+        task.signals.are_awaited =
+            threads.iter().any(|thread| matches!(thread.call, Call::SigWait(_)));
         task.is_exiting = threads.iter().all(|thread| !thread.status.has_memory);
         task.waits = if task.is_exiting || task.role == Role::Shim {
             self.waits_in_the_kernel(pid, &threads)

@@ -42,7 +42,8 @@ impl Reader<'_> {
         }
         let subject = format!("the threads of {task}");
         if let Some(threads) = bounded::within(READ_LIMIT, subject, move || threads::read(pid)) {
-            task.signals.are_awaited = threads.iter().any(|thread| thread.call == Call::SigWait);
+            task.signals.are_awaited =
+                threads.iter().any(|thread| matches!(thread.call, Call::SigWait(_)));
             task.limit = limits::reached(self.node.root, pid, &cgroups);
             task.waits = self.waits_of(&task, &status, &threads);
             task.condition = self.condition_of(&threads, &cgroups);
@@ -267,7 +268,11 @@ impl Reader<'_> {
                     let is_it = |child: &&Status| child.nested_pids.get(depth) == Some(&own_pid);
                     children().filter(is_it).map(|child| child.pid).collect()
                 }
-                Call::WaitForChild(None) | Call::SigWait => in_foreground(status, children()),
+                Call::WaitForChild(None) | Call::SigWait(_) => in_foreground(status, children()),
+                // An init such as catatonit reads its signals, those of its children's exits too.
+                Call::Read(descriptor) if is_signalfd(task.pid, descriptor) => {
+                    in_foreground(status, children())
+                }
                 Call::Suspend if catches_exits => in_foreground(status, children()),
                 _ => continue,
             };
@@ -283,6 +288,10 @@ impl Reader<'_> {
         }
         waits
     }
+}
+
+fn is_signalfd(pid: Pid, descriptor: u32) -> bool {
+    procfs::link(pid, &format!("fd/{descriptor}")).is_some_and(|it| it == "anon_inode:[signalfd]")
 }
 
 /// containerd and its shims open each FIFO of a container or an exec on a thread of its own,

@@ -100,7 +100,8 @@ pub enum Call {
     },
     Sleep(Option<Nanos>),
     Suspend,
-    SigWait,
+    /// For the signals in this mask, which are all if it could not be read.
+    SigWait(u64),
     Idle,
     Other,
 }
@@ -237,7 +238,7 @@ fn decode(tid: Pid, syscall: Syscall, arguments: [u64; 6]) -> Option<Call> {
             Call::Sleep(if is_absolute { time.map(|until| time_until(first, until)) } else { time })
         }
         Syscall::Suspend => Call::Suspend,
-        Syscall::SigWait => Call::SigWait,
+        Syscall::SigWait => Call::SigWait(memory.word(first).unwrap_or(u64::MAX)),
         Syscall::Idle => Call::Idle,
     })
 }
@@ -291,7 +292,11 @@ impl Memory {
 
     /// The whole seconds of a `timespec` or a `timeval`.
     fn duration(&self, address: u64) -> Option<Nanos> {
-        Some(u64::from_ne_bytes(*self.bytes(address, 8)?.first_chunk()?).saturating_mul(SECOND))
+        Some(self.word(address)?.saturating_mul(SECOND))
+    }
+
+    fn word(&self, address: u64) -> Option<u64> {
+        Some(u64::from_ne_bytes(*self.bytes(address, 8)?.first_chunk()?))
     }
 
     fn polled(&self, address: u64, count: u64) -> Option<Vec<u32>> {

@@ -1,0 +1,145 @@
+//! Joins what the API and the nodes show of each pod.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::LazyLock;
+
+use crate::diagnose::hazards::{Hazard, Prospect};
+use crate::holds::Inquiry;
+use crate::holds::ahead::Ahead;
+use crate::model::answer::Gap;
+use crate::model::api::Workload;
+use crate::model::identity::PodName;
+use crate::model::inquiry::Reply;
+use crate::model::objects::Object;
+use crate::model::outlook::{Item, Past, PodOutlook};
+
+static UNSEEN: LazyLock<PodOutlook> = LazyLock::new(PodOutlook::default);
+
+/// One pod of a forecast.
+pub struct Subject<'a> {
+    pub pod: &'a PodName,
+    /// Empty until it is scheduled.
+    pub node: &'a str,
+    /// `None` for a static pod, and where the API was not seen.
+    pub object: Option<&'a Object>,
+    pub prospect: Prospect<'a>,
+    pub hazards: Vec<Hazard>,
+}
+
+impl<'a> Subject<'a> {
+    fn on_node(node: &'a str, outlook: &'a PodOutlook) -> Self {
+        let containers = outlook.containers.iter();
+        let pre_stops =
+            containers.filter_map(|it| Some((it.name.as_str(), it.pre_stop?))).collect();
+        let prospect = Prospect { outlook, grace_seconds: outlook.grace_seconds, pre_stops };
+        Self { pod: &outlook.pod, node, object: None, prospect, hazards: Vec::new() }
+    }
+
+    fn in_api(object: &'a Object, outlook: Option<&'a PodOutlook>) -> Option<Self> {
+        let details = object.pod()?;
+        let pre_stops = details.prospects.iter().flat_map(|prospects| &prospects.pre_stops);
+        let prospect = Prospect {
+            outlook: outlook.unwrap_or(&UNSEEN),
+            grace_seconds: Some(details.pod.grace_seconds),
+            pre_stops: pre_stops.map(|(name, hook)| (name.as_str(), *hook)).collect(),
+        };
+        let (pod, node) = (&details.pod.pod, details.node.as_str());
+        Some(Self { pod, node, object: Some(object), prospect, hazards: Vec::new() })
+    }
+
+    pub fn workload(&self) -> Option<&'a Workload> {
+        self.object?.pod()?.pod.workload.as_ref()
+    }
+
+    /// Whether it has a container to stop, as far as that is known.
+    pub fn may_run(&self) -> bool {
+        match self.object.and_then(Object::pod) {
+            Some(details) => !details.has_ended() && !details.node.is_empty(),
+            None => true,
+        }
+    }
+}
+
+/// What the nodes have sent.
+#[derive(Default)]
+pub struct Outlooks<'a> {
+    /// By UID, each with its node.
+    pods: BTreeMap<&'a str, (&'a str, &'a PodOutlook)>,
+    pub past: Vec<&'a Past>,
+    asked: BTreeSet<&'a str>,
+    answered: BTreeSet<&'a str>,
+    gaps: BTreeSet<Gap>,
+}
+
+impl<'a> Outlooks<'a> {
+    pub fn of(inquiry: &'a Inquiry) -> Self {
+        let mut outlooks = Self::default();
+        for (node, reply) in inquiry.replies_of_nodes() {
+            outlooks.asked.insert(node);
+            let gap = match reply {
+                Reply::Outlook(batch) => {
+                    outlooks.answered.insert(node);
+                    batch.items.iter().for_each(|item| outlooks.add(node, item));
+                    (!batch.is_whole).then(|| Gap::of_node(node, "its answer has no end"))
+                }
+                Reply::Failed(failure) => Some(Gap {
+                    is_forbidden: failure.is_forbidden(),
+                    ..Gap::of_node(node, &failure.words)
+                }),
+                _ => Some(Gap::of_node(node, "its answer was not recorded")),
+            };
+            outlooks.gaps.extend(gap);
+        }
+        outlooks
+    }
+
+    fn add(&mut self, node: &'a str, item: &'a Item) {
+        match item {
+            Item::Pod(outlook) => drop(self.pods.insert(&outlook.pod.uid, (node, outlook))),
+            Item::Past(past) => self.past.push(past),
+            Item::Gap(gap) => drop(self.gaps.insert(gap.clone())),
+            Item::Hidden(gap) => drop(self.gaps.insert(Gap { is_forbidden: true, ..gap.clone() })),
+        }
+    }
+
+    /// The API's pods, each with the API's hazards, and then those that only a node shows.
+    pub fn subjects(&self, ahead: &Ahead<'a>) -> Vec<Subject<'a>> {
+        let mut of_pods: BTreeMap<&str, Vec<Hazard>> = BTreeMap::new();
+        for (object, hazard) in &ahead.hazards {
+            of_pods.entry(&object.name.uid).or_default().push(hazard.clone());
+        }
+        let (mut on_nodes, mut subjects) = (self.pods.clone(), Vec::new());
+        for object in &ahead.pods {
+            let uid = object.name.uid.as_str();
+            let outlook = on_nodes.remove(uid).map(|(_, outlook)| outlook);
+            let Some(subject) = Subject::in_api(object, outlook) else { continue };
+            subjects.push(Subject { hazards: of_pods.remove(uid).unwrap_or_default(), ..subject });
+        }
+        if !ahead.has_owner {
+            let others = on_nodes.into_values().filter(|(_, outlook)| {
+                ahead.namespace.as_ref().is_none_or(|only| *only == outlook.pod.namespace)
+            });
+            subjects.extend(others.map(|(node, outlook)| Subject::on_node(node, outlook)));
+        }
+        subjects
+    }
+
+    /// What the nodes could not read, the nodes that were not asked, and the pods that were missed.
+    pub fn gaps(&self, ahead: &Ahead) -> Vec<Gap> {
+        let mut gaps = Vec::from_iter(self.gaps.iter().cloned());
+        let reason = "only the API was asked, and `kubectl termtrace forecast` asks the nodes too";
+        for node in ahead.nodes().into_iter().filter(|node| !self.asked.contains(node)) {
+            gaps.push(Gap { is_forbidden: true, ..Gap::of_node(node, reason) });
+        }
+        for details in ahead.pods.iter().filter(|pod| !pod.is_deleted()).filter_map(|it| it.pod()) {
+            let (pod, node) = (&details.pod.pod, details.node.as_str());
+            let is_missed =
+                self.answered.contains(node) && !self.pods.contains_key(pod.uid.as_str());
+            if is_missed && details.has_running_container {
+                let gap = Gap::new(&format!("pod {pod}"), "its node shows no container of it");
+                gaps.push(Gap { is_forbidden: true, ..gap });
+            }
+        }
+        gaps
+    }
+}
