@@ -9,7 +9,7 @@ use crate::holds::ahead::Ahead;
 use crate::model::answer::Gap;
 use crate::model::api::Workload;
 use crate::model::identity::PodName;
-use crate::model::inquiry::Reply;
+use crate::model::inquiry::{Failure, Reply};
 use crate::model::objects::Object;
 use crate::model::outlook::{Item, Past, PodOutlook};
 
@@ -68,6 +68,7 @@ pub struct Outlooks<'a> {
     pub past: Vec<&'a Past>,
     asked: BTreeSet<&'a str>,
     answered: BTreeSet<&'a str>,
+    failures: Vec<(&'a str, &'a Failure)>,
     gaps: BTreeSet<Gap>,
 }
 
@@ -82,10 +83,10 @@ impl<'a> Outlooks<'a> {
                     batch.items.iter().for_each(|item| outlooks.add(node, item));
                     (!batch.is_whole).then(|| Gap::of_node(node, "its answer has no end"))
                 }
-                Reply::Failed(failure) => Some(Gap {
-                    is_forbidden: failure.is_forbidden(),
-                    ..Gap::of_node(node, &failure.words)
-                }),
+                Reply::Failed(failure) => {
+                    outlooks.failures.push((node, failure));
+                    None
+                }
                 _ => Some(Gap::of_node(node, "its answer was not recorded")),
             };
             outlooks.gaps.extend(gap);
@@ -127,6 +128,11 @@ impl<'a> Outlooks<'a> {
     /// What the nodes could not read, the nodes that were not asked, and the pods that were missed.
     pub fn gaps(&self, ahead: &Ahead) -> Vec<Gap> {
         let mut gaps = Vec::from_iter(self.gaps.iter().cloned());
+        for (node, failure) in &self.failures {
+            // A tenant may reach no node. Whoever asks about a node or the cluster should be able to.
+            let is_forbidden = failure.is_forbidden() && ahead.namespace.is_some();
+            gaps.push(Gap { is_forbidden, ..Gap::of_node(node, &failure.words) });
+        }
         let reason = "only the API was asked, and `kubectl termtrace forecast` asks the nodes too";
         for node in ahead.nodes().into_iter().filter(|node| !self.asked.contains(node)) {
             gaps.push(Gap { is_forbidden: true, ..Gap::of_node(node, reason) });
