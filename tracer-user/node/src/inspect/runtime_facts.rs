@@ -18,9 +18,10 @@ use termtrace_core::model::evidence::LoggedError;
 use termtrace_core::model::messages::Meaning;
 use termtrace_core::model::node::{BadProgram, Flaw};
 
-/// On a busy node the answer can take longer. It is then there for the next look.
-const VERSION_WAIT: Duration = Duration::from_millis(800);
-const VERSION_LIMIT: Duration = Duration::from_secs(10);
+/// On a busy node a version can take longer. It is then there for the next look.
+pub const SHORT_WAIT: Duration = Duration::from_millis(800);
+/// For a caller that has no next look.
+pub const WHOLE_WAIT: Duration = Duration::from_secs(10);
 const MOST_VERSIONS: usize = 32;
 
 /// By path and time of modification, so that an upgrade shows.
@@ -61,20 +62,20 @@ pub fn flaw(root: Root, shim: Option<Pid>, runtime: &str) -> Option<BadProgram> 
 }
 
 /// Such as `runc 1.1.12`.
-pub fn version(root: Root, shim: Option<Pid>, runtime: &str) -> Option<String> {
-    let line = version_line(root, shim, runtime)?;
+pub fn version(root: Root, shim: Option<Pid>, runtime: &str, wait: Duration) -> Option<String> {
+    let line = version_line(root, shim, runtime, wait)?;
     let (name, number) = line.split_once(" version ")?;
     Some(format!("{name} {number}"))
 }
 
 /// Such as `2.0.1`, from containerd's name, module, version and commit.
-pub fn daemon_version(root: Root, daemon: Pid) -> Option<String> {
-    let line = version_line(root, Some(daemon), &procfs::link(daemon, "exe")?)?;
+pub fn daemon_version(root: Root, daemon: Pid, wait: Duration) -> Option<String> {
+    let line = version_line(root, Some(daemon), &procfs::link(daemon, "exe")?, wait)?;
     Some(line.split(' ').nth(2)?.trim_start_matches('v').into())
 }
 
 /// Runs a program with `--version`, which changes nothing; a binary has no reliable place for the number.
-fn version_line(root: Root, caller: Option<Pid>, program: &str) -> Option<String> {
+fn version_line(root: Root, caller: Option<Pid>, program: &str, wait: Duration) -> Option<String> {
     let search_path = search_path(root, caller);
     let program = locate(root, &search_path, program)?;
     let binary = (program.clone(), root.modified(&program));
@@ -88,7 +89,7 @@ fn version_line(root: Root, caller: Option<Pid>, program: &str) -> Option<String
         .env_clear()
         .env("PATH", search_path)
         .current_dir("/");
-    bounded::within(VERSION_WAIT, format!("{program} --version"), move || {
+    bounded::within(wait, format!("{program} --version"), move || {
         let version = run(command, &program)?;
         let mut known = versions();
         if known.len() == MOST_VERSIONS {
@@ -104,7 +105,7 @@ fn run(mut command: Command, program: &str) -> Option<String> {
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().ok()?;
     let output = child.stdout.take()?;
     let read = move || std::io::read_to_string(output.take(4096)).ok();
-    let text = bounded::within(VERSION_LIMIT, format!("the output of {program}"), read);
+    let text = bounded::within(WHOLE_WAIT, format!("the output of {program}"), read);
     // It is termtrace's own child.
     let _ = child.kill().and_then(|()| child.wait());
     text??.lines().next().map(str::to_owned)

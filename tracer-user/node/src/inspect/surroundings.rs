@@ -38,7 +38,8 @@ pub fn add(node: &Examiner, subject: &Subject, state: &mut PodState) {
         state.cni = containerd::cni_setup(node.root, daemon, &state.plugins_pending);
     }
     if subject.containers.iter().any(|known| known.virtualised) {
-        state.daemon_version = runtime_facts::daemon_version(node.root, daemon);
+        state.daemon_version =
+            runtime_facts::daemon_version(node.root, daemon, runtime_facts::SHORT_WAIT);
     }
 }
 

@@ -5,6 +5,7 @@ mod remains;
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
 
 use super::cgroups::Cgroups;
 use super::holders::{self, Search};
@@ -114,7 +115,8 @@ impl<'a> Examiner<'a> {
             && !subject.is_urgent
         {
             let mut programs = subject.runtime.iter().chain([&known.runtime]);
-            state.runtime_version = programs.find_map(|runtime| self.version(runtime, known.shim));
+            state.runtime_version = programs
+                .find_map(|runtime| self.version(runtime, known.shim, runtime_facts::SHORT_WAIT));
         }
         if present.iter().all(|known| known.is_sandbox_without_process()) {
             self.add_remains(subject, &mut state);
@@ -298,11 +300,11 @@ impl<'a> Examiner<'a> {
         })
     }
 
-    pub fn version(&self, runtime: &str, shim: Option<Pid>) -> Option<String> {
+    pub fn version(&self, runtime: &str, shim: Option<Pid>, wait: Duration) -> Option<String> {
         let mut versions = self.versions.borrow_mut();
         versions
             .entry(runtime.into())
-            .or_insert_with(|| runtime_facts::version(self.root, shim, runtime))
+            .or_insert_with(|| runtime_facts::version(self.root, shim, runtime, wait))
             .clone()
     }
 }

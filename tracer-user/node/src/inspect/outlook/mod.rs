@@ -16,6 +16,7 @@ use super::holders::Search;
 use super::kubelet_work::drivers;
 use super::logs::Logs;
 use super::procfs::Table;
+use super::runtime_facts::WHOLE_WAIT;
 use super::{Runtimes, bounded, containerd, health, runtime_facts, volumes};
 use crate::clock;
 use settings::StopSettings;
@@ -95,6 +96,8 @@ struct Reader<'a> {
     settings: HashMap<String, StopSettings>,
     unwritable_root: Option<Disk>,
     faulty_cni: Option<CniSetup>,
+    /// containerd's, which matters only where there is a gVisor pod.
+    daemon_version: Option<String>,
     bad_runtimes: HashMap<String, Option<BadProgram>>,
     unread: BTreeSet<String>,
 }
@@ -107,6 +110,7 @@ impl<'a> Reader<'a> {
             settings: settings::of(node, containers.collect()),
             unwritable_root: None,
             faulty_cni: None,
+            daemon_version: None,
             bad_runtimes: HashMap::new(),
             unread: BTreeSet::new(),
         };
@@ -121,6 +125,14 @@ impl<'a> Reader<'a> {
                     reader.faulty_cni = (!setup.has_config || !is_whole).then_some(setup);
                 }
                 None => reader.note("containerd's configuration could not be read"),
+            }
+            let mut all = pods.iter().flat_map(|pod| &pod.containers);
+            if all.any(|known| known.runtime.contains("runsc")) {
+                reader.daemon_version =
+                    runtime_facts::daemon_version(node.root, daemon, WHOLE_WAIT);
+                if reader.daemon_version.is_none() {
+                    reader.note("containerd's version could not be read");
+                }
             }
         }
         reader
@@ -140,6 +152,7 @@ impl<'a> Reader<'a> {
             is_under_crio: is_under_crio(pod),
             grace_seconds: settings.find_map(|settings| settings.grace_seconds),
             has_no_daemon: node.daemon.is_none(),
+            daemon_version: self.daemon_version.clone(),
             unwritable_root: self.unwritable_root.clone(),
             cni: self.faulty_cni.clone().filter(|_| sandbox.netns.is_some()),
             ..PodOutlook::default()
@@ -158,13 +171,6 @@ impl<'a> Reader<'a> {
             suspects.add_volume(node, entry, &entry.path[place.kubelet_root.len()..]);
             let driver = drivers::of_volume(node.root, &place);
             outlook.csi_volumes.extend(driver.map(|driver| (entry.path.clone(), driver)));
-        }
-        let is_gvisors = pod.containers.iter().any(|known| known.runtime.contains("runsc"));
-        if let Some(daemon) = node.daemon.filter(|_| is_gvisors && !outlook.is_under_crio) {
-            outlook.daemon_version = runtime_facts::daemon_version(node.root, daemon);
-            if outlook.daemon_version.is_none() {
-                self.note("containerd's version could not be read");
-            }
         }
         (outlook, suspects)
     }
@@ -185,7 +191,7 @@ impl<'a> Reader<'a> {
         });
         container.bad_runtime.clone_from(flaw);
         if !container.threaded_children.is_empty() && container.bad_runtime.is_none() {
-            container.runtime_version = node.version(&known.runtime, known.shim);
+            container.runtime_version = node.version(&known.runtime, known.shim, WHOLE_WAIT);
             if container.runtime_version.is_none() && has_a_program(known) {
                 self.note(&format!("the version of {} could not be read", known.runtime));
             }
