@@ -97,8 +97,13 @@ pub fn blocked(case: &Case) -> Option<Diagnosis> {
         ),
         None => {
             let hangs = |child: &&Helper| {
-                let chain = case.chain_from(child.process.pid);
-                case.has_waited(child.started) && chain.is_some_and(|chain| chain.shows_something())
+                let Some(chain) = case.chain_from(child.process.pid) else { return false };
+                // gVisor's shim keeps a `runsc wait` on the sandbox for as long as a container lives.
+                let is_standing = child.command.is_none()
+                    && case.container.is_some_and(|container| container.is_virtualised());
+                let is_held =
+                    if is_standing { chain.ends_in_trouble() } else { chain.shows_something() };
+                is_held && case.has_waited(child.started)
             };
             let child = shim.children.iter().find(hangs)?;
             case.follow(
