@@ -1,13 +1,15 @@
-//! The `holds` engine on the recordings of a real API server, with replies reordered, lost or failed.
+//! `why` and `forecast` on the recordings of a real API server, with replies reordered, lost or failed.
 #![cfg(test)]
 #![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "the recordings are files")]
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::path::Path;
 
 use fastrand::Rng;
-use termtrace_core::holds::Inquiry;
-use termtrace_core::model::inquiry::{Failure, Query, Reply};
+use termtrace_core::forecast::{self, Answer};
+use termtrace_core::holds::{Error, Inquiry};
+use termtrace_core::model::inquiry::{Failure, Query, Question, Reply};
 use termtrace_core::model::observation::{Event, Observation};
 use termtrace_core::wire::recording::{Reader, RunSettings};
 use termtrace_core::wire::{Line, Stuck};
@@ -21,11 +23,19 @@ struct Recording {
 }
 
 fn recordings() -> Vec<Recording> {
+    recorded(|question| !matches!(question, Question::Forecast(_)))
+}
+
+fn forecasts() -> Vec<Recording> {
+    recorded(|question| matches!(question, Question::Forecast(_)))
+}
+
+fn recorded(is_wanted: fn(&Question) -> bool) -> Vec<Recording> {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/recordings/live");
     let mut all = Vec::new();
     for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
         let Ok(mut reader) = Reader::new(File::open(&path).unwrap()) else { continue };
-        if reader.settings.question.is_some() {
+        if reader.settings.question.as_ref().is_some_and(is_wanted) {
             let observations = std::iter::from_fn(|| reader.read().unwrap()).collect();
             all.push(Recording {
                 name: path.display().to_string(),
@@ -48,6 +58,12 @@ impl Recording {
 
     fn lines(&self) -> Vec<Line> {
         self.inquiry(self.observations.clone()).answer().unwrap().lines
+    }
+
+    fn forecast(&self, observations: Vec<Observation>) -> Result<Answer, Error> {
+        let inquiry = self.inquiry(observations);
+        let Question::Forecast(scope) = inquiry.question() else { panic!("{}", self.name) };
+        forecast::answer(&inquiry, scope)
     }
 
     /// Some of its replies are missing, and some have failed.
@@ -140,4 +156,28 @@ fn what_was_not_read_never_lets_one_of_kubernetes_own_finalizers_be_stripped() {
         }
     }
     assert!(offered > 50, "{offered}");
+}
+
+#[test]
+fn what_was_not_read_makes_no_hazard_up_and_hides_none_in_silence() {
+    let hazards = |answer: &Answer| -> BTreeSet<String> {
+        let all = answer.hazards.iter();
+        all.map(|it| format!("{} {:?} {} {}", it.pod, it.object, it.expect, it.cause)).collect()
+    };
+    let mut hidden = 0;
+    for recording in forecasts() {
+        let true_ones = hazards(&recording.forecast(recording.observations.clone()).unwrap());
+        for seed in 0..SEEDS {
+            let Ok(answer) = recording.forecast(recording.degraded(seed)) else { continue };
+            let (found, case) = (hazards(&answer), format!("{} with seed {seed}", recording.name));
+            assert!(found.is_subset(&true_ones), "{found:?}: {case}");
+            if found != true_ones {
+                assert!(!answer.gaps.is_empty(), "{case}");
+                hidden += 1;
+            }
+            let mut commands = answer.hazards.iter().flat_map(|hazard| &hazard.blame.commands);
+            assert!(commands.all(|command| command.loses.is_none()), "{case}");
+        }
+    }
+    assert!(hidden > 50, "{hidden}");
 }

@@ -137,13 +137,30 @@ fn every_recording_gives_its_expected_output() {
     );
 }
 
-/// No lab has containerd 2.0.1, so this recording stands for the fault.
+/// No lab has containerd 2.0, so these recordings stand for the fault. In the second, the shim's
+/// `runsc wait` leads to a sandbox that is busy.
 #[test]
 fn a_late_why_suspects_the_containerd_that_loses_the_kills_of_gvisor() {
-    let output = output_of("gvisor-containerd-2.0.1-why");
-    let finding: Value = serde_json::from_str(output.lines().next().unwrap()).unwrap();
-    assert_eq!([&finding["cause"], &finding["certainty"]], ["kill-misdirected", "likely"]);
-    assert!(finding["summary"].as_str().unwrap().contains("containerd 2.0.1 is known to"));
+    for version in ["2.0.1", "2.0.5"] {
+        let output = output_of(&format!("gvisor-containerd-{version}-why"));
+        let finding: Value = serde_json::from_str(output.lines().next().unwrap()).unwrap();
+        assert_eq!([&finding["cause"], &finding["certainty"]], ["kill-misdirected", "likely"]);
+        let summary = finding["summary"].as_str().unwrap();
+        assert!(summary.contains(&format!("containerd {version} is known to")), "{summary}");
+    }
+}
+
+/// The first pod then hung, which is the `why` above. The second went cleanly.
+#[test]
+fn a_gvisor_pod_is_forecast_to_hang_under_containerd_2_0_5_and_not_under_2_0_6() {
+    let hazards = |version: &str| -> Vec<String> {
+        let output = output_of(&format!("gvisor-containerd-{version}-forecast"));
+        let lines = output.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+        let hazards = lines.filter(|line| line["type"] == "forecast");
+        hazards.map(|it| format!("{} {}", it["expect"], it["cause"]).replace('"', "")).collect()
+    };
+    assert_eq!(hazards("2.0.5"), ["stuck kill-misdirected"]);
+    assert_eq!(hazards("2.0.6"), [""; 0]);
 }
 
 /// The first attempt hangs for 7 s. The failures last 17 s, but the last look is 6 s into them.

@@ -48,7 +48,7 @@ impl Answer {
 
 /// `scope` is that of the inquiry's question.
 pub fn answer(inquiry: &Inquiry, scope: &Scope) -> Result<Answer, Error> {
-    let outlooks = Outlooks::of(inquiry);
+    let outlooks = Outlooks::of(inquiry, scope);
     let (ahead, api_gap) = match (inquiry.ahead(scope), scope) {
         (Ok(Some(ahead)), _) => (ahead, None),
         (Ok(None), _) => (Ahead::without_the_api(scope), None),

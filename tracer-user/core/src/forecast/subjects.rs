@@ -9,9 +9,11 @@ use crate::holds::ahead::Ahead;
 use crate::model::answer::Gap;
 use crate::model::api::Workload;
 use crate::model::identity::PodName;
-use crate::model::inquiry::{Failure, Reply};
+use crate::model::inquiry::{Failure, Reply, Scope};
 use crate::model::objects::Object;
 use crate::model::outlook::{Item, Past, PodOutlook};
+
+const NOT_RECORDED: &str = "its answer was not recorded";
 
 static UNSEEN: LazyLock<PodOutlook> = LazyLock::new(PodOutlook::default);
 
@@ -73,7 +75,7 @@ pub struct Outlooks<'a> {
 }
 
 impl<'a> Outlooks<'a> {
-    pub fn of(inquiry: &'a Inquiry) -> Self {
+    pub fn of(inquiry: &'a Inquiry, scope: &'a Scope) -> Self {
         let mut outlooks = Self::default();
         for (node, reply) in inquiry.replies_of_nodes() {
             outlooks.asked.insert(node);
@@ -87,9 +89,15 @@ impl<'a> Outlooks<'a> {
                     outlooks.failures.push((node, failure));
                     None
                 }
-                _ => Some(Gap::of_node(node, "its answer was not recorded")),
+                _ => Some(Gap::of_node(node, NOT_RECORDED)),
             };
             outlooks.gaps.extend(gap);
+        }
+        // A node always answers a question that is put on it, but its recording may be cut short.
+        if let Scope::Node { name, .. } = scope
+            && outlooks.asked.insert(name)
+        {
+            outlooks.gaps.insert(Gap::of_node(name, NOT_RECORDED));
         }
         outlooks
     }

@@ -98,7 +98,7 @@ fn blocked(covering: &[(&ObjectName, &Budget)], is_ready: bool) -> Option<Hazard
     if covering.len() > 1 {
         let names: Vec<&str> = covering.iter().map(|(name, _)| name.name.as_str()).collect();
         let summary = format!(
-            "The PodDisruptionBudgets {} all cover it, and the API server evicts no pod that has more than one.",
+            "The PodDisruptionBudgets {} each cover it, and the API server evicts no pod that has more than one.",
             names.join(" and ")
         );
         return finding(
