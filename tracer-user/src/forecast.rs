@@ -9,6 +9,7 @@ use termtrace_cluster::asking::Asking;
 use termtrace_core::forecast;
 use termtrace_core::model::cause::Expect;
 use termtrace_core::model::inquiry::{Question, Scope};
+use termtrace_core::wire::forecast::Forecast;
 use termtrace_export::console::Console;
 
 use crate::cli::commands::{FailOn, Forecasting};
@@ -75,12 +76,18 @@ impl Forecasting {
             }
             _ => recorded?,
         }
-        let mut wanted = self.fail_on.iter().filter_map(|flag| flag.expect());
-        if wanted.any(|expect| answer.hazards.iter().any(|hazard| hazard.expect == expect)) {
+        let named: Vec<Expect> = self.fail_on.iter().filter_map(|flag| flag.expect()).collect();
+        let fails =
+            |hazard: &Forecast| named.is_empty() || named.iter().any(|it| hazard.expect == *it);
+        if answer.hazards.iter().any(fails) {
             return Ok(ExitCode::from(1));
         }
-        let is_strict = self.fail_on.contains(&FailOn::Gap);
-        if answer.is_inconclusive() || (is_strict && !answer.gaps.is_empty()) {
+        let has_named_gap = self.fail_on.contains(&FailOn::Gap) && !answer.gaps.is_empty();
+        let lacks_budgets = named.contains(&Expect::Blocked) && !answer.has_budgets;
+        if lacks_budgets {
+            log::warn!("--fail-on names blocked, but the PodDisruptionBudgets were not read");
+        }
+        if answer.is_inconclusive() || has_named_gap || lacks_budgets {
             return Err(Error::Inconclusive);
         }
         Ok(ExitCode::SUCCESS)

@@ -44,6 +44,7 @@ impl Policy {
             disruptions_allowed: read(&status["disruptionsAllowed"]),
             current_healthy: read(&status["currentHealthy"]),
             desired_healthy: read(&status["desiredHealthy"]),
+            has_fixed_minimum: self.spec["minAvailable"].is_number(),
             always_allows_unhealthy: self.spec["unhealthyPodEvictionPolicy"] == "AlwaysAllow",
             is_outdated: read::<i64>(&status["observedGeneration"]) < self.metadata.generation,
         }

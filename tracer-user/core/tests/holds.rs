@@ -11,6 +11,7 @@ use termtrace_core::forecast::{self, Answer};
 use termtrace_core::holds::{Error, Inquiry};
 use termtrace_core::model::inquiry::{Failure, Query, Question, Reply};
 use termtrace_core::model::observation::{Event, Observation};
+use termtrace_core::model::time::SECOND;
 use termtrace_core::wire::recording::{Reader, RunSettings};
 use termtrace_core::wire::{Line, Stuck};
 
@@ -180,4 +181,20 @@ fn what_was_not_read_makes_no_hazard_up_and_hides_none_in_silence() {
         }
     }
     assert!(hidden > 50, "{hidden}");
+}
+
+#[test]
+fn a_pod_or_a_namespace_that_hangs_already_is_no_all_clear() {
+    let mut advice = BTreeSet::new();
+    for recording in forecasts().iter().filter(|it| it.name.contains("has_just_been_deleted")) {
+        let mut later = recording.observations.clone();
+        for observation in &mut later {
+            if let Event::Clock { unix_nanos } = &mut observation.event {
+                *unix_nanos += 600 * SECOND;
+            }
+        }
+        advice.extend(recording.forecast(later).unwrap().hazards.into_iter().map(|it| it.remedy));
+    }
+    let ask = |target| format!("Ask why: kubectl termtrace why {target}");
+    assert_eq!(advice, [ask("default/web"), ask("namespace/empty")].into());
 }

@@ -165,7 +165,7 @@ impl Console {
                 hazards.push(hazard);
             }
         }
-        let pods = counted(answer.pods as u64, "pod");
+        let pods = format!("{} {}", counted(answer.pods as u64, "pod"), printable(&answer.whose));
         self.say(|style| match (&hazards[..], &answer.gaps[..]) {
             ([], []) => format!("No hazard was found in {pods}."),
             ([], _) => format!("No hazard was found in {pods}, but not everything could be seen."),

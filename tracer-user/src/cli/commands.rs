@@ -94,7 +94,7 @@ pub struct Forecast {
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Forecasting {
-    /// node/NAME, namespace/NAME, a workload such as deploy/NAME, or a pod. Without it, this node's pods or, in the plugin, the namespace's
+    /// node/NAME, namespace/NAME, a workload such as deploy/NAME, or a pod. Without it, this node's pods; away from a node, those of the kubeconfig's namespace
     pub target: Option<String>,
     /// The name, if TARGET is only a kind, as in `forecast node worker-3`
     pub name: Option<String>,
@@ -104,15 +104,8 @@ pub struct Forecasting {
     /// Everything in the cluster
     #[arg(short = 'A', long, conflicts_with_all = ["target", "namespace", "no_api"])]
     pub all_namespaces: bool,
-    /// What makes the exit code 1. With `gap`, anything that was not seen makes it 2
-    #[arg(
-        long,
-        value_enum,
-        value_name = "LIST",
-        value_delimiter = ',',
-        ignore_case = true,
-        default_value = "stuck,forced,killed,blocked"
-    )]
+    /// The hazards that make the exit code 1; by default all. With `gap`, anything that was not seen makes it 2
+    #[arg(long, value_enum, value_name = "LIST", value_delimiter = ',', ignore_case = true)]
     pub fail_on: Vec<FailOn>,
     /// Save what the forecast rests on, for `replay` or a bug report
     #[arg(long, value_name = "FILE", value_parser = PathBufValueParser::new().try_map(recording_path))]

@@ -38,7 +38,7 @@ pub enum Command {
     },
     /// Show where teardown time goes for each workload, from the flight recorder or from recordings
     Profile(commands::Profile),
-    /// Say which pods would hang or be killed if they were stopped now. Exits 0 if none would, 1 if some would
+    /// Say which pods would hang, be killed or block a drain. Exits 0 if none would, 1 if some would
     Forecast(commands::Forecast),
     /// Trace for good: OTLP, Prometheus metrics, Events and a flight recorder
     Agent(commands::Agent),

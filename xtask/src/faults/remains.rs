@@ -79,6 +79,18 @@ pub fn volume_busy(lab: &Lab, name: &str) -> Result<Fault> {
     Ok(fault.naming([format!("sleep (pid {holder})"), volume]).lifted_by(format!("kill {holder}")))
 }
 
+/// As a backup agent does, it has the kubelet's `pods` folder under another name, with propagation.
+pub fn volume_busy_under_another_name(lab: &Lab, name: &str) -> Result<Fault> {
+    let (pod, volume) = pod_with_volume(lab, name, "kubernetes.io~projected", VolumeKind::Tmpfs)?;
+    let (kubelet, below) = volume.split_once("/pods/").context("no volume's path")?;
+    let inside = format!(
+        "mkdir -p /run/k && mount --rbind {kubelet}/pods /run/k && cd /run/k/{below} && exec sleep 9999"
+    );
+    let holder = idler(lab, &format!("exec unshare --mount --propagation slave sh -c '{inside}'"))?;
+    let fault = Fault::deleting(lab, pod, "volumes", "volume-busy");
+    Ok(fault.naming([format!("sleep (pid {holder})"), volume]).lifted_by(format!("kill {holder}")))
+}
+
 /// A stand-in for a CSI volume whose driver is gone: the kubelet's files and a mount that nobody
 /// unmounts.
 pub fn node_plugin_error(lab: &Lab, name: &str) -> Result<Fault> {

@@ -32,6 +32,7 @@ scenarios! {
     threaded_cgroup,
     truncated_plugin,
     volume_busy,
+    volume_busy_under_another_name,
     write_to_a_silent_server,
 }
 

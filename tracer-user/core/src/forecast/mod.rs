@@ -30,6 +30,10 @@ pub struct Answer {
     pub gaps: Vec<Gap>,
     /// How many pods it is about.
     pub pods: usize,
+    /// Which those are, such as `of namespace shop`.
+    pub whose: String,
+    /// Without them, nothing says whether a pod is `blocked`.
+    pub has_budgets: bool,
 }
 
 impl Answer {
@@ -64,6 +68,7 @@ pub fn answer(inquiry: &Inquiry, scope: &Scope) -> Result<Answer, Error> {
     for subject in &mut subjects {
         subject.hazards.extend(hazards::of(&subject.prospect));
         subject.hazards.extend(history.forced_again(subject));
+        subject.drop_what_is_explained();
         lines.extend(subject.hazards.iter().map(|hazard| line_of_pod(subject, hazard)));
     }
     for (object, hazard) in ahead.hazards.iter().filter(|(object, _)| !object.name.is_pod()) {
@@ -75,7 +80,29 @@ pub fn answer(inquiry: &Inquiry, scope: &Scope) -> Result<Answer, Error> {
     gaps.extend(api_gap.into_iter().chain(outlooks.gaps(&ahead)));
     let drain =
         ahead.drained.as_ref().map(|node| drain::estimate(node, &subjects, &ahead, &history));
-    Ok(Answer { hazards: lines, drain, gaps, pods: subjects.len() })
+    Ok(Answer {
+        hazards: lines,
+        drain,
+        gaps,
+        pods: subjects.len(),
+        whose: whose(scope, &ahead),
+        has_budgets: ahead.has_budgets,
+    })
+}
+
+fn whose(scope: &Scope, ahead: &Ahead) -> String {
+    match (scope, &ahead.namespace) {
+        (Scope::Node { name, namespace: None, .. }, _) => format!("on node {name}"),
+        (Scope::Node { name, namespace: Some(only), .. }, _) => {
+            format!("of namespace {only} on node {name}")
+        }
+        (Scope::Target { target, .. }, None) => format!("of {target}"),
+        (Scope::Target { target, .. }, Some(only)) if !ahead.spans_nodes => {
+            format!("of {target} in namespace {only}")
+        }
+        (_, Some(only)) => format!("of namespace {only}"),
+        (_, None) => "of the cluster".into(),
+    }
 }
 
 /// The reply that a node's printed outlook stands for. A line that cannot be read may have been a

@@ -8,6 +8,8 @@ use crate::holds::Inquiry;
 use crate::holds::ahead::Ahead;
 use crate::model::answer::Gap;
 use crate::model::api::Workload;
+use crate::model::cause::{Cause, Expect};
+use crate::model::hook::PreStop;
 use crate::model::identity::PodName;
 use crate::model::inquiry::{Failure, Reply, Scope};
 use crate::model::objects::Object;
@@ -30,20 +32,22 @@ pub struct Subject<'a> {
 
 impl<'a> Subject<'a> {
     fn on_node(node: &'a str, outlook: &'a PodOutlook) -> Self {
-        let containers = outlook.containers.iter();
-        let pre_stops =
-            containers.filter_map(|it| Some((it.name.as_str(), it.pre_stop?))).collect();
+        let pre_stops = hooks_on_the_node(outlook).collect();
         let prospect = Prospect { outlook, grace_seconds: outlook.grace_seconds, pre_stops };
         Self { pod: &outlook.pod, node, object: None, prospect, hazards: Vec::new() }
     }
 
     fn in_api(object: &'a Object, outlook: Option<&'a PodOutlook>) -> Option<Self> {
         let details = object.pod()?;
-        let pre_stops = details.prospects.iter().flat_map(|prospects| &prospects.pre_stops);
+        let outlook = outlook.unwrap_or(&UNSEEN);
+        // The API hears late of a container that has just started.
+        let mut pre_stops: BTreeMap<&str, PreStop> = hooks_on_the_node(outlook).collect();
+        let in_the_api = details.prospects.iter().flat_map(|prospects| &prospects.pre_stops);
+        pre_stops.extend(in_the_api.map(|(name, hook)| (name.as_str(), *hook)));
         let prospect = Prospect {
-            outlook: outlook.unwrap_or(&UNSEEN),
+            outlook,
             grace_seconds: Some(details.pod.grace_seconds),
-            pre_stops: pre_stops.map(|(name, hook)| (name.as_str(), *hook)).collect(),
+            pre_stops: pre_stops.into_iter().collect(),
         };
         let (pod, node) = (&details.pod.pod, details.node.as_str());
         Some(Self { pod, node, object: Some(object), prospect, hazards: Vec::new() })
@@ -53,6 +57,15 @@ impl<'a> Subject<'a> {
         self.object?.pod()?.pod.workload.as_ref()
     }
 
+    /// That a pod hangs already is worth saying only if nothing tells why.
+    pub fn drop_what_is_explained(&mut self) {
+        let is_stuck = |hazard: &Hazard| hazard.expect == Expect::Stuck;
+        let has_cause = |hazard: &Hazard| hazard.diagnosis.cause != Cause::Unknown;
+        if self.hazards.iter().any(|hazard| is_stuck(hazard) && has_cause(hazard)) {
+            self.hazards.retain(|hazard| !is_stuck(hazard) || has_cause(hazard));
+        }
+    }
+
     /// Whether it has a container to stop, as far as that is known.
     pub fn may_run(&self) -> bool {
         match self.object.and_then(Object::pod) {
@@ -60,6 +73,10 @@ impl<'a> Subject<'a> {
             None => true,
         }
     }
+}
+
+fn hooks_on_the_node(outlook: &PodOutlook) -> impl Iterator<Item = (&str, PreStop)> {
+    outlook.containers.iter().filter_map(|it| Some((it.name.as_str(), it.pre_stop?)))
 }
 
 /// What the nodes have sent.

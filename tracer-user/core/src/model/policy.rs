@@ -14,6 +14,8 @@ pub struct Budget {
     pub disruptions_allowed: i64,
     pub current_healthy: i64,
     pub desired_healthy: i64,
+    /// Its `minAvailable` is a number, which one more replica does not raise.
+    pub has_fixed_minimum: bool,
     /// Its `unhealthyPodEvictionPolicy` is `AlwaysAllow`.
     pub always_allows_unhealthy: bool,
     /// Its controller has yet to look at its present spec.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use termtrace_core::forecast::group_of;
-use termtrace_core::model::cause::{Estimate, Expect};
+use termtrace_core::model::cause::{Cause, Estimate, Expect};
 use termtrace_core::model::text::{counted, printable};
 use termtrace_core::model::time::human;
 use termtrace_core::wire::forecast::{Drain, Forecast};
@@ -20,7 +20,8 @@ impl Style {
     /// `hazards` are in the order of a forecast, which keeps each workload's together.
     pub fn hazards(self, hazards: &[&Forecast]) -> String {
         let mut sharers: BTreeMap<_, Vec<&Forecast>> = BTreeMap::new();
-        for hazard in hazards.iter().filter(|hazard| hazard.expect == Expect::Stuck) {
+        let stuck = hazards.iter().filter(|hazard| hazard.expect == Expect::Stuck);
+        for hazard in stuck.filter(|hazard| hazard.cause != Cause::Unknown) {
             sharers.entry((&hazard.node, &hazard.summary)).or_default().push(hazard);
         }
         sharers.retain(|_, all| titles(all).len() >= LEAST_SHARERS);
@@ -107,8 +108,8 @@ impl Style {
         };
         let verdict = format!("{verdict}{link} {bound} {}.", human(drain.duration_ms.nanos));
         let mut rows = vec![format!(
-            "The slowest is {slowest}, going by {basis}. Pods that are judged by their history: {}.",
-            drain.pods_with_history
+            "The slowest is {slowest}, going by {basis}. The history is known for {}.",
+            counted(drain.pods_with_history, "pod")
         )];
         if drain.turns > 1 {
             rows.push(format!(

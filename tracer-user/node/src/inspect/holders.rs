@@ -21,6 +21,17 @@ const MOST_PATHS: usize = 1 << 16;
 /// For this long, a finished pass vouches that there is no other holder.
 const FRESH_FOR: Duration = Duration::from_secs(15);
 const RECENT_FOR: Duration = Duration::from_secs(60);
+/// A path in a pod's mounts, or that of a container's output, has one of these in it.
+const IN_A_POD: [&str; 8] = [
+    "/rootfs",
+    "/pods/",
+    "/volumes/kubernetes.io~",
+    "/volume-subpaths/",
+    "/volumeDevices/",
+    "/image-volumes/",
+    "-stdout",
+    "-stderr",
+];
 
 /// How a process holds something.
 #[derive(Clone, Copy)]
@@ -62,10 +73,7 @@ impl Pass {
         {
             self.descriptors.push((key(&target), pid, number));
         }
-        if ["/rootfs", "/pods/", "/volumeDevices/", "/image-volumes/", "-stdout", "-stderr"]
-            .iter()
-            .any(|part| target.contains(part))
-        {
+        if IN_A_POD.iter().any(|part| target.contains(part)) {
             self.paths.push((pid, through, target));
         }
     }

@@ -74,14 +74,25 @@ fn a_pod_is_blocked_just_when_the_api_server_refuses_its_eviction() -> Result<()
         ("last", "last", "True"),
         ("spare-0", "spare", "True"),
         ("spare-1", "spare", "True"),
+        ("bare-0", "bare", "True"),
+        ("bare-1", "bare", "True"),
+        ("unscaled", "unscaled", "True"),
         ("twice", "twice", "True"),
         ("sick", "sick", "False"),
         ("expendable", "expendable", "False"),
         ("uncovered", "uncovered", "True"),
     ];
     let mut all = Vec::from(pods.map(|(name, app, _)| labelled(app, pod(name, "worker"))));
+    for spare in all.iter_mut().filter(|pod| pod["metadata"]["labels"]["app"] == "spare") {
+        let owner = json!({"apiVersion": "batch/v1", "kind": "Job", "name": "spare", "uid": "1"});
+        spare["metadata"]["ownerReferences"] = json!([owner]);
+    }
+    let mut unscaled = budget("unscaled", "unscaled", 0, "IfHealthyBudget");
+    unscaled["spec"]["minAvailable"] = json!("50%");
     all.extend([
         node("worker", "True", ""),
+        unscaled,
+        budget("bare", "bare", 1, "IfHealthyBudget"),
         labelled("last", pod("pending", "worker")),
         budget("last", "last", 1, "IfHealthyBudget"),
         budget("spare", "spare", 1, "IfHealthyBudget"),
@@ -95,14 +106,19 @@ fn a_pod_is_blocked_just_when_the_api_server_refuses_its_eviction() -> Result<()
     lab.kubectl("wait pdb/last --for=jsonpath={.status.currentHealthy}=1")?;
 
     let blocked = [
+        "Pod bare-1 blocked disruption-budget likely bare",
         "Pod last blocked disruption-budget proven last",
         "Pod sick blocked disruption-budget proven sick",
         "Pod twice blocked disruption-budget proven one",
+        "Pod unscaled blocked disruption-budget proven unscaled",
     ];
     let found = forecast_until(&lab, "node/worker", &blocked)?;
     let drain = found.iter().find(|line| line["type"] == "drain").unwrap();
-    assert_eq!([&drain["pods"], &drain["held_pods"], &drain["turns"]], [8, 3, 2], "{drain:#}");
-    for name in ["last", "sick", "twice"] {
+    assert_eq!([&drain["pods"], &drain["held_pods"], &drain["turns"]], [11, 5, 2], "{drain:#}");
+    let unscaled = found.iter().find(|line| line["pod"]["name"] == "unscaled").unwrap();
+    assert!(unscaled["summary"].to_string().contains("cannot tell how many"), "{unscaled:#}");
+    evict(&lab, "bare-0")?;
+    for name in ["bare-1", "last", "sick", "twice", "unscaled"] {
         let refusal = format!("{:#}", evict(&lab, name).unwrap_err());
         assert!(refusal.to_lowercase().replace(' ', "").contains("disruptionbudget"), "{refusal}");
     }
@@ -131,6 +147,16 @@ fn a_refused_finalizer_is_forecast_and_then_holds_its_object() -> Result<()> {
     assert_eq!(finding(&lab, "machine/db")?["culprit"]["name"], "keep");
     lab.kubectl(r#"patch widget free --type=merge -p '{"metadata":{"finalizers":null}}'"#)?;
     lab.wait_until_gone("widget/free")
+}
+
+/// No controller runs, so both stay. The core's tests replay these as of ten minutes later.
+#[test]
+fn what_has_just_been_deleted_is_no_hazard_yet() -> Result<()> {
+    let lab = cluster()?;
+    lab.create_objects(&[node("worker", "True", ""), pod("web", "worker"), namespace("empty")])?;
+    lab.begin_deletion("pod/web namespace/empty")?;
+    forecast_until(&lab, "pod/web", &[])?;
+    forecast_until(&lab, "namespace/empty", &[]).map(drop)
 }
 
 /// The namespace controller takes some seconds to come to the objects in `vms`.
@@ -295,6 +321,7 @@ fn what_was_not_seen_is_said_and_nothing_is_written() -> Result<()> {
     wait_for("the guest's rights", patience(), || lab.kubectl("auth can-i list pods --as=guest"))?;
     let (code, found) = run("web")?;
     assert_eq!((code, run("web --fail-on stuck,gap")?.0), (0, 2), "{found:#?}");
+    assert_eq!(run("web --fail-on blocked")?.0, 2);
     assert!(gap(&found, "poddisruptionbudgets").contains("forbidden"), "{found:#?}");
     assert!(gap(&found, "the finalizers of pods").contains("cannot patch"), "{found:#?}");
     assert!(gap(&found, "node worker").contains("agents could not be listed"), "{found:#?}");

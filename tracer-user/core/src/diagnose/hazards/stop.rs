@@ -66,11 +66,15 @@ pub fn ineffective_signal(pod: &Prospect, container: &ContainerOutlook) -> Optio
         fate = "is not signalled".into();
     }
     let when = match pod.grace_seconds {
+        Some(0) => "all but at once, as it has no grace".into(),
         Some(_) => format!("after {}", human(pod.grace())),
         None => "at the end of its grace".into(),
     };
+    let mut hooks = pod.pre_stops.iter().filter(|(own, _)| *own == container.name);
+    let has_hook = hooks.any(|(_, it)| !matches!(it.hook, Hook::Sleep { .. }));
+    let unless = if has_hook { ", unless its preStop hook ends it first" } else { "" };
     let summary = format!(
-        "SIGKILL would end {} {when}: {} (pid {}) {story}{fate}.",
+        "SIGKILL would end {} {when}{unless}: {} (pid {}) {story}{fate}.",
         container.title(),
         first.name,
         first.pid
@@ -78,12 +82,9 @@ pub fn ineffective_signal(pod: &Prospect, container: &ContainerOutlook) -> Optio
 
     let mut diagnosis = Diagnosis::new(cause, summary, advice);
     diagnosis.chain = links(&line, state);
-    // An init may rewrite the signal, a child may end by itself, and a hook may end the container.
-    let mut hooks = pod.pre_stops.iter().filter(|(own, _)| *own == container.name);
-    let has_hook = hooks.any(|(_, it)| !matches!(it.hook, Hook::Sleep { .. }));
-    let diagnosis = diagnosis
-        .proven_if(line.len() == 1 && !has_hook, Culprit::process(&last.name, last.pid))
-        .with(has_hook.then(|| "its preStop hook may end it before the signal".into()));
+    // An init may rewrite the signal, and a child may end by itself.
+    let diagnosis =
+        diagnosis.proven_if(line.len() == 1 && !has_hook, Culprit::process(&last.name, last.pid));
     Some(Hazard::new(Expect::Forced, diagnosis))
 }
 

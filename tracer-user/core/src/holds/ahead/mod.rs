@@ -1,17 +1,21 @@
 //! What the API shows ahead of a deletion: the pods in question, and what would hold or end them.
 
+mod budgets;
 mod finalizers;
 mod pods;
 
 use std::collections::BTreeSet;
 
+use super::pod::why_command;
 use super::reader::Reader;
 use super::{Error, target};
 use crate::diagnose::hazards::Hazard;
 use crate::model::answer::Gap;
+use crate::model::cause::{Cause, Expect};
+use crate::model::diagnosis::Diagnosis;
 use crate::model::inquiry::{Scope, Select};
 use crate::model::objects::{Object, resource};
-pub(crate) use pods::is_evicted_in_a_drain;
+pub(crate) use budgets::is_evicted_in_a_drain;
 
 /// From a pod upwards. KubeVirt's pool, machine and instance make three.
 const MOST_OWNERS: usize = 4;
@@ -29,7 +33,9 @@ pub struct Ahead<'a> {
     /// The question is about the pods of one object, and so about none that only a node shows.
     pub(crate) has_owner: bool,
     /// The question is about a namespace or the cluster, and so about the pods of any node.
-    pub(super) spans_nodes: bool,
+    pub(crate) spans_nodes: bool,
+    /// The budgets that may cover these pods were read.
+    pub(crate) has_budgets: bool,
     pub(crate) gaps: Vec<Gap>,
 }
 
@@ -72,6 +78,7 @@ pub(super) fn run<'a>(reader: &mut Reader<'a>, scope: &Scope) -> Result<Ahead<'a
         }
     };
     pods::check(reader, &mut ahead);
+    budgets::check(reader, &mut ahead);
     Ok(ahead)
 }
 
@@ -101,9 +108,10 @@ fn on_node<'a>(
 }
 
 fn everything<'a>(reader: &mut Reader<'a>, namespace: Option<&str>) -> Result<Ahead<'a>, Error> {
-    if let Some(name) = namespace {
-        target::namespace(reader, name)?;
-    }
+    let itself = match namespace {
+        Some(name) => target::namespace(reader, name)?,
+        None => None,
+    };
     let mut ahead = Ahead {
         pods: list_pods(reader, namespace, None),
         spans_nodes: true,
@@ -116,7 +124,24 @@ fn everything<'a>(reader: &mut Reader<'a>, namespace: Option<&str>) -> Result<Ah
         finalized.retain(|object| ahead.hazards.iter().all(|(its, _)| its.name != object.name));
         ahead.hazards.extend(finalizers::refused_without_the_namespace(reader, name, &finalized));
     }
+    if let Some(itself) = itself.filter(|_| ahead.hazards.is_empty()) {
+        ahead.hazards.extend(overdue(reader, itself).map(|hazard| (itself, hazard)));
+    }
     Ok(ahead)
+}
+
+/// For a pod or a namespace that hangs already.
+fn overdue(reader: &Reader, object: &Object) -> Option<Hazard> {
+    if !reader.is_overdue(object.deletion?) {
+        return None;
+    }
+    let command = match object.name.is_pod() {
+        true => why_command(&object.name),
+        false => format!("termtrace why namespace/{}", object.name.name),
+    };
+    let summary = "It has been deleted already, and is overdue.".into();
+    let diagnosis = Diagnosis::new(Cause::Unknown, summary, format!("Ask why: kubectl {command}"));
+    Some(Hazard::new(Expect::Stuck, diagnosis))
 }
 
 /// A pod, or the pods below an owner. The finalizers of the objects in between count too.

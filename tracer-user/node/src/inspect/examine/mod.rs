@@ -239,6 +239,8 @@ impl<'a> Examiner<'a> {
     }
 
     pub fn held_mount(&self, entry: &Entry, tail: &str) -> Mount {
+        // A backup agent or a log shipper mounts the kubelet's `pods` folder under a name of its own.
+        let tail = tail.strip_prefix("/pods").unwrap_or(tail);
         // A process in a private mount namespace has a copy of the mount, and holds only that.
         let holds_the_original = |pid: Pid, descriptor: Option<u32>| {
             let info = descriptor.and_then(|number| procfs::DescriptorInfo::read(pid, number));
