@@ -54,9 +54,11 @@ fn held_process(container: &ContainerOutlook, process: &Process, chain: Chain) -
     let is_first = container.first_process.as_ref().is_some_and(|first| first.pid == task.pid);
     match &task.condition {
         // A runtime thaws the container's own cgroup for its SIGKILL, but none above that.
-        Condition::Frozen(files) if files.iter().any(|file| file.ends_with("freezer.state")) => {
+        Condition::Frozen(files)
+            if let Some(cgroup) = files.iter().find_map(|it| it.strip_suffix("/freezer.state")) =>
+        {
             let diagnosis = finding(Cause::FrozenCgroup, "not even SIGKILL would move it");
-            Some(Hazard::stuck(diagnosis.resting_on(Basis::Symptom)))
+            Some(Hazard::stuck(diagnosis.suspecting(Culprit::cgroup(cgroup))))
         }
         Condition::Frozen(_) if is_first => {
             let diagnosis = finding(Cause::FrozenCgroup, "it cannot take its stop signal");

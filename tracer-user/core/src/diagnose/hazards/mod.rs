@@ -74,9 +74,19 @@ const OF_A_CONTAINER: [fn(&Prospect, &ContainerOutlook) -> Option<Hazard>; 4] =
 
 pub fn of(pod: &Prospect) -> Vec<Hazard> {
     let mut hazards: Vec<Hazard> = OF_THE_POD.iter().flat_map(|check| check(pod)).collect();
-    for container in &pod.outlook.containers {
-        let found = OF_A_CONTAINER.iter().filter_map(|check| check(pod, container));
-        hazards.extend(found.map(|hazard| hazard.of_container(&container.name)));
+    let mut containers = Vec::from_iter(&pod.outlook.containers);
+    containers.sort_by_key(|container| container.is_sandbox);
+    for container in containers {
+        for hazard in OF_A_CONTAINER.iter().filter_map(|check| check(pod, container)) {
+            // What holds the whole pod, as its freezer does, needs no second telling for the sandbox.
+            let is_the_same = |told: &Hazard| {
+                told.diagnosis.cause == hazard.diagnosis.cause
+                    && told.diagnosis.remedy() == hazard.diagnosis.remedy()
+            };
+            if !container.is_sandbox || !hazards.iter().any(is_the_same) {
+                hazards.push(hazard.of_container(&container.name));
+            }
+        }
     }
     hazards
 }
